@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.21)
+project(tenslet VERSION 0.1.0 DESCRIPTION "A small tensor library in which any op on any view runs near memory speed"
+        LANGUAGES CXX)
+
+include(GNUInstallDirs)
+
+option(BUILD_TESTING "Build the tests" OFF)
+option(TENSLET_BUILD_EXAMPLES "Build the examples" OFF)
+option(TENSLET_BUILD_BENCHMARKS "Build the C++ benchmarks" OFF)
+option(TENSLET_BUILD_PYTHON "Build the Python package" OFF)
+option(TENSLET_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(TENSLET_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+include(cmake/Toolchain.cmake)
+add_subdirectory(src)
+
+if(TENSLET_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(TENSLET_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(TENSLET_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()

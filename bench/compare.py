@@ -1,0 +1,119 @@
+"""Measures Tenslet beside its peers, and saves the times as JSON. `make bench` runs it, and then report.py."""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from cases import CASES, Case, libraries
+
+ROUNDS = 5
+
+
+def environment(threads: int, build: Path) -> dict[str, str]:
+    # The first two would pin OpenBLAS to the kernels of an older CPU.
+    inherited = {
+        key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
+    limits = {f"{name}_NUM_THREADS": str(threads) for name in ("TENSLET", "OMP", "MKL", "OPENBLAS")}
+    return inherited | limits | {"PYTHONPATH": str(build / "python"), "JAX_PLATFORMS": "cpu"}
+
+
+class Worker:
+    """One library's process. It is stopped while another is timed, so that its idle threads cannot spin."""
+
+    def __init__(self, python: str, library: str, threads: int, build: Path) -> None:
+        self.library = library
+        command = [python, str(Path(__file__).with_name("worker.py")), library, str(threads)]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads, build))
+
+    def ask(self, *command: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        self.process.send_signal(signal.SIGCONT)
+        print(json.dumps(command), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            raise SystemExit(f"the {self.library} process failed")
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(answer)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+
+def limit(case: Case, threads: int, build: Path) -> float | None:
+    if not case.traffic and not case.flops:
+        return None
+    work = ["bytes", str(case.traffic)] if case.traffic else ["flops", str(case.flops)]
+    return float(subprocess.check_output([build / "bench/bench_limits", *work], env=environment(threads, build)))
+
+
+def measure(options: argparse.Namespace, threads: int, versions: dict[str, str]) -> list[dict[str, Any]]:
+    chosen = [(index, case) for index, case in enumerate(CASES) if re.search(options.only, f"{case.group} {case.name}")]
+    results = []
+    with ExitStack() as stack:
+        workers = {}
+        for library in dict.fromkeys(
+            name for _, case in chosen for name in libraries(case) if name not in options.skip
+        ):
+            python = sys.executable if library == "tenslet" else options.peer_python
+            workers[library] = Worker(python, library, threads, options.build)
+            stack.callback(workers[library].close)
+            versions[library] = workers[library].ask("describe")
+        for index, case in chosen:
+            running = [workers[library] for library in libraries(case) if library in workers]
+            for worker in running:
+                worker.ask("prepare", index)
+            rounds = [{worker.library: worker.ask("time") for worker in running} for _ in range(ROUNDS)]
+            times = {library: min(one[library] for one in rounds) for library in rounds[0]}
+            bound = limit(case, threads, options.build)
+            results.append({"group": case.group, "name": case.name, "threads": threads, "times": times, "limit": bound})
+            shown = "  ".join(f"{name} {time * 1e6:.2f}" for name, time in (times | {"limit": bound or 0}).items())
+            print(f"{case.name:56} {threads} threads, us: {shown}", file=sys.stderr)
+    return results
+
+
+def cpu_name() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found.group(1) if found else "an unnamed CPU"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build/dev"), help="the build folder")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has NumPy, PyTorch and JAX")
+    parser.add_argument("--only", default="", help="a regular expression for the cases to run")
+    parser.add_argument("--skip", nargs="*", default=[], help="libraries to leave out")
+    parser.add_argument("--threads", nargs="*", type=int, default=[2, 1])
+    parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
+    options = parser.parse_args()
+
+    cpus = sorted(os.sched_getaffinity(0))
+    versions: dict[str, str] = {}
+    results = []
+    for threads in options.threads:
+        # JAX has no setting for its thread count, so every process is confined to as many CPUs.
+        os.sched_setaffinity(0, cpus[:threads])
+        results += measure(options, threads, versions)
+    small = subprocess.check_output(
+        [
+            options.build / "bench/bench_small_tensors",
+            "--benchmark_format=json",
+            "--benchmark_repetitions=5",
+            "--benchmark_min_time=0.05",
+        ]
+    )
+    report = {"cpu": cpu_name(), "versions": versions, "results": results, "cpp": json.loads(small)["benchmarks"]}
+    options.output.write_text(json.dumps(report, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Runs cases in one library. It reads a JSON command from each line of its input, and answers with a line."""
+
+import importlib
+import json
+import sys
+import timeit
+from typing import Any
+
+import numpy as np
+from cases import CASES, GRADIENT, Case
+
+ROUND_SECONDS = 0.03
+# A sample is at least this long, so that reading the clock does not count.
+SAMPLE_SECONDS = 0.0002
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4}
+
+
+class Runner:
+    def __init__(self, library: str, threads: int) -> None:
+        self.library = library
+        self.package: Any = importlib.import_module(library)
+        self.xp: Any = self.package.numpy if library == "jax" else self.package
+        if library in ("tenslet", "torch"):
+            self.xp.set_num_threads(threads)
+        self.timer = timeit.Timer()
+        self.calls = 1
+
+    def describe(self) -> str:
+        target = f" ({self.xp.simd_target()})" if self.library == "tenslet" else ""
+        return f"{self.package.__version__}{target}"
+
+    def convert(self, array: np.ndarray, dtype: str) -> Any:
+        """A copy in memory that the library allocated itself."""
+        if self.library == "numpy":
+            return array.astype(dtype)
+        return self.xp.asarray(array, dtype=getattr(self.xp, dtype), copy=True)
+
+    def prepare(self, case: Case) -> None:
+        """Makes the inputs, checks the result against NumPy's in float64, and sets the timer up."""
+        random = np.random.default_rng(0)
+        arrays = [
+            random.integers(0, 100, shape, np.uint8) if "int" in case.dtype else random.standard_normal(shape, "f")
+            for shape in case.shapes
+        ]
+        names = {name: self.convert(array, case.dtype) for name, array in zip("xy", arrays, strict=False)}
+        statement = case.code[self.library]
+        if case.group == GRADIENT:
+            names["x"].requires_grad = True
+        if self.library == "jax":
+            inputs = ", ".join(names)
+            names["run"] = self.package.jit(eval(f"lambda {inputs}: {statement}", {"xp": self.xp, "jax": self.package}))
+            statement = f"run({inputs}).block_until_ready()"
+        names["xp"] = self.xp
+
+        result = eval(statement, names)
+        actual = np.asarray(self.xp.asarray(result, dtype=self.xp.float32) if case.dtype == "bfloat16" else result)
+        precise = {name: array.astype(np.float64) for name, array in zip("xy", arrays, strict=False)}
+        expected = eval(case.code["numpy"], {"xp": np, **precise})
+        error = np.abs(actual - expected).max() / np.abs(expected).max()
+        if actual.shape != expected.shape or not error <= TOLERANCES.get(case.dtype, 1e-12):
+            raise AssertionError(f"{self.library} is off by {error} in {case.name}")
+
+        self.timer = timeit.Timer(statement, globals=names)
+        self.calls = max(1, round(SAMPLE_SECONDS / min(self.timer.repeat(3, 1))))
+
+    def time(self) -> float:
+        """The least time of a call, in one round."""
+        deadline = timeit.default_timer() + ROUND_SECONDS
+        samples = self.timer.repeat(2, self.calls)
+        while timeit.default_timer() < deadline:
+            samples.append(self.timer.timeit(self.calls))
+        return min(samples) / self.calls
+
+
+def main() -> None:
+    runner = Runner(sys.argv[1], int(sys.argv[2]))
+    commands = {"describe": runner.describe, "prepare": lambda index: runner.prepare(CASES[index]), "time": runner.time}
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(commands[name](*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+tenslet_require(ZLIB zlib1g-dev)
+tenslet_require(CLI11 libcli11-dev)
+
+function(tenslet_add_example name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE tenslet::tenslet)
+  tenslet_set_warnings(${name})
+endfunction()
+
+tenslet_add_example(train_mlp train_mlp.cpp fashion_mnist.cpp)
+target_link_libraries(train_mlp PRIVATE ZLIB::ZLIB CLI11::CLI11)
+
+# Each of these checks its own results.
+foreach(name IN ITEMS custom_op override_kernel)
+  tenslet_add_example(${name} ${name}.cpp)
+  add_test(NAME example.${name} COMMAND ${name})
+endforeach()

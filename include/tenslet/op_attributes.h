@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <tuple>
+
+#include "tenslet/dtype.h"
+#include "tenslet/scalar.h"
+#include "tenslet/shape.h"
+
+// The attributes of the built-in ops that have kernels. They are needed only to run such a kernel directly, or to
+// replace one. Axes may be negative.
+
+namespace tenslet {
+
+/// For "copy".
+struct CopyAttributes {
+  /// The input's dtype, if absent.
+  std::optional<DType> dtype = std::nullopt;
+  /// Row-major, rather than in the input's memory order.
+  bool row_major = true;
+
+  auto fields() const { return std::tie(dtype, row_major); }
+};
+
+/// For "leaky_relu" (the slope) and "elu" (alpha).
+struct ParameterAttributes {
+  double value = 0;
+
+  auto fields() const { return std::tie(value); }
+};
+
+/// For every reduction.
+struct ReduceAttributes {
+  /// Every axis, if absent.
+  std::optional<Axes> axes = std::nullopt;
+  bool keepdims = false;
+  /// For "var" and "std".
+  double correction = 0;
+
+  auto fields() const { return std::tie(axes, keepdims, correction); }
+};
+
+/// For "softmax", "log_softmax", "cumulative_sum", "concat", "take" and "index_add".
+struct AxisAttributes {
+  std::int64_t axis = 0;
+
+  auto fields() const { return std::tie(axis); }
+};
+
+/// How "pad" fills the border. Shown for `[a, b, c]` with a width of 2 on each side.
+enum class PadMode : std::uint8_t {
+  constant,  ///< `v v a b c v v`
+  reflect,   ///< `c b a b c b a`
+  edge,      ///< `a a a b c c c`
+  wrap,      ///< `b c a b c a b`
+};
+
+/// For "pad". `before` and `after` have an entry for each axis.
+struct PadAttributes {
+  Shape before = {};
+  Shape after = {};
+  PadMode mode = PadMode::constant;
+  Scalar value = 0;
+
+  auto fields() const { return std::tie(before, after, mode, value); }
+};
+
+/// For "scatter_strided", the adjoint of a view: it adds its input into a vector of `size` zeros, each element at the
+/// position that `strides` and `offset` give it.
+struct ScatterStridedAttributes {
+  Strides strides = {};
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+
+  auto fields() const { return std::tie(strides, offset, size); }
+};
+
+/// For "shape".
+struct ShapeAttributes {
+  DType dtype = DType::int32;
+
+  auto fields() const { return std::tie(dtype); }
+};
+
+/// For "arange": element `i` is `start + i * step`, computed in 64 bits, as integers if both are.
+struct ArangeAttributes {
+  Scalar start = 0;
+  Scalar step = 1;
+  std::int64_t count = 0;
+  DType dtype = DType::int64;
+
+  auto fields() const { return std::tie(start, step, count, dtype); }
+};
+
+/// For "uniform" (from `first` up to `second`), "normal" (mean `first`, deviation `second`), "integers" (from `first`
+/// to `second`, both included) and "permutation".
+struct RandomAttributes {
+  Shape shape = {};
+  DType dtype = DType::float32;
+  Scalar first = 0;
+  Scalar second = 1;
+  std::uint64_t seed = 0;
+  std::uint64_t draw = 0;
+
+  auto fields() const { return std::tie(shape, dtype, first, second, seed, draw); }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,33 @@
+tenslet_require(Python python3-dev 3.10 COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+# The package is assembled in the build tree, so that PYTHONPATH=<build>/python imports it without an install.
+set(package_dir "${CMAKE_CURRENT_BINARY_DIR}/tenslet")
+file(GLOB package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" tenslet/*.py tenslet/py.typed)
+foreach(file IN LISTS package_files)
+  configure_file("${file}" "${file}" COPYONLY)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+tenslet_set_warnings(_core)
+target_link_libraries(_core PRIVATE tenslet::tenslet tenslet_internals)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # With its symbols hidden, the library's calls to itself do not go through the dynamic linker's tables.
+  target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+nanobind_add_stub(tenslet_stub MODULE tenslet._core OUTPUT "${package_dir}/_core.pyi" INCLUDE_PRIVATE
+                  PYTHON_PATH "${CMAKE_CURRENT_BINARY_DIR}" PATTERN_FILE "${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt"
+                  DEPENDS _core "${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt")
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION tenslet)
+  install(FILES "${package_dir}/_core.pyi" DESTINATION tenslet)
+endif()

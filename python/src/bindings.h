@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "casters.h"
+#include "tenslet/tenslet.h"
+
+namespace tenslet::python {
+
+using namespace nb::literals;
+using TensorClass = nb::class_<Tensor>;
+
+void bind_errors(nb::module_& module);
+void bind_dtypes(nb::module_& module);
+void bind_tensor(TensorClass& tensor);
+void bind_exchange(nb::module_& module, TensorClass& tensor);
+void bind_views(nb::module_& module, TensorClass& tensor);
+void bind_creation(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_elementwise(nb::module_& module, TensorClass& tensor);
+void bind_operators(TensorClass& tensor);
+void bind_reductions(nb::module_& module, TensorClass& tensor);
+void bind_manipulation(nb::module_& module, TensorClass& tensor);
+void bind_autograd(nb::module_& module, TensorClass& tensor);
+void bind_runtime(nb::module_& module);
+
+/// The buffer protocol's slots for the Tensor class.
+const PyType_Slot* buffer_slots();
+
+/// Binds a function whose first argument is a tensor, both in the module and as a method.
+template <class Callable, class... Extras>
+void def_with_method(nb::module_& module, TensorClass& tensor, const char* name, Callable callable,
+                     const Extras&... extras) {
+  module.def(name, callable, "x"_a, extras...);
+  tensor.def(name, callable, extras...);
+}
+
+inline Tensor requiring_grad(Tensor tensor, bool requires_grad) {
+  if (requires_grad) tensor.set_requires_grad();
+  return tensor;
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,116 @@
+#include "casters.h"
+
+#include "base/fail.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+/// NumPy's scalar class, if NumPy has been imported. If it has not, no object can be an instance.
+bool is_numpy_scalar(nb::handle object) {
+  const nb::handle numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+  return numpy.is_valid() && nb::isinstance(object, numpy.attr("generic"));
+}
+
+Scalar from_python_integer(nb::handle object, bool as_float) {
+  int overflow = 0;
+  const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow == 0) return value;
+  const unsigned long long large = PyLong_AsUnsignedLongLong(object.ptr());
+  if (PyErr_Occurred() == nullptr) return large;
+  PyErr_Clear();
+  if (!as_float) fail<DTypeError>("scalar: the integer is out of range for every integer dtype; pass a float");
+  return static_cast<double>(nb::float_(object));
+}
+
+}  // namespace
+
+std::optional<std::int64_t> to_integer(nb::handle object) noexcept {
+  if (PyIndex_Check(object.ptr()) == 0) return std::nullopt;
+  const Py_ssize_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (value != -1 || PyErr_Occurred() == nullptr) return value;
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+bool to_shape(nb::handle object, Shape& shape) noexcept {
+  shape.clear();
+  if (const auto extent = to_integer(object)) {
+    shape.push_back(*extent);
+    return true;
+  }
+  if (PySequence_Check(object.ptr()) == 0 || nb::isinstance<nb::str>(object)) return false;
+  const nb::object items = nb::steal(PySequence_Tuple(object.ptr()));
+  if (!items.is_valid()) {
+    PyErr_Clear();
+    return false;
+  }
+  for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
+    const auto extent = to_integer(item);
+    if (!extent) return false;
+    shape.push_back(*extent);
+  }
+  return true;
+}
+
+std::optional<Scalar> to_scalar(nb::handle object, bool as_float) {
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyLong_Check(object.ptr())) return from_python_integer(object, as_float);
+  if (!is_numpy_scalar(object)) return std::nullopt;
+  const nb::object plain = object.attr("item")();
+  return PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) ? to_scalar(plain) : std::nullopt;
+}
+
+bool is_array_like(nb::handle object) noexcept {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || nb::hasattr(object, "__array__");
+}
+
+std::optional<Operand> to_operand(nb::handle object) {
+  if (const Tensor* const tensor = tensor_in(object)) return *tensor;
+  if (const auto scalar = to_scalar(object)) return *scalar;
+  if (is_array_like(object)) return to_tensor(object);
+  return std::nullopt;
+}
+
+OperandArgument::operator Operand() const {
+  std::optional<Operand> operand = to_operand(object);
+  if (!operand)
+    fail<DTypeError>("operand: expected a tensor, an array or a number, got {}", nb::inst_name(object).c_str());
+  return std::move(*operand);
+}
+
+ScalarArgument::operator Scalar() const {
+  if (const Tensor* const tensor = tensor_in(object)) return tensor->item();
+  const std::optional<Scalar> scalar = to_scalar(object);
+  if (!scalar) fail<DTypeError>("scalar: expected a number, got {}", nb::inst_name(object).c_str());
+  return *scalar;
+}
+
+nb::object from_scalar(const Scalar& scalar) {
+  switch (scalar.dtype()) {
+    case DType::boolean: return nb::bool_(scalar.as<bool>());
+    case DType::int64: return nb::int_(scalar.as<std::int64_t>());
+    case DType::uint64: return nb::int_(scalar.as<std::uint64_t>());
+    default: return nb::float_(scalar.as<double>());
+  }
+}
+
+nb::tuple from_shape(const Shape& shape) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
+  if (!tuple.is_valid()) throw nb::python_error();
+  Py_ssize_t position = 0;
+  for (const std::int64_t extent : shape) PyTuple_SET_ITEM(tuple.ptr(), position++, nb::int_(extent).release().ptr());
+  return tuple;
+}
+
+Shape shape_from_arguments(std::string_view op, const nb::args& arguments) {
+  Shape shape;
+  if (!to_shape(arguments.size() == 1 ? nb::handle(arguments[0]) : nb::handle(arguments), shape)) {
+    fail<DTypeError>("{}: expected integers, or one sequence of them, got {}", op, nb::repr(arguments).c_str());
+  }
+  return shape;
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/detail/nb_list.h>
+
+#include <optional>
+
+#include "tenslet/tensor.h"
+
+// How Python values become the arguments of Tenslet's functions. The names in the signatures that start with an
+// underscore are defined in stub_patterns.txt.
+
+namespace tenslet::python {
+
+namespace nb = nanobind;
+
+/// The Python class of Tensor.
+inline PyTypeObject* tensor_type = nullptr;
+
+/// The tensor in a Python object, or null if it is something else.
+inline Tensor* tensor_in(nb::handle object) {
+  const bool is_tensor = PyObject_TypeCheck(object.ptr(), tensor_type) != 0 && nb::inst_ready(object);
+  return is_tensor ? nb::inst_ptr<Tensor>(object) : nullptr;
+}
+
+/// Each gives nothing if the object is of another kind. An integer too large for 64 bits is clamped, so that the op
+/// reports it as out of range.
+std::optional<std::int64_t> to_integer(nb::handle object) noexcept;
+bool to_shape(nb::handle object, Shape& shape) noexcept;
+std::optional<DType> to_dtype(nb::handle object) noexcept;
+/// A Python or NumPy number. Throws DTypeError for an integer that no dtype holds, unless `as_float` is set.
+std::optional<Scalar> to_scalar(nb::handle object, bool as_float = false);
+
+/// Whether `to_tensor` is meant for the object: an array, a list or a tuple.
+bool is_array_like(nb::handle object) noexcept;
+/// `asarray`.
+Tensor to_tensor(nb::handle object, std::optional<DType> dtype = std::nullopt, std::optional<bool> copy = std::nullopt);
+
+/// A tensor, a number, or anything array-like; nothing for any other object.
+std::optional<Operand> to_operand(nb::handle object);
+
+nb::handle from_dtype(DType dtype);
+nb::object from_scalar(const Scalar& scalar);
+nb::tuple from_shape(const Shape& shape);
+
+/// An argument that is converted inside the call, where an error can say what is wrong with it.
+struct OperandArgument {
+  nb::handle object;
+
+  operator Operand() const;
+};
+
+struct ScalarArgument {
+  nb::handle object;
+
+  operator Scalar() const;
+};
+
+/// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
+Shape shape_from_arguments(std::string_view op, const nb::args& arguments);
+
+}  // namespace tenslet::python
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<tenslet::DType> {
+  NB_TYPE_CASTER(tenslet::DType, io_name("_DType", "DType"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const auto dtype = tenslet::python::to_dtype(source);
+    value = dtype.value_or(tenslet::DType::float32);
+    return dtype.has_value();
+  }
+
+  static handle from_cpp(tenslet::DType dtype, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return tenslet::python::from_dtype(dtype).inc_ref();
+  }
+};
+
+template <>
+struct type_caster<tenslet::Shape> {
+  NB_TYPE_CASTER(tenslet::Shape, io_name("_Shape", "tuple[int, ...]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return tenslet::python::to_shape(source, value);
+  }
+
+  static handle from_cpp(const tenslet::Shape& shape, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    return tenslet::python::from_shape(shape).release();
+  }
+};
+
+template <>
+struct type_caster<tenslet::python::OperandArgument> {
+  NB_TYPE_CASTER(tenslet::python::OperandArgument, const_name("_Operand"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.object = source;
+    return true;
+  }
+};
+
+template <>
+struct type_caster<tenslet::python::ScalarArgument> {
+  NB_TYPE_CASTER(tenslet::python::ScalarArgument, const_name("_Scalar"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.object = source;
+    return true;
+  }
+};
+
+}  // namespace nanobind::detail
+
+template <>
+struct nanobind::detail::type_caster<tenslet::TensorList> : list_caster<tenslet::TensorList, tenslet::Tensor> {};

@@ -1,0 +1,72 @@
+#include "bindings.h"
+
+namespace tenslet::python {
+namespace {
+
+using OptionalDType = std::optional<DType>;
+using Device = std::optional<Target>;
+
+/// Binds a function whose last parameters are the keywords that every creation function takes.
+template <class Callable, class... Leading>
+void def_creation(nb::module_& module, const char* name, const char* doc, Callable callable,
+                  const Leading&... leading) {
+  module.def(name, callable, leading..., "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
+             "requires_grad"_a = false, doc);
+}
+
+template <Tensor (*make)(const Shape&, DType)>
+Tensor from_shape_and_dtype(const Shape& shape, OptionalDType dtype, Device /*device*/, bool requires_grad) {
+  return requiring_grad(make(shape, dtype.value_or(DType::float32)), requires_grad);
+}
+
+template <Tensor (*make)(const Tensor&, OptionalDType)>
+Tensor from_like(const Tensor& x, OptionalDType dtype, Device /*device*/, bool requires_grad) {
+  return requiring_grad(make(x, dtype), requires_grad);
+}
+
+Tensor make_full(const Shape& shape, ScalarArgument value, OptionalDType dtype, Device /*device*/, bool requires_grad) {
+  return requiring_grad(full(shape, value, dtype), requires_grad);
+}
+
+Tensor make_full_like(const Tensor& x, ScalarArgument value, OptionalDType dtype, Device /*device*/,
+                      bool requires_grad) {
+  return requiring_grad(full_like(x, value, dtype), requires_grad);
+}
+
+Tensor make_eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, std::int64_t k, OptionalDType dtype,
+                Device /*device*/, bool requires_grad) {
+  return requiring_grad(eye(n_rows, {n_cols, k, dtype.value_or(DType::float32)}), requires_grad);
+}
+
+Tensor make_arange(ScalarArgument start, std::optional<ScalarArgument> stop, ScalarArgument step, OptionalDType dtype,
+                   Device /*device*/, bool requires_grad) {
+  return requiring_grad(stop ? arange(start, *stop, step, dtype) : arange(0, start, step, dtype), requires_grad);
+}
+
+Tensor make_linspace(double start, double stop, std::int64_t num, bool endpoint, OptionalDType dtype, Device /*device*/,
+                     bool requires_grad) {
+  return requiring_grad(linspace(start, stop, num, {endpoint, dtype.value_or(DType::float32)}), requires_grad);
+}
+
+}  // namespace
+
+void bind_creation(nb::module_& module) {
+  def_creation(module, "empty", "A tensor whose elements are not initialised; float32 by default.",
+               from_shape_and_dtype<empty>, "shape"_a);
+  def_creation(module, "zeros", "A tensor of zeros; float32 by default.", from_shape_and_dtype<zeros>, "shape"_a);
+  def_creation(module, "ones", "A tensor of ones; float32 by default.", from_shape_and_dtype<ones>, "shape"_a);
+  def_creation(module, "full", "A tensor filled with a value; bool, int64 or float32 by default.", make_full, "shape"_a,
+               "fill_value"_a);
+  def_creation(module, "empty_like", "`empty`, with the shape and dtype of `x`.", from_like<empty_like>, "x"_a);
+  def_creation(module, "zeros_like", "`zeros`, with the shape and dtype of `x`.", from_like<zeros_like>, "x"_a);
+  def_creation(module, "ones_like", "`ones`, with the shape and dtype of `x`.", from_like<ones_like>, "x"_a);
+  def_creation(module, "full_like", "`full`, with the shape and dtype of `x`.", make_full_like, "x"_a, "fill_value"_a);
+  def_creation(module, "eye", "A matrix with ones on the diagonal `k` above the main one.", make_eye, "n_rows"_a,
+               "n_cols"_a = nb::none(), "k"_a = 0);
+  def_creation(module, "arange", "Values from `start` up to `stop`, `step` apart; int64 or float32 by default.",
+               make_arange, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+  def_creation(module, "linspace", "`num` evenly spaced values from `start` to `stop`.", make_linspace, "start"_a,
+               "stop"_a, "num"_a, "endpoint"_a = true);
+}
+
+}  // namespace tenslet::python

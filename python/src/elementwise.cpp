@@ -1,0 +1,65 @@
+#include "base/fail.h"
+#include "bindings.h"
+#include "ops/binary_table.h"
+#include "ops/unary_table.h"
+
+namespace tenslet::python {
+namespace {
+
+// Every row goes through one of these two, so that the binding code is compiled once and not for each op.
+
+void def_unary(nb::module_& module, TensorClass& tensor, const char* name, Tensor (*function)(Tensor),
+               const char* doc) {
+  const auto call = [function](const Tensor& x) { return function(x); };
+  module.def(name, call, nb::sig(detail::text("def {}(x: _Operand, /) -> Tensor", name).c_str()), doc);
+  tensor.def(name, call, doc);
+}
+
+void def_binary(nb::module_& module, const char* name, Tensor (*function)(Operand, Operand), const char* doc) {
+  module.def(
+      name, [function](OperandArgument x1, OperandArgument x2) { return function(x1, x2); },
+      nb::sig(detail::text("def {}(x1: _Operand, x2: _Operand, /) -> Tensor", name).c_str()), doc);
+}
+
+Tensor gelu_named(const Tensor& x, std::string_view approximate) {
+  if (approximate != "none" && approximate != "tanh") {
+    detail::fail<ArgumentError>(R"(gelu: expected the approximation "none" or "tanh", got "{}")", approximate);
+  }
+  return gelu(x, approximate == "tanh" ? GeluApproximation::tanh : GeluApproximation::none);
+}
+
+Tensor clip_between(const Tensor& x, std::optional<OperandArgument> min, std::optional<OperandArgument> max) {
+  const auto bound = [](std::optional<OperandArgument> given) {
+    return given ? std::optional(given->operator Operand()) : std::nullopt;
+  };
+  return clip(x, bound(min), bound(max));
+}
+
+}  // namespace
+
+void bind_elementwise(nb::module_& module, TensorClass& tensor) {
+#define TENSLET_UNARY(name, typing, keep, gradient, doc) def_unary(module, tensor, #name, name, doc);
+#define TENSLET_BINARY(name, typing, keep, gradient, doc) def_binary(module, #name, name, doc);
+  TENSLET_UNARY_OPS(TENSLET_UNARY)
+  TENSLET_BINARY_OPS(TENSLET_BINARY)
+#undef TENSLET_UNARY
+#undef TENSLET_BINARY
+  def_unary(module, tensor, "neg", neg, "The same as `negative`.");
+  tensor.def(
+      "pow", [](const Tensor& self, OperandArgument exponent) { return pow(self, exponent); }, "exponent"_a,
+      "self ** exponent.");
+
+  def_with_method(module, tensor, "leaky_relu", leaky_relu, "negative_slope"_a = 0.01,
+                  "x where it is positive, and negative_slope * x elsewhere.");
+  def_with_method(module, tensor, "elu", elu, "alpha"_a = 1.0,
+                  "x where it is positive, and alpha * (exp(x) - 1) elsewhere.");
+  def_with_method(module, tensor, "gelu", gelu_named, "approximate"_a = "none",
+                  R"(x times the normal distribution function, exactly or by "tanh".)");
+  def_with_method(module, tensor, "clip", clip_between, "min"_a = nb::none(), "max"_a = nb::none(),
+                  "minimum(maximum(x, min), max).");
+  module.def(
+      "where", [](const Tensor& condition, OperandArgument x1, OperandArgument x2) { return where(condition, x1, x2); },
+      "condition"_a, "x1"_a, "x2"_a, "x1 where the bool condition is true, and x2 elsewhere.");
+}
+
+}  // namespace tenslet::python

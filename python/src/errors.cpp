@@ -1,0 +1,39 @@
+#include "bindings.h"
+
+namespace tenslet::python {
+namespace {
+
+/// Makes the Python class of an error, and has it raised for the C++ one. Later translators are tried first.
+template <class Kind>
+nb::handle bind_error(nb::module_& module, const char* name, nb::handle bases, const char* doc) {
+  PyObject* const type = PyErr_NewExceptionWithDoc((std::string("tenslet.") + name).c_str(), doc, bases.ptr(), nullptr);
+  if (type == nullptr) throw nb::python_error();
+  module.attr(name) = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Kind& error) {
+          PyErr_SetString(static_cast<PyObject*>(python_type), error.what());
+        }
+      },
+      type);
+  return type;
+}
+
+}  // namespace
+
+void bind_errors(nb::module_& module) {
+  const nb::handle base = bind_error<Error>(module, "Error", PyExc_Exception, "The base of Tenslet's errors.");
+  const auto with = [&](PyObject* builtin) { return nb::make_tuple(base, nb::handle(builtin)); };
+  bind_error<ShapeError>(module, "ShapeError", with(PyExc_ValueError),
+                         "Shapes that do not fit, or a size that overflows.");
+  bind_error<IndexError>(module, "IndexError", with(PyExc_IndexError), "An index or an axis out of range.");
+  bind_error<DTypeError>(module, "DTypeError", with(PyExc_TypeError), "A dtype that the op does not take.");
+  bind_error<ArgumentError>(module, "ArgumentError", with(PyExc_ValueError), "Any other bad argument.");
+  bind_error<AutogradError>(module, "AutogradError", with(PyExc_RuntimeError), "A gradient that cannot be computed.");
+  bind_error<FormatError>(module, "FormatError", with(PyExc_ValueError), "A damaged file, or one of another format.");
+  bind_error<IoError>(module, "IoError", with(PyExc_OSError), "A file that cannot be opened, read or written.");
+}
+
+}  // namespace tenslet::python

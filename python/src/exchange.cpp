@@ -1,0 +1,170 @@
+// Sharing memory with NumPy and other libraries.
+
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <vector>
+
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
+#include "bindings.h"
+#include "layout/overlap.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+/// An argument that a function's tensor parameter converts from.
+class ArrayLike : public nb::object {
+  NB_OBJECT_DEFAULT(ArrayLike, object, "numpy.typing.ArrayLike", is_array_like)
+};
+
+void check_exportable(std::string_view op, const Tensor& tensor) {
+  if (tensor.requires_grad())
+    fail<AutogradError>("{}: the tensor requires gradients, which would be lost; call detach() first", op);
+}
+
+void check_has_format(std::string_view op, const Tensor& tensor) {
+  check_exportable(op, tensor);
+  if (tensor.dtype() == DType::bfloat16) fail<DTypeError>("{}: NumPy has no bfloat16; convert with astype first", op);
+}
+
+bool is_writable(const Tensor& tensor) {
+  return !tensor.is_read_only() && !detail::overlaps_itself(tensor.shape(), tensor.strides());
+}
+
+/// What a Py_buffer points into.
+struct BufferLayout {
+  std::vector<Py_ssize_t> shape;
+  std::vector<Py_ssize_t> strides;
+};
+
+/// The order that a request for a buffer needs its elements in, or 0 if it takes any strides.
+char requested_order(int flags) {
+  const auto has = [&](int flag) { return (flags & flag) == flag; };
+  if (has(PyBUF_ANY_CONTIGUOUS)) return 'A';
+  if (has(PyBUF_F_CONTIGUOUS)) return 'F';
+  return has(PyBUF_C_CONTIGUOUS) || !has(PyBUF_STRIDES) ? 'C' : 0;
+}
+
+void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
+  static constexpr std::array<const char*, detail::dtype_count> formats{"?", "B", "H", "I",     "L", "b", "h",
+                                                                        "i", "l", "e", nullptr, "f", "d"};
+  static_assert(sizeof(long) == 8);
+  check_has_format("buffer", tensor);
+  auto layout = std::make_unique<BufferLayout>();
+  for (const std::int64_t extent : tensor.shape()) layout->shape.push_back(extent);
+  for (const std::int64_t stride : tensor.strides()) layout->strides.push_back(stride * itemsize(tensor.dtype()));
+
+  view = {};
+  view.buf = tensor.data();
+  view.itemsize = itemsize(tensor.dtype());
+  view.len = tensor.size() * view.itemsize;
+  view.readonly = is_writable(tensor) ? 0 : 1;
+  view.ndim = static_cast<int>(tensor.ndim());
+  view.shape = layout->shape.data();
+  view.strides = layout->strides.data();
+  if ((flags & PyBUF_WRITABLE) != 0 && view.readonly != 0) fail<ArgumentError>("buffer: the tensor is not writable");
+  const char order = requested_order(flags);
+  if (order != 0 && PyBuffer_IsContiguous(&view, order) == 0)
+    fail<ShapeError>("buffer: the tensor is not contiguous; call contiguous() first");
+
+  if ((flags & PyBUF_FORMAT) != 0) view.format = const_cast<char*>(formats[detail::index_of(tensor.dtype())]);
+  if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) view.strides = nullptr;
+  if ((flags & PyBUF_ND) == 0) {
+    view.ndim = 1;
+    view.shape = nullptr;
+  }
+  view.internal = layout.release();
+}
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
+  view->obj = nullptr;
+  try {
+    fill_buffer(nb::cast<const Tensor&>(nb::handle(self), false), *view, flags);
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_BufferError, error.what());
+    return -1;
+  }
+  view->obj = Py_NewRef(self);
+  return 0;
+}
+
+void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
+  std::default_delete<BufferLayout>()(static_cast<BufferLayout*>(view->internal));
+}
+
+/// NumPy asks for the buffer first and hides any error, so this is where a refusal reaches the user.
+nb::object to_numpy(nb::pointer_and_handle<Tensor> self, nb::handle dtype, nb::handle copy) {
+  check_has_format("numpy", *self.p);
+  const nb::object array =
+      nb::module_::import_("numpy").attr("asarray")(nb::steal(PyMemoryView_FromObject(self.h.ptr())), dtype);
+  return copy.is(Py_True) ? array.attr("copy")() : array;
+}
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
+  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
+  if (dtype == DType::boolean) code = Code::Bool;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
+}
+
+nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
+                     std::optional<bool> copy) {
+  check_exportable("__dlpack__", self);
+  const Tensor source = copy == true ? self.copy() : self;
+  const std::vector<std::size_t> shape(source.shape().begin(), source.shape().end());
+  const auto exporter = [&]<class Array>(std::type_identity<Array> /*kind*/) {
+    return nb::cast(Array(source.data(), shape.size(), shape.data(), nb::cast(source), source.strides().data(),
+                          dlpack_dtype(source.dtype())));
+  };
+  const nb::object array = is_writable(source) ? exporter(std::type_identity<nb::ndarray<nb::array_api>>())
+                                               : exporter(std::type_identity<nb::ndarray<nb::array_api, nb::ro>>());
+  return array.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version, "dl_device"_a = dl_device);
+}
+
+}  // namespace
+
+const PyType_Slot* buffer_slots() {
+  static const std::array<PyType_Slot, 3> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+                                                 {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+                                                 {0, nullptr}}};
+  return slots.data();
+}
+
+void bind_exchange(nb::module_& module, TensorClass& tensor) {
+  tensor
+      .def(
+          "__init__", [](Tensor* self, nb::handle obj) { std::construct_at(self, to_tensor(obj)); }, "obj"_a,
+          "The same as `asarray(obj)`.")
+      .def(
+          "numpy", [](nb::pointer_and_handle<Tensor> self) { return to_numpy(self, nb::none(), nb::none()); },
+          nb::sig("def numpy(self) -> numpy.typing.NDArray[Any]"), "A NumPy array that shares this tensor's memory.")
+      .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none(),
+           nb::sig("def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.typing.NDArray[Any]"))
+      .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Tensor& /*self*/) { return Shape{nb::device::cpu::value, 0}; });
+  // With this, `ndarray + tensor` is left to the tensor, and keeps its gradient.
+  tensor.attr("__array_priority__") = 1000;
+  nb::implicitly_convertible<ArrayLike, Tensor>();
+
+  module.def(
+      "asarray",
+      [](nb::handle obj, std::optional<DType> dtype, std::optional<Target> /*device*/, std::optional<bool> copy) {
+        return to_tensor(obj, dtype, copy);
+      },
+      "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
+      "A tensor from an array, whose memory it shares unless that is misaligned or byte-swapped, or from numbers "
+      "and nested lists. `copy=True` always copies, and `copy=False` raises rather than copy.");
+  module.def(
+      "tensor",
+      [](nb::handle obj, std::optional<DType> dtype, bool requires_grad) {
+        return requiring_grad(to_tensor(obj, dtype, true).detach(), requires_grad);
+      },
+      "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "requires_grad"_a = false, "A new leaf with a copy of the data.");
+}
+
+}  // namespace tenslet::python

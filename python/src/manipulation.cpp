@@ -1,0 +1,79 @@
+#include <vector>
+
+#include "base/fail.h"
+#include "bindings.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+PadMode pad_mode(std::string_view name) {
+  if (name == "constant") return PadMode::constant;
+  if (name == "reflect") return PadMode::reflect;
+  if (name == "edge") return PadMode::edge;
+  if (name == "wrap") return PadMode::wrap;
+  fail<ArgumentError>(R"(pad: expected the mode "constant", "reflect", "edge" or "wrap", got "{}")", name);
+}
+
+PadWidth pad_width(nb::handle pair) {
+  Shape widths;
+  if (!to_shape(pair, widths) || widths.empty() || widths.size() > 2) {
+    fail<ShapeError>("pad: expected a width, a (before, after) pair, or a pair for each axis, got {}",
+                     nb::repr(pair).c_str());
+  }
+  return {widths.front(), widths.back()};
+}
+
+Tensor pad_named(const Tensor& x, nb::handle widths, std::string_view mode, ScalarArgument value) {
+  std::vector<PadWidth> pairs;
+  if (Shape flat; PySequence_Check(widths.ptr()) == 0 || (to_shape(widths, flat) && !flat.empty())) {
+    pairs.push_back(pad_width(widths));
+  } else {
+    for (const nb::handle pair : widths) pairs.push_back(pad_width(pair));
+  }
+  return pad(x, pairs, pad_mode(mode), value);
+}
+
+Tensor concat_flattening(TensorList tensors, std::optional<std::int64_t> axis) {
+  for (Tensor& tensor : tensors) tensor = axis ? tensor : tensor.flatten();
+  return concat(tensors, axis.value_or(0));
+}
+
+TensorList split_either(const Tensor& x, nb::handle sections, std::int64_t axis) {
+  if (const auto count = to_integer(sections)) return split(x, *count, axis);
+  Shape positions;
+  if (!to_shape(sections, positions))
+    fail<DTypeError>("split: expected a count or a list of positions, got {}", nb::repr(sections).c_str());
+  return split(x, positions, axis);
+}
+
+}  // namespace
+
+void bind_manipulation(nb::module_& module, TensorClass& tensor) {
+  module.def("matmul", matmul, "x1"_a, "x2"_a, "The matrix product over the last two axes; the others broadcast.")
+      .def("concat", concat_flattening, "tensors"_a, "axis"_a.none() = 0,
+           "Joins tensors along an axis or, with None, flattened.")
+      .def("stack", stack, "tensors"_a, "axis"_a = 0, "Joins tensors of one shape along a new axis.")
+      .def("split", split_either, "x"_a, "indices_or_sections"_a, "axis"_a = 0,
+           nb::sig("def split(x: Tensor, indices_or_sections: _Shape, axis: int = 0) -> list[Tensor]"),
+           "Views of that many equal parts, or of the parts between the given positions.")
+      .def("index_add", index_add, "x"_a, "indices"_a, "values"_a, "axis"_a = 0,
+           "A copy of x with values added at the indices along an axis.")
+      .def(
+          "pad", pad_named, "x"_a, "widths"_a, "mode"_a = "constant", "value"_a = 0,
+          nb::sig("def pad(x: Tensor, widths: _Shape | Sequence[_Shape], mode: str = 'constant', value: _Scalar = 0) "
+                  "-> Tensor"),
+          R"(A copy padded by a width, a (before, after) pair, or a pair for each axis. The mode is "constant", "reflect", "edge" or "wrap".)")
+      .def(
+          "pad_to", [](const Tensor& x, const Shape& shape, ScalarArgument value) { return pad_to(x, shape, value); },
+          "x"_a, "shape"_a, "value"_a = 0, "A copy grown to a shape at the end of each axis.")
+      .def(
+          "shape_of",
+          [](const Tensor& x, std::optional<DType> dtype) { return shape_of(x, dtype.value_or(DType::int32)); }, "x"_a,
+          "dtype"_a = nb::none(), "The extents as a vector of int32, or of int64.");
+  def_with_method(module, tensor, "take", take, "indices"_a, "axis"_a = nb::none(),
+                  "The slices at integer indices along an axis or, with None, of x flattened.");
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,31 @@
+#include "bindings.h"
+#include "core/call.h"
+
+NB_MODULE(_core, module) {
+  using namespace tenslet::python;
+  // The dtypes and the exception classes live as long as the process.
+  nb::set_leak_warnings(false);
+
+  // Only kernels run without the GIL. Handles, gradients and the tape are always touched under it.
+  tenslet::detail::set_long_kernel_hook({
+      .enter = []() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
+      .leave = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); },
+  });
+
+  bind_errors(module);
+  bind_dtypes(module);
+  TensorClass tensor(module, "Tensor", "Shared storage, seen through a shape, signed strides and an offset.",
+                     nb::type_slots(buffer_slots()), nb::is_weak_referenceable(), nb::pooled());
+  tensor_type = reinterpret_cast<PyTypeObject*>(tensor.ptr());
+  bind_runtime(module);
+  bind_tensor(tensor);
+  bind_exchange(module, tensor);
+  bind_views(module, tensor);
+  bind_creation(module);
+  bind_random(module);
+  bind_elementwise(module, tensor);
+  bind_operators(tensor);
+  bind_reductions(module, tensor);
+  bind_manipulation(module, tensor);
+  bind_autograd(module, tensor);
+}

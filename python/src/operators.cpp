@@ -1,0 +1,78 @@
+#include "base/fail.h"
+#include "bindings.h"
+
+namespace tenslet::python {
+namespace {
+
+using Binary = Tensor (*)(Operand, Operand);
+using InPlace = Tensor& (Tensor::*)(Operand);
+
+nb::object not_implemented() { return nb::borrow(Py_NotImplemented); }
+
+/// An integer too large for any integer dtype is still a fine operand for a floating tensor.
+std::optional<Operand> operand_beside(const Tensor& self, nb::handle other) {
+  if (PyLong_CheckExact(other.ptr())) return to_scalar(other, is_floating(self.dtype()));
+  return to_operand(other);
+}
+
+template <class Callable>
+void def_operator(TensorClass& tensor, const std::string& name, Callable callable) {
+  tensor.def(name.c_str(), callable, nb::is_operator(),
+             nb::sig(("def " + name + "(self, other: _Operand, /) -> Tensor").c_str()));
+}
+
+void def_binary(TensorClass& tensor, const std::string& name, Binary function, bool reflected = false) {
+  def_operator(tensor, "__" + name + "__", [function, reflected](const Tensor& self, nb::handle other) {
+    std::optional<Operand> operand = operand_beside(self, other);
+    if (!operand) return not_implemented();
+    return nb::cast(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
+  });
+}
+
+void def_arithmetic(TensorClass& tensor, const std::string& name, Binary function, InPlace update) {
+  def_binary(tensor, name, function);
+  def_binary(tensor, "r" + name, function, true);
+  if (update == nullptr) return;
+  def_operator(tensor, "__i" + name + "__", [update](nb::pointer_and_handle<Tensor> self, nb::handle other) {
+    std::optional<Operand> operand = operand_beside(*self.p, other);
+    if (!operand) return not_implemented();
+    (self.p->*update)(std::move(*operand));
+    return nb::borrow(self.h);
+  });
+}
+
+Tensor matmul_operands(Operand x1, Operand x2) {
+  if (x1.is_scalar() || x2.is_scalar())
+    detail::fail<ShapeError>("matmul: expected at least one axis each, got a number");
+  return matmul(x1.tensor(), x2.tensor());
+}
+
+}  // namespace
+
+void bind_operators(TensorClass& tensor) {
+  def_arithmetic(tensor, "add", add, &Tensor::operator+=);
+  def_arithmetic(tensor, "sub", subtract, &Tensor::operator-=);
+  def_arithmetic(tensor, "mul", multiply, &Tensor::operator*=);
+  def_arithmetic(tensor, "truediv", divide, &Tensor::operator/=);
+  def_arithmetic(tensor, "floordiv", floor_divide, &Tensor::floor_divide_in_place);
+  def_arithmetic(tensor, "mod", remainder, &Tensor::operator%=);
+  def_arithmetic(tensor, "pow", pow, &Tensor::pow_in_place);
+  def_arithmetic(tensor, "and", bitwise_and, &Tensor::operator&=);
+  def_arithmetic(tensor, "or", bitwise_or, &Tensor::operator|=);
+  def_arithmetic(tensor, "xor", bitwise_xor, &Tensor::operator^=);
+  def_arithmetic(tensor, "lshift", bitwise_left_shift, &Tensor::operator<<=);
+  def_arithmetic(tensor, "rshift", bitwise_right_shift, &Tensor::operator>>=);
+  def_arithmetic(tensor, "matmul", matmul_operands, nullptr);
+  def_binary(tensor, "eq", equal);
+  def_binary(tensor, "ne", not_equal);
+  def_binary(tensor, "lt", less);
+  def_binary(tensor, "le", less_equal);
+  def_binary(tensor, "gt", greater);
+  def_binary(tensor, "ge", greater_equal);
+  tensor.def("__neg__", negative)
+      .def("__pos__", &Tensor::copy)
+      .def("__abs__", static_cast<Tensor (*)(Tensor)>(abs))
+      .def("__invert__", bitwise_invert);
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,150 @@
+// Views, copies and indexing.
+
+#include "base/fail.h"
+#include "bindings.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+std::optional<std::int64_t> slice_bound(nb::handle bound) {
+  if (bound.is_none()) return std::nullopt;
+  const auto value = to_integer(bound);
+  if (!value) fail<DTypeError>("index: expected integers or None in a slice, got {}", nb::inst_name(bound).c_str());
+  return value;
+}
+
+IndexItem to_index_item(nb::handle item) {
+  if (PySlice_Check(item.ptr())) {
+    const auto* const slice = reinterpret_cast<const PySliceObject*>(item.ptr());
+    return Slice{slice_bound(slice->start), slice_bound(slice->stop), slice_bound(slice->step).value_or(1)};
+  }
+  if (item.is_none()) return newaxis;
+  if (item.is(Py_Ellipsis)) return ellipsis;
+  // A bool would be a mask in NumPy, so it must not pass for 0 or 1.
+  const auto position = PyBool_Check(item.ptr()) ? std::nullopt : to_integer(item);
+  if (!position) {
+    fail<IndexError>("index: expected integers, slices, None or ..., got {}; use take for an array of indices",
+                     nb::inst_name(item).c_str());
+  }
+  return *position;
+}
+
+Tensor get_item(const Tensor& self, nb::handle key) {
+  Index items;
+  if (PyTuple_Check(key.ptr())) {
+    for (const nb::handle item : nb::borrow<nb::tuple>(key)) items.push_back(to_index_item(item));
+  } else {
+    items.push_back(to_index_item(key));
+  }
+  return self.index(items);
+}
+
+/// Lists take the destination's dtype, so that their Python floats are not rounded to float32 on the way.
+void assign(Tensor destination, nb::handle value) {
+  const bool is_list = PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
+  destination.assign(is_list ? to_tensor(value, destination.dtype()) : Operand(OperandArgument{value}));
+}
+
+Tensor flip_axes(const Tensor& x, const std::optional<Axes>& axis) { return axis ? x.flip(*axis) : x.flip(); }
+
+Tensor convert(const Tensor& x, DType dtype, bool copy) {
+  return copy && dtype == x.dtype() ? x.copy() : x.astype(dtype);
+}
+
+Tensor reshape_function(const Tensor& x, const Shape& shape, std::optional<bool> copy) {
+  if (!copy) return x.reshape(shape);
+  return *copy ? x.copy().reshape(shape) : x.view(shape);
+}
+
+}  // namespace
+
+void bind_views(nb::module_& module, TensorClass& tensor) {
+  tensor.def("__getitem__", get_item, nb::arg().none())
+      .def(
+          "__setitem__",
+          [](const Tensor& self, nb::handle key, OperandArgument value) { assign(get_item(self, key), value.object); },
+          nb::arg().none(), nb::arg())
+      .def(
+          "assign", [](const Tensor& self, OperandArgument value) { assign(self, value.object); }, "value"_a,
+          "Overwrites the elements with `value`, broadcast and converted.")
+      .def(
+          "view",
+          [](const Tensor& self, const nb::args& shape) { return self.view(shape_from_arguments("view", shape)); },
+          nb::sig("def view(self, *shape: _Shape) -> Tensor"),
+          "The same elements in row-major order, never copied; one extent may be -1.")
+      .def(
+          "reshape",
+          [](const Tensor& self, const nb::args& shape) {
+            return self.reshape(shape_from_arguments("reshape", shape));
+          },
+          nb::sig("def reshape(self, *shape: _Shape) -> Tensor"), "As `view`, but copies when it must.")
+      .def(
+          "permute",
+          [](const Tensor& self, const nb::args& axes) { return self.permute(shape_from_arguments("permute", axes)); },
+          nb::sig("def permute(self, *axes: _Shape) -> Tensor"), "A view with the axes reordered.")
+      .def("flatten", &Tensor::flatten, "`reshape(-1)`.")
+      .def(
+          "squeeze",
+          [](const Tensor& self, std::optional<std::int64_t> axis) {
+            return axis ? self.squeeze(*axis) : self.squeeze_all();
+          },
+          "axis"_a = nb::none(), "A view without the axis if its extent is 1; with no axis, the same as `squeeze_all`.")
+      .def("squeeze_all", &Tensor::squeeze_all, "A view without any axis of extent 1.")
+      .def("unsqueeze", &Tensor::unsqueeze, "axis"_a, "A view with one more axis, of extent 1.")
+      .def("transpose", &Tensor::transpose, "first"_a, "second"_a, "A view with two axes swapped.")
+      .def("swap_axes", &Tensor::swap_axes, "first"_a, "second"_a, "The same as `transpose`.")
+      .def("t", &Tensor::t, "A view with the order of all axes reversed.")
+      .def_prop_ro("T", &Tensor::t, "A view with the order of all axes reversed.")
+      .def_prop_ro("mT", matrix_transpose, "A view with the last two axes swapped.")
+      .def(
+          "slice",
+          [](const Tensor& self, std::int64_t axis, nb::handle start, nb::handle stop, nb::handle step) {
+            return self.slice(axis, slice_bound(start), slice_bound(stop), slice_bound(step).value_or(1));
+          },
+          "axis"_a, "start"_a = nb::none(), "stop"_a = nb::none(), "step"_a.none() = 1,
+          nb::sig("def slice(self, axis: int, start: int | None = None, stop: int | None = None, step: int | None = 1) "
+                  "-> Tensor"),
+          "A view of `start:stop:step` along one axis.")
+      .def("select", &Tensor::select, "axis"_a, "index"_a, "A view of one position along an axis, without that axis.")
+      .def("unfold", &Tensor::unfold, "axis"_a, "size"_a, "step"_a = 1,
+           "A view of windows, with the window axis right after `axis`.")
+      .def("sliding_window", &Tensor::sliding_window, "axis"_a, "size"_a, "step"_a = 1,
+           "A view of windows, with the window axis last.")
+      .def("diagonal", &Tensor::diagonal, "offset"_a = 0, "axis1"_a = 0, "axis2"_a = 1,
+           "A view of the diagonal of two axes, as the last axis.")
+      .def("as_strided", &Tensor::as_strided, "shape"_a, "strides"_a, "offset"_a = nb::none(),
+           "Any view of the same storage. Strides and the offset count elements, and are checked against its bounds.")
+      .def("contiguous", &Tensor::contiguous, "This tensor if it is row-major, and otherwise a row-major copy.")
+      .def("copy", &Tensor::copy, "A row-major copy.");
+
+  def_with_method(module, tensor, "flip", flip_axes, "axis"_a = nb::none(),
+                  "A view reversed along the axes; by default, along all.");
+  def_with_method(module, tensor, "broadcast_to", broadcast_to, "shape"_a,
+                  "A view that repeats the elements, with stride 0.");
+  def_with_method(module, tensor, "astype", convert, "dtype"_a, nb::kw_only(), "copy"_a = true,
+                  "A converted copy. Floats saturate into integers. With `copy=False`, a tensor that has the dtype is "
+                  "returned as it is.");
+  module
+      .def("reshape", reshape_function, "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
+           "A view if one is possible, and otherwise a copy.")
+      .def("permute_dims", permute_dims, "x"_a, "axes"_a, "A view with the axes reordered.")
+      .def("matrix_transpose", matrix_transpose, "x"_a, "A view with the last two axes swapped.")
+      .def("expand_dims", expand_dims, "x"_a, "axis"_a = 0, "A view with one more axis, of extent 1.")
+      .def("squeeze", squeeze, "x"_a, "axis"_a,
+           "A view without the axes. Unlike the method, it raises if an extent is not 1.")
+      .def(
+          "broadcast_shapes",
+          [](const nb::args& shapes) {
+            Shape result;
+            for (const nb::handle shape : shapes)
+              result = broadcast_shapes(
+                  result, shape_from_arguments("broadcast_shapes", nb::borrow<nb::args>(nb::make_tuple(shape))));
+            return result;
+          },
+          nb::sig("def broadcast_shapes(*shapes: _Shape) -> tuple[int, ...]"),
+          "The shape that the shapes broadcast to.");
+}
+
+}  // namespace tenslet::python

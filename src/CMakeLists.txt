@@ -1,0 +1,27 @@
+find_package(Threads REQUIRED)
+tenslet_require(hwy libhwy-dev 1.0.3)
+tenslet_require(fmt libfmt-dev 9)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(tenslet ${sources})
+add_library(tenslet::tenslet ALIAS tenslet)
+tenslet_set_warnings(tenslet)
+set_target_properties(tenslet PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_features(tenslet PUBLIC cxx_std_20)
+target_include_directories(tenslet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
+
+# The headers under src/, for the library and for the bindings and tests that are built with it. {fmt} is used by its
+# headers alone: base/fail.cpp compiles the rest.
+add_library(tenslet_internals INTERFACE)
+target_include_directories(tenslet_internals INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(tenslet_internals SYSTEM INTERFACE ${fmt_headers})
+target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> hwy::hwy Threads::Threads)
+
+# None of these changes a value. Without errno and traps the compiler can vectorise sqrt and selects, and without
+# contraction an element's bits do not depend on whether it falls in a loop's vector body or in its scalar tail.
+target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=off
+                       -fno-semantic-interposition -ffunction-sections -fdata-sections)

@@ -1,0 +1,32 @@
+#include "tenslet/attributes.h"
+
+#include <functional>
+
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace tenslet {
+
+// Comparing and hashing go through the text: it is exact, and neither happens in an eager call.
+
+std::size_t Attributes::hash() const { return std::hash<std::string>()(to_string()); }
+
+bool Attributes::operator==(const Attributes& other) const {
+  if (type_ == nullptr || other.type_ == nullptr) return type_ == other.type_;
+  return *type_->id == *other.type_->id && to_string() == other.to_string();
+}
+
+std::string detail::describe_item(const IndexItem& item) {
+  if (const auto* position = std::get_if<std::int64_t>(&item)) return std::to_string(*position);
+  if (const auto* slice = std::get_if<Slice>(&item)) {
+    const auto bound = [](std::optional<std::int64_t> value) { return value ? std::to_string(*value) : ""; };
+    return text("{}:{}:{}", bound(slice->start), bound(slice->stop), slice->step);
+  }
+  return std::holds_alternative<NewAxis>(item) ? "newaxis" : "...";
+}
+
+void detail::throw_wrong_attributes(const std::type_info& expected, const std::type_info& actual) {
+  fail<ArgumentError>("apply: expected attributes of type {}, got {}", type_name(expected), type_name(actual));
+}
+
+}  // namespace tenslet

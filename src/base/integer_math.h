@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tenslet::detail {
+
+/// The quotient rounded up, for a dividend that is not negative and a positive divisor.
+constexpr std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
+  return value / divisor + static_cast<std::int64_t>(value % divisor != 0);
+}
+
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+/// The size of the fewest equal parts of at most `limit` that cover `extent`, rounded up to a multiple.
+constexpr std::int64_t balanced_part(std::int64_t extent, std::int64_t limit, std::int64_t multiple = 1) {
+  return extent <= limit ? extent : round_up(divide_up(extent, divide_up(extent, limit)), multiple);
+}
+
+}  // namespace tenslet::detail

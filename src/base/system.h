@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <typeinfo>
+
+// Every call to the operating system.
+
+namespace tenslet::detail {
+
+/// The size of a transparent huge page.
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+
+/// Maps memory on a huge-page boundary and asks for huge pages. `bytes` is a multiple of 4096. Null on failure.
+void* map_huge_pages(std::size_t bytes) noexcept;
+void unmap_pages(void* pages, std::size_t bytes) noexcept;
+
+/// How many CPUs this process can keep busy, given its affinity mask and its container's quota.
+int usable_cpu_count();
+
+/// The CPUs that the quota of a cgroup, or of any above it, allows; nothing if none has one. `root` is where the
+/// cgroups are mounted, and `group` is the path below it.
+std::optional<int> cgroup_cpu_limit(const std::string& root, std::string group);
+
+/// Calls `before` ahead of every fork, and the other two after it.
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+/// The value of an environment variable; nothing if it is unset or empty.
+std::optional<std::string> environment_variable(const char* name);
+
+/// A seed from the system's entropy.
+std::uint64_t entropy_seed();
+
+/// A type's name as it is written in C++.
+std::string type_name(const std::type_info& type);
+
+/// Tells the CPU that this thread is spinning.
+inline void spin_pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace tenslet::detail

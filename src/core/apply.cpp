@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include "core/call.h"
+#include "core/tape.h"
+#include "core/tensor_impl.h"
+#include "tenslet/op.h"
+
+namespace tenslet {
+namespace {
+
+using detail::impl_of;
+
+/// An input that nobody else can see and that is laid out as the output will be becomes the output.
+const Tensor* find_reusable(const TensorList& inputs, const TensorSpec& output) {
+  for (const Tensor& input : inputs) {
+    if (!detail::is_exclusive(input)) continue;
+    detail::TensorImpl& impl = impl_of(input);
+    if (!impl.grad && impl.raw.dtype == output.dtype && impl.raw.shape == output.shape &&
+        impl.raw.strides == output.strides) {
+      impl.id.store(0, std::memory_order_relaxed);
+      return &input;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+TensorList apply(const OpDef& op, const Attributes& attributes, TensorList inputs) {
+  detail::Call call(op, attributes, inputs);
+  auto& declared = call.declared_outputs();
+  const bool differentiable =
+      std::ranges::any_of(declared, [](const auto& output) { return is_floating(output.spec.dtype); });
+  const bool recording = differentiable && detail::must_record(op.name, inputs);
+
+  TensorList outputs;
+  if (op.flags.view) {
+    for (auto& output : declared) {
+      outputs.push_back(detail::make_view(op.name, inputs[0], std::move(output.spec), output.offset));
+    }
+  } else {
+    const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;
+    if (reused != nullptr) {
+      outputs.push_back(*reused);
+    } else {
+      for (auto& output : declared) outputs.push_back(detail::allocate_tensor(std::move(output.spec)));
+    }
+    call.run(outputs);
+  }
+  if (recording) detail::record(op, attributes, inputs, outputs);
+  return outputs;
+}
+
+}  // namespace tenslet

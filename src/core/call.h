@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/shape_context.h"
+#include "core/tensor_impl.h"
+#include "tenslet/op.h"
+#include "tenslet/registry.h"
+
+namespace tenslet::detail {
+
+using RawList = SmallVector<const RawTensor*, 4>;
+
+/// Lets an embedding language step aside while a large kernel runs: Python releases its lock in `enter`, and takes it
+/// back in `leave`. Everything but the kernel itself, the tape included, stays under that lock.
+struct LongKernelHook {
+  void* (*enter)() = nullptr;
+  void (*leave)(void* token) = nullptr;
+};
+
+/// Call it before any op runs.
+void set_long_kernel_hook(LongKernelHook hook);
+
+/// One call of an op, from its shape rule to its kernel. It records nothing.
+class Call {
+ public:
+  /// Applies the shape rule. The arguments must outlive the call.
+  Call(const OpDef& op, const Attributes& attributes, const TensorList& inputs);
+
+  auto& declared_outputs() { return ShapeAccess::outputs(context_); }
+
+  /// Runs the best kernel, or the one given. The outputs must meet the contract of KernelCall.
+  void run(const TensorList& outputs, const Kernel* chosen = nullptr);
+
+  /// Runs into tensors of the declared shapes and dtypes that may be laid out in any way, and may overlap the inputs.
+  void run_into(const TensorList& destinations, const Kernel* chosen = nullptr);
+
+  DType kernel_dtype() const { return kernel_dtype_; }
+
+ private:
+  const Kernel& best_kernel(const TensorList& outputs) const;
+  bool is_contiguous(const TensorList& outputs) const;
+  bool converts(const Kernel& kernel) const;
+  void run_adapted(const Kernel& kernel, const TensorList& outputs);
+  void invoke(const Kernel& kernel, const RawList& inputs, const TensorList& outputs) const;
+
+  const OpDef& op_;
+  const Attributes& attributes_;
+  const TensorList& inputs_;
+  RawList raw_inputs_;
+  ShapeContext context_;
+  DType kernel_dtype_;
+};
+
+/// `apply`, for an op with one output.
+inline Tensor apply_one(const OpDef& op, const Attributes& attributes, TensorList inputs) {
+  return std::move(apply(op, attributes, std::move(inputs)).front());
+}
+
+/// A list that takes its tensors over, where an initializer list would copy them.
+template <class... Tensors>
+TensorList list_of(Tensors&&... tensors) {
+  TensorList list;
+  (list.emplace_back(std::forward<Tensors>(tensors)), ...);
+  return list;
+}
+
+}  // namespace tenslet::detail

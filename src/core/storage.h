@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "tenslet/tensor.h"
+
+namespace tenslet::detail {
+
+/// Drops one reference, and returns true if it was the last. A sole owner skips the locked instruction.
+inline bool drop_reference(std::atomic<std::int64_t>& count) noexcept {
+  return count.load(std::memory_order_acquire) == 1 || count.fetch_sub(1, std::memory_order_acq_rel) == 1;
+}
+
+/// A run of bytes that tensors share.
+struct Storage {
+  std::atomic<std::int64_t> references = 1;
+  /// Counts writes, so that a saved value can tell that it has changed.
+  std::atomic<std::uint64_t> version = 0;
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+  /// Keeps borrowed memory alive.
+  std::shared_ptr<const void> owner = nullptr;
+  Target device = Target::cpu;
+  /// The data follows this header in one block from our allocator.
+  bool allocated = false;
+  bool read_only = false;
+  /// The address has been handed out, so someone may be reading it without holding a reference.
+  std::atomic<bool> exported = false;
+};
+
+/// A counted reference to a Storage.
+class StorageRef {
+ public:
+  /// Uninitialised memory. Throws `std::bad_alloc`.
+  static StorageRef allocate(std::int64_t bytes);
+  static StorageRef borrow(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, bool read_only);
+
+  StorageRef() = default;
+  /// Adds a reference.
+  explicit StorageRef(Storage& storage) : storage_(&storage) {
+    storage.references.fetch_add(1, std::memory_order_relaxed);
+  }
+  StorageRef(StorageRef&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
+  StorageRef& operator=(StorageRef&& other) noexcept {
+    std::swap(storage_, other.storage_);
+    return *this;
+  }
+  ~StorageRef() {
+    if (storage_ != nullptr && drop_reference(storage_->references)) destroy();
+  }
+
+  Storage* get() const { return storage_; }
+
+ private:
+  static StorageRef with_room_for(std::int64_t bytes);
+  void destroy() noexcept;
+
+  Storage* storage_ = nullptr;
+};
+
+}  // namespace tenslet::detail

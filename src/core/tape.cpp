@@ -1,0 +1,183 @@
+#include "core/tape.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "tenslet/autograd.h"
+
+namespace tenslet::detail {
+namespace {
+
+/// While one node is being destroyed, the nodes that it leads to wait here, so that a long chain does not recurse.
+thread_local constinit SmallVector<std::shared_ptr<Node>, 8>* doomed_nodes = nullptr;
+
+bool keeps_input(const Node& node, std::size_t index) {
+  switch (node.op->keep) {
+    case Keep::inputs:
+    case Keep::inputs_and_outputs: return true;
+    case Keep::discrete_inputs: return !is_floating(node.inputs[index].spec.dtype);
+    case Keep::other_inputs:
+      return std::ranges::any_of(
+          node.inputs, [&](const Node::Input& other) { return &other != &node.inputs[index] && other.edge.node; });
+    default: return false;
+  }
+}
+
+void add_output(const std::shared_ptr<Node>& node, const Tensor& tensor) {
+  Node::Output& output = node->outputs.emplace_back(tensor);
+  if (!is_floating(tensor.dtype())) return;
+  std::shared_ptr<GradState>& state = impl_of(tensor).grad;
+  state = std::make_shared<GradState>(Edge{node, node->outputs.size() - 1});
+  output.holder = state;
+}
+
+}  // namespace
+
+thread_local constinit bool grad_enabled = true;
+
+Node::Node(const OpDef* definition, const Attributes& settings) : op(definition), attributes(settings) {
+  static std::atomic<std::uint64_t> last_sequence = 0;
+  sequence = last_sequence.fetch_add(1, std::memory_order_relaxed);
+}
+
+Node::~Node() {
+  SmallVector<std::shared_ptr<Node>, 8> queue;
+  const bool outermost = doomed_nodes == nullptr;
+  if (outermost) doomed_nodes = &queue;
+  for (Input& input : inputs) {
+    if (input.edge.node) doomed_nodes->push_back(std::move(input.edge.node));
+  }
+  if (!outermost) return;
+  while (!queue.empty()) {
+    const std::shared_ptr<Node> next = std::move(queue.back());
+    queue.pop_back();
+  }
+  doomed_nodes = nullptr;
+}
+
+void Node::release() {
+  for (Input& input : inputs) input.saved = {};
+  for (Output& output : outputs) output.saved = {};
+  if (extension) extension->release();
+  released = true;
+}
+
+bool must_record(std::string_view op, std::span<const Tensor> inputs) {
+  if (!grad_enabled) return false;
+  bool needed = false;
+  for (const Tensor& input : inputs) {
+    const TensorImpl& impl = impl_of(input);
+    if (impl.tracks_base && impl.epoch != impl_of(impl.base).epoch) {
+      fail<AutogradError>(
+          "{}: a view of shape {} is stale, since its base had a recorded write after it was taken; take the view "
+          "again",
+          op, impl.raw.shape);
+    }
+    needed = needed || impl.grad;
+  }
+  return needed;
+}
+
+std::shared_ptr<Node> record(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs,
+                             std::span<const Tensor> outputs) {
+  auto node = std::make_shared<Node>(&op, attributes);
+  for (const Tensor& tensor : inputs) {
+    Node::Input& input = node->inputs.emplace_back(tensor);
+    if (const auto& state = impl_of(tensor).grad) input.edge = state->edge;
+  }
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (keeps_input(*node, index)) node->inputs[index].saved = Saved(inputs[index]);
+  }
+  for (const Tensor& tensor : outputs) {
+    add_output(node, tensor);
+    if (op.keep == Keep::outputs || op.keep == Keep::inputs_and_outputs) node->outputs.back().saved = Saved(tensor);
+  }
+  return node;
+}
+
+Tensor restore(const Node& node, const Saved& saved, const Edge& edge, std::string_view what, std::size_t index) {
+  if (!saved.value.defined()) {
+    if (node.released) {
+      fail<AutogradError>("{}: its saved values were freed by an earlier backward pass; pass retain_graph to that one",
+                          node.name());
+    }
+    fail<AutogradError>("{}: the gradient reads {} {}, which the op does not keep", node.name(), what, index);
+  }
+  if (saved.value.version() != saved.version) {
+    fail<AutogradError>(
+        "{}: {} {} (shape {}) was changed after it was saved for the gradient; it was at version {} and is at {}",
+        node.name(), what, index, saved.value.shape(), saved.version, saved.value.version());
+  }
+  if (!grad_enabled || !edge.node || !is_floating(saved.value.dtype())) return saved.value;
+  Tensor value = saved.value.detach();
+  impl_of(value).grad = std::make_shared<GradState>(edge);
+  impl_of(value).id = edge.node->outputs[edge.output].id;
+  return value;
+}
+
+}  // namespace tenslet::detail
+
+namespace tenslet {
+
+using detail::fail;
+using detail::impl_of;
+
+bool is_grad_enabled() { return detail::grad_enabled; }
+bool set_grad_enabled(bool enabled) { return std::exchange(detail::grad_enabled, enabled); }
+
+Tensor GradientContext::input(std::size_t index) const {
+  const detail::Node::Input& input = node()->inputs[index];
+  return detail::restore(*node(), input.saved, input.edge, "input", index);
+}
+
+Tensor GradientContext::output(std::size_t index) const {
+  return detail::restore(*node(), node()->outputs[index].saved, {node(), index}, "output", index);
+}
+
+const TensorSpec& GradientContext::input_spec(std::size_t index) const { return node()->inputs[index].spec; }
+const Attributes& GradientContext::all_attributes() const { return node()->attributes; }
+
+bool Tensor::requires_grad() const { return impl_of(*this).grad != nullptr; }
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->grad->edge.node->op == nullptr; }
+
+Tensor& Tensor::set_requires_grad(bool requires_grad) {
+  if (requires_grad == this->requires_grad()) return *this;
+  if (!requires_grad) {
+    if (!is_leaf()) fail<AutogradError>("requires_grad: cannot switch it off for the result of an op; use detach");
+    impl_->grad = nullptr;
+    return *this;
+  }
+  if (!is_floating(dtype())) fail<DTypeError>("requires_grad: expected a floating dtype, got {}", dtype());
+  // A leaf starts a history of its own, so a view becomes a root.
+  if (impl_->base.defined()) {
+    impl_->owned_storage = detail::StorageRef(*impl_->storage);
+    impl_->base = Tensor();
+    impl_->tracks_base = false;
+  }
+  detail::add_output(std::make_shared<detail::Node>(nullptr, Attributes()), *this);
+  return *this;
+}
+
+std::optional<Tensor> Tensor::grad() const {
+  if (!requires_grad()) return std::nullopt;
+  const std::lock_guard lock(impl_->grad->mutex);
+  const Tensor& accumulated = impl_->grad->accumulated;
+  return accumulated.defined() ? std::optional(accumulated) : std::nullopt;
+}
+
+void Tensor::set_grad(std::optional<Tensor> grad) {
+  if (!requires_grad()) {
+    if (grad) fail<AutogradError>("grad: cannot set the gradient of a tensor that does not require one");
+    return;
+  }
+  if (grad && grad->shape() != shape()) fail<ShapeError>("grad: expected shape {}, got {}", shape(), grad->shape());
+  if (grad && grad->dtype() != dtype()) fail<DTypeError>("grad: expected {}, got {}", dtype(), grad->dtype());
+  if (grad && detail::same_tensor(detail::root_of(*grad), *this))
+    fail<AutogradError>("grad: a tensor cannot be its own gradient");
+  // The old gradient is dropped after the lock is: freeing borrowed memory can run the user's code.
+  Tensor other = std::move(grad).value_or(Tensor());
+  const std::lock_guard lock(impl_->grad->mutex);
+  std::swap(impl_->grad->accumulated, other);
+}
+
+}  // namespace tenslet

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/tensor_impl.h"
+#include "tenslet/op.h"
+
+// The record of ops that gradients are computed from. It holds storage and layouts, and refers to the user's handles
+// only weakly, so a tensor that the program has dropped gets no gradient and makes no cycle.
+
+namespace tenslet::detail {
+
+/// Whether this thread records.
+extern thread_local constinit bool grad_enabled;
+
+/// Where a value came from: one output of a node.
+struct Edge {
+  std::shared_ptr<Node> node;
+  std::size_t output = 0;
+};
+
+/// What a tensor that requires gradients has beyond its data.
+struct GradState {
+  explicit GradState(Edge source) : edge(std::move(source)) {}
+
+  Edge edge;
+  /// Guards `accumulated`, since backward passes in several threads may share a leaf.
+  std::mutex mutex;
+  Tensor accumulated;
+};
+
+/// A value kept for the backward pass, with the version that its storage had.
+struct Saved {
+  Saved() = default;
+  explicit Saved(const Tensor& tensor) : value(tensor.detach()), version(tensor.version()) {}
+
+  Tensor value;
+  std::uint64_t version = 0;
+};
+
+/// What a user-defined Function adds to its node.
+struct NodeExtension {
+  virtual ~NodeExtension() = default;
+  /// Frees what was kept for the backward pass.
+  virtual void release() = 0;
+
+  std::string name;
+};
+
+/// One recorded op, or a leaf, which has no op and no inputs.
+struct Node {
+  struct Value {
+    explicit Value(const Tensor& tensor) : id(tensor.id()), spec(impl_of(tensor).raw) {}
+
+    std::uint64_t id;
+    TensorSpec spec;
+    Saved saved;
+  };
+  struct Input : Value {
+    using Value::Value;
+    /// Null for a constant.
+    Edge edge;
+  };
+  struct Output : Value {
+    using Value::Value;
+    /// Alive while the program holds the tensor.
+    std::weak_ptr<GradState> holder;
+  };
+
+  Node(const OpDef* definition, const Attributes& settings);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  std::string_view name() const { return extension ? extension->name : op->name; }
+  /// Frees the saved values.
+  void release();
+
+  const OpDef* op;
+  Attributes attributes;
+  /// Greater than that of every node that this one depends on.
+  std::uint64_t sequence;
+  SmallVector<Input, 2> inputs;
+  SmallVector<Output, 1> outputs;
+  std::unique_ptr<NodeExtension> extension;
+  bool released = false;
+};
+
+/// Whether a call on these inputs is to be recorded. Throws AutogradError for a view that a write has made stale.
+bool must_record(std::string_view op, std::span<const Tensor> inputs);
+
+/// Records a call, and makes its floating outputs require gradients. An output may be one of the inputs: its history
+/// then continues from this node.
+std::shared_ptr<Node> record(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs,
+                             std::span<const Tensor> outputs);
+
+/// A saved value, which continues from `edge` if this thread is recording. Throws AutogradError if it has been changed
+/// or freed; `what` and `index` name it.
+Tensor restore(const Node& node, const Saved& saved, const Edge& edge, std::string_view what, std::size_t index);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "core/storage.h"
+#include "tenslet/kernel_call.h"
+#include "tenslet/tensor.h"
+
+namespace tenslet::detail {
+
+struct GradState;
+
+/// What a Tensor is a handle to. It is either a root, which holds a reference to its storage, or a view, which holds
+/// one to its root: a recorded write through a view has to change the root's history.
+struct TensorImpl {
+  explicit TensorImpl(TensorSpec&& spec) : raw{std::move(spec)} {}
+
+  std::atomic<std::int64_t> references = 1;
+  /// Never changes, so that threads can share it.
+  RawTensor raw;
+  std::int64_t size = 0;
+  bool row_major = false;
+  Storage* storage = nullptr;
+  /// Set in a root.
+  StorageRef owned_storage;
+  /// Set in a view.
+  Tensor base;
+  /// Set while the tensor requires gradients.
+  std::shared_ptr<GradState> grad;
+  /// A root counts its recorded writes here, and a view notes its root's count. The view is stale once they differ.
+  std::uint64_t epoch = 0;
+  /// A view made while not recording is a constant, and is never stale.
+  bool tracks_base = false;
+  /// Drawn on first use; 0 until then.
+  mutable std::atomic<std::uint64_t> id = 0;
+};
+
+struct TensorAccess {
+  [[noreturn]] static void throw_undefined();
+
+  static TensorImpl& impl(const Tensor& tensor) {
+    if (tensor.impl_ == nullptr) throw_undefined();
+    return *tensor.impl_;
+  }
+
+  static Tensor adopt(std::unique_ptr<TensorImpl> impl) {
+    Tensor tensor;
+    tensor.impl_ = impl.release();
+    return tensor;
+  }
+};
+
+/// Throws ArgumentError for an undefined tensor.
+inline TensorImpl& impl_of(const Tensor& tensor) { return TensorAccess::impl(tensor); }
+
+/// The tensor itself if it is a root, and otherwise its base.
+inline const Tensor& root_of(const Tensor& tensor) {
+  const Tensor& base = impl_of(tensor).base;
+  return base.defined() ? base : tensor;
+}
+
+inline bool same_tensor(const Tensor& first, const Tensor& second) { return &impl_of(first) == &impl_of(second); }
+
+/// A root with uninitialised storage. The shape has been checked, and the strides are dense and positive.
+Tensor allocate_tensor(TensorSpec&& spec);
+
+/// A root over existing storage.
+Tensor wrap_storage(StorageRef storage, TensorSpec&& spec, void* data);
+
+/// A view `offset` elements from the origin of `source`. Throws ShapeError if it leaves the storage.
+Tensor make_view(std::string_view op, const Tensor& source, TensorSpec&& spec, std::int64_t offset);
+
+/// Whether no one but the holder of this handle can see the memory, all of which the tensor covers.
+bool is_exclusive(const Tensor& tensor);
+
+/// A rank-0 tensor, for reading only. It allocates nothing if the one before it has been dropped.
+Tensor scalar_tensor(const Scalar& value, DType dtype);
+
+/// Whether the value is anything but an integer that an integer `dtype` cannot hold.
+bool scalar_fits(const Scalar& value, DType dtype);
+
+/// Throws DTypeError unless `scalar_fits`.
+void check_scalar_fits(std::string_view op, const Scalar& value, DType dtype);
+
+/// bool, int64 or float32, by the scalar's kind; uint64 if it takes that.
+DType default_dtype(const Scalar& value);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "tenslet/tensor.h"
+
+// The rules that every write obeys. `op` is the name that an error opens with.
+
+namespace tenslet::detail {
+
+/// Throws if the memory is read-only, or if the tensor's elements overlap each other.
+void check_writable(std::string_view op, const Tensor& destination);
+
+/// Throws AutogradError if this thread is recording and the tensor, or the one that it is a view of, needs gradients:
+/// for access that the tape cannot follow.
+void check_not_recorded(std::string_view op, const Tensor& tensor);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,89 @@
+// Ops that assemble their output from copies: concat and pad.
+
+#include <algorithm>
+
+#include "cpu/copy/copy.h"
+#include "cpu/copy/plane.h"
+#include "cpu/kernel_list.h"
+#include "layout/shape.h"
+#include "layout/view_algebra.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet::detail {
+namespace {
+
+void concat_kernel(const KernelCall& call) {
+  const RawTensor& output = call.output();
+  const std::size_t axis = normalize_axis("concat", call.attributes<AxisAttributes>().axis, output.shape.size());
+  std::int64_t start = 0;
+  for (std::size_t index = 0; index < call.input_count(); ++index) {
+    const RawTensor& input = call.input(index);
+    copy_tensor(narrowed(output, axis, start, input.shape[axis]), input, call.context());
+    start += input.shape[axis];
+  }
+}
+
+RawTensor reversed(RawTensor tensor, std::size_t axis) {
+  tensor.data = element_at(tensor, (tensor.shape[axis] - 1) * tensor.strides[axis]);
+  tensor.strides[axis] = -tensor.strides[axis];
+  return tensor;
+}
+
+/// Fills the rest of an axis from its first `extent` positions.
+void extend(const RawTensor& tensor, std::size_t axis, std::int64_t extent, const PadAttributes& attributes,
+            const KernelContext& context) {
+  const std::int64_t total = tensor.shape[axis];
+  if (extent == total) return;
+  const RawTensor border = narrowed(tensor, axis, extent, total - extent);
+  if (attributes.mode == PadMode::constant) return fill_tensor(border, attributes.value, context);
+  if (attributes.mode == PadMode::edge || extent == 1)
+    return copy_tensor(border, narrowed(tensor, axis, extent - 1, 1), context);
+
+  std::int64_t filled = extent;
+  std::int64_t period = extent;
+  if (attributes.mode == PadMode::reflect) {
+    const std::int64_t length = std::min(extent - 1, total - extent);
+    copy_tensor(narrowed(tensor, axis, extent, length),
+                reversed(narrowed(tensor, axis, extent - 1 - length, length), axis), context);
+    filled += length;
+    period = 2 * (extent - 1);
+  }
+  // From here on the axis repeats, so each copy can double what is there.
+  for (; filled < total; period *= 2) {
+    const std::int64_t length = std::min(period, total - filled);
+    copy_tensor(narrowed(tensor, axis, filled, length), narrowed(tensor, axis, filled - period, length), context);
+    filled += length;
+  }
+}
+
+void pad_kernel(const KernelCall& call) {
+  const auto& attributes = call.attributes<PadAttributes>();
+  const RawTensor& input = call.input();
+  if (input.size() == 0) return fill_tensor(call.output(), attributes.value, call.context());
+
+  RawTensor done = call.output();
+  for (std::size_t axis = 0; axis < input.shape.size(); ++axis)
+    done = narrowed(done, axis, attributes.before[axis], input.shape[axis]);
+  copy_tensor(done, input, call.context());
+  // Axis by axis, the finished region grows at its end, and then, seen in reverse, at its start.
+  for (std::size_t axis = input.shape.size(); axis-- > 0;) {
+    const std::int64_t extent = input.shape[axis];
+    RawTensor forward = done;
+    forward.shape[axis] += attributes.after[axis];
+    extend(forward, axis, extent, attributes, call.context());
+    RawTensor backward = reversed(done, axis);
+    backward.shape[axis] += attributes.before[axis];
+    extend(backward, axis, extent, attributes, call.context());
+    done.data = element_at(done, -attributes.before[axis] * done.strides[axis]);
+    done.shape[axis] = call.output().shape[axis];
+  }
+}
+
+}  // namespace
+
+void list_simd_assembly(KernelList& list) {
+  add_kernels(list, "concat", all_dtypes, concat_kernel);
+  add_kernels(list, "pad", all_dtypes, pad_kernel);
+}
+
+}  // namespace tenslet::detail

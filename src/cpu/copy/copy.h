@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tenslet/kernel_call.h"
+#include "tenslet/scalar.h"
+
+namespace tenslet::detail {
+
+/// Broadcasts and converts `from` into `to`, tile by tile and in parallel. The two must not overlap.
+void copy_tensor(const RawTensor& to, const RawTensor& from, const KernelContext& context);
+
+void fill_tensor(const RawTensor& to, const Scalar& value, const KernelContext& context);
+
+/// A row-major working copy of a tensor in another dtype, or the tensor itself if it is that already.
+class RowMajor {
+ public:
+  /// Copies the elements in only if `load` is set.
+  RowMajor(const RawTensor& tensor, DType dtype, const KernelContext& context, bool load = true);
+
+  const RawTensor& raw() const { return raw_; }
+
+  /// Copies the elements back, if this is a copy.
+  void store(const KernelContext& context) const;
+
+ private:
+  const RawTensor& original_;
+  bool is_copy_;
+  Scratch memory_;
+  RawTensor raw_;
+};
+
+}  // namespace tenslet::detail

@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <array>
+
+#include "base/immortal.h"
+#include "cpu/elementwise/rows.h"
+#include "cpu/kernel_list.h"
+#include "layout/loop.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet::detail {
+namespace {
+
+const RowKernelList& row_kernels() {
+  static const Immortal<RowKernelList> all([] {
+    RowKernelList list;
+    for (const auto family :
+         {list_unary_rows, list_arithmetic_rows, list_division_rows, list_comparison_rows, list_math_rows}) {
+      family(list);
+    }
+    return list;
+  }());
+  return *all;
+}
+
+/// The kernel's data is its entry in the first target's list.
+void elementwise_kernel(const KernelCall& call) {
+  const RowKernelList& lists = row_kernels();
+  const auto position = static_cast<std::size_t>(static_cast<const RowKernel*>(call.kernel_data()) - lists[0].data());
+  const RowKernel& kernel = lists[target_index()][position];
+  std::array<const RawTensor*, max_operands - 1> inputs{};
+  for (std::size_t index = 0; index < call.input_count(); ++index) inputs[index] = &call.input(index);
+  map_rows(kernel, kernel.has_parameter ? call.attributes<ParameterAttributes>().value : 0, call.output(),
+           {inputs.data(), call.input_count()}, call.context());
+}
+
+}  // namespace
+
+const RowKernel& find_row_kernel(std::string_view op, DType dtype) {
+  return *std::ranges::find_if(row_kernels()[target_index()],
+                               [&](const RowKernel& kernel) { return kernel.dtype == dtype && kernel.op == op; });
+}
+
+void list_simd_elementwise(KernelList& list) {
+  for (const RowKernel& kernel : row_kernels()[0])
+    list.push_back({kernel.op, kernel.dtype, elementwise_kernel, &kernel});
+}
+
+}  // namespace tenslet::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tenslet/dtype.h"
+
+namespace tenslet::detail {
+
+enum class Reduction : std::uint8_t { sum, prod, mean, var, std, norm, max, min, argmax, argmin, any, all };
+
+/// Contiguous rows of a reducer's lane dtype.
+struct ReduceTile {
+  const void* data;
+  std::int64_t row_stride;
+  std::int64_t rows;
+  std::int64_t columns;
+  /// The logical position of the first element along the reduced axis, and the step between elements. For argmax.
+  std::int64_t index;
+  std::int64_t index_step;
+};
+
+/// The state of several results part of the way through, as two arrays of at most 8 bytes an element. `first` ends up
+/// as the result. `second` is the mean for a variance, and the best value for an argmax.
+struct Partials {
+  std::byte* first;
+  std::byte* second;
+};
+
+struct Reducer {
+  /// The dtype of the tiles, and that of `Partials::first`.
+  DType lane;
+  DType result;
+  /// Reduce each row of a tile, or each column, to one partial result.
+  void (*rows)(const ReduceTile& tile, Partials results);
+  void (*columns)(const ReduceTile& tile, Partials results);
+  /// Folds `count` partial results over `added` elements each into those over `seen` elements.
+  void (*merge)(Partials into, Partials from, std::int64_t count, std::int64_t seen, std::int64_t added);
+  /// Turns `count` partial results into final ones; null if they are final already.
+  void (*finish)(Partials results, std::int64_t count, double divisor) = nullptr;
+};
+
+/// The code for the target in use.
+Reducer find_reducer(Reduction reduction, DType dtype);
+
+}  // namespace tenslet::detail

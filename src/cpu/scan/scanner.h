@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tenslet/dtype.h"
+
+namespace tenslet::detail {
+
+enum class Scan : std::uint8_t { cumulative_sum, softmax, log_softmax };
+
+/// Contiguous rows of a scanner's lane dtype, in and out. The two do not overlap.
+struct ScanPanel {
+  const std::byte* input;
+  std::int64_t input_stride;
+  std::byte* output;
+  std::int64_t output_stride;
+  std::int64_t rows;
+  std::int64_t columns;
+  /// `scan_state_bytes` for each line, which last from one piece of the line to the next.
+  std::byte* state;
+  /// This is the first piece of its lines.
+  bool starts;
+};
+
+inline constexpr std::int64_t scan_state_bytes = 24;
+
+struct Scanner {
+  DType lane;
+  /// Each row is a line, or each column is.
+  void (*rows)(const ScanPanel& panel);
+  void (*columns)(const ScanPanel& panel);
+  /// A line may be given in pieces, in order.
+  bool takes_pieces;
+};
+
+/// The code for the target in use, given the dtype of the result.
+Scanner find_scanner(Scan scan, DType dtype);
+
+}  // namespace tenslet::detail

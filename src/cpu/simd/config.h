@@ -1,0 +1,19 @@
+#pragma once
+
+// Chooses Highway's targets. A file with SIMD code includes this first, and then hwy/foreach_target.h.
+
+#include "cpu/simd/target.h"
+
+#if defined(__x86_64__)
+// The baseline is x86-64-v2, as NumPy's is. Highway 1.0.3 has nothing lower but scalar code.
+#define HWY_WANT_SSE4 1
+#define HWY_DISABLE_PCLMUL_AES
+#define HWY_COMPILE_ALL_ATTAINABLE
+#define HWY_DISABLED_TARGETS (~(HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
+
+/// The instances of a per-target function or constant, in the order of PerTarget.
+#define TENSLET_PER_TARGET(name) N_SSE4::name, N_AVX2::name, N_AVX3::name
+#else
+#define HWY_COMPILE_ONLY_STATIC
+#define TENSLET_PER_TARGET(name) HWY_STATIC_DISPATCH(name)
+#endif

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "tenslet/index.h"
+#include "tenslet/kernel_call.h"
+#include "tenslet/shape.h"
+
+// The layout of each view, from the layout of its source. `op` is the name that an error opens with.
+
+namespace tenslet::detail {
+
+/// A view's shape and strides, and how many elements its origin lies from its source's.
+struct ViewLayout {
+  Shape shape = {};
+  Strides strides = {};
+  std::int64_t offset = 0;
+
+  auto fields() const { return std::tie(shape, strides, offset); }
+};
+
+/// The strides that show the source's elements, in row-major order, as `shape`, which has as many; nothing if there
+/// are none.
+std::optional<Strides> reshaped_strides(const TensorSpec& source, const Shape& shape);
+
+ViewLayout permuted(std::string_view op, const TensorSpec& source, const Axes& axes);
+ViewLayout flipped(std::string_view op, const TensorSpec& source, const std::optional<Axes>& axes);
+ViewLayout broadcast(std::string_view op, const TensorSpec& source, const Shape& shape);
+ViewLayout sliced(std::string_view op, const TensorSpec& source, std::int64_t axis, const Slice& slice);
+ViewLayout selected(std::string_view op, const TensorSpec& source, std::int64_t axis, std::int64_t index);
+ViewLayout indexed(std::string_view op, const TensorSpec& source, const Index& items);
+ViewLayout diagonal_of(std::string_view op, const TensorSpec& source, std::int64_t offset, std::int64_t axis1,
+                       std::int64_t axis2);
+
+struct Windows {
+  std::int64_t axis = 0;
+  std::int64_t size = 1;
+  std::int64_t step = 1;
+  /// Puts the window axis last, instead of right after `axis`.
+  bool window_last = false;
+
+  auto fields() const { return std::tie(axis, size, step, window_last); }
+};
+
+ViewLayout windowed(std::string_view op, const TensorSpec& source, const Windows& windows);
+
+/// A range of positions along one axis of a kernel's operand. The range must be valid.
+RawTensor narrowed(const RawTensor& tensor, std::size_t axis, std::int64_t start, std::int64_t length);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,132 @@
+#include "ops/binary.h"
+
+#include <array>
+
+#include "core/call.h"
+#include "ops/families.h"
+#include "tenslet/binary.h"
+#include "tenslet/unary.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+
+/// What a gradient formula reads. It is called once for each operand that needs a gradient.
+class Step {
+ public:
+  Step(const GradientContext& context, std::size_t operand) : context_(context), operand_(operand) {}
+
+  bool is_first() const { return operand_ == 0; }
+  const Tensor& g() const { return context_.grad(); }
+  /// The operand whose gradient is wanted, and the other one, both in the dtype of the arithmetic.
+  Tensor self() const { return input(operand_); }
+  Tensor other() const { return input(1 - operand_); }
+  /// The other operand as it is, for a formula of one step.
+  Tensor plain_other() const { return context_.input(1 - operand_); }
+
+ private:
+  Tensor input(std::size_t index) const { return widened(context_.input(index).astype(g().dtype())); }
+
+  const GradientContext& context_;
+  std::size_t operand_;
+};
+
+Tensor zero_gradient(const Step& /*step*/) { return {}; }
+Tensor add_gradient(const Step& step) { return step.g(); }
+Tensor subtract_gradient(const Step& step) { return step.is_first() ? step.g() : -step.g(); }
+Tensor multiply_gradient(const Step& step) { return step.g() * step.plain_other(); }
+
+Tensor divide_gradient(const Step& step) {
+  return step.is_first() ? step.g() / step.plain_other() : -(step.other() / step.self() / step.self()) * step.g();
+}
+
+Tensor remainder_gradient(const Step& step) {
+  return step.is_first() ? step.g() : -floor_divide(step.other(), step.self()) * step.g();
+}
+
+Tensor fmod_gradient(const Step& step) {
+  return step.is_first() ? step.g() : -trunc_divide(step.other(), step.self()) * step.g();
+}
+
+/// At a base of 0 the formulas would multiply 0 by infinity where the true gradient is 0.
+Tensor pow_gradient(const Step& step) {
+  const Tensor base = step.is_first() ? step.self() : step.other();
+  const Tensor exponent = step.is_first() ? step.other() : step.self();
+  if (step.is_first()) return step.g() * exponent * pow(base, where((base == 0) & (exponent == 0), 0, exponent - 1));
+  return step.g() * pow(base, exponent) * log(where((base == 0) & (exponent >= 0), 1, base));
+}
+
+Tensor shared_on_ties(const Step& step, const Tensor& loses) {
+  return where(loses, 0, where(step.self() == step.other(), step.g() * 0.5, step.g()));
+}
+
+Tensor maximum_gradient(const Step& step) { return shared_on_ties(step, step.self() < step.other()); }
+Tensor minimum_gradient(const Step& step) { return shared_on_ties(step, step.self() > step.other()); }
+
+/// The distance from the origin, with 1 for the origin itself, so that the gradient there is 0.
+Tensor safe_radius(const Step& step) {
+  const Tensor radius = hypot(step.self(), step.other());
+  return where(radius == 0, 1, radius);
+}
+
+Tensor atan2_gradient(const Step& step) {
+  const Tensor radius = safe_radius(step);
+  return step.other() / radius / radius * (step.is_first() ? step.g() : -step.g());
+}
+
+Tensor hypot_gradient(const Step& step) { return step.self() / safe_radius(step) * step.g(); }
+
+Tensor logaddexp_gradient(const Step& step) {
+  const Tensor same_infinity = isinf(step.self()) & (step.self() == step.other());
+  return step.g() * sigmoid(where(same_infinity, 0, step.self() - step.other()));
+}
+
+Tensor copysign_gradient(const Step& step) {
+  return step.is_first() ? step.g() * sign(step.self()) * copysign(1, step.other().detach()) : Tensor();
+}
+
+template <auto formula>
+constexpr auto gradient_rule() -> void (*)(GradientContext&) {
+  if constexpr (std::is_null_pointer_v<decltype(formula)>) {
+    return nullptr;
+  } else {
+    return [](GradientContext& context) {
+      for (std::size_t operand = 0; operand < 2; ++operand) {
+        if (context.needs(operand)) context.set(operand, formula(Step(context, operand)));
+      }
+    };
+  }
+}
+
+Tensor apply_binary(const BinaryOp& op, Operand& x1, Operand& x2) {
+  // Squaring is by far the commonest power, and a multiplication gives the same bits at a fraction of the cost.
+  if (&op == &pow_op && x2.is_scalar() && !x1.is_scalar() && is_floating(x1.tensor().dtype()) &&
+      x2.scalar().as<double>() == 2) {
+    return square(std::move(x1).tensor());
+  }
+  return apply_one(op.definition, {}, op.inputs(x1, x2));
+}
+
+}  // namespace
+
+TensorList detail::BinaryOp::inputs(Operand& x1, Operand& x2) const {
+  TensorList tensors;
+  append_operands(definition.name, typing, std::array{&x1, &x2}, tensors);
+  return tensors;
+}
+
+#define TENSLET_DEFINE(name, typing, keep, gradient, doc)                                                       \
+  constinit const BinaryOp detail::name##_op{                                                                   \
+      elementwise_definition<Typing::typing>(#name, 2, gradient_rule<gradient>(), Keep::keep), Typing::typing}; \
+  Tensor name(Operand x1, Operand x2) { return apply_binary(name##_op, x1, x2); }
+TENSLET_BINARY_OPS(TENSLET_DEFINE)
+#undef TENSLET_DEFINE
+
+void detail::register_binary_ops(KernelRegistry& registry) {
+#define TENSLET_ADD(name, ...) registry.add(name##_op.definition);
+  TENSLET_BINARY_OPS(TENSLET_ADD)
+#undef TENSLET_ADD
+}
+
+}  // namespace tenslet

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/dtype_dispatch.h"
+#include "tenslet/op.h"
+#include "tenslet/tensor.h"
+
+// What the elementwise families share.
+
+namespace tenslet::detail {
+
+/// Which dtypes an elementwise op takes, and what it makes of their promoted dtype.
+enum class Typing : std::uint8_t {
+  /// Takes any dtype, and keeps it.
+  any,
+  /// Refuses bool.
+  numeric,
+  /// Refuses floats.
+  bits,
+  /// Refuses floats and bool.
+  integer,
+  /// Turns bools and integers into float32.
+  floating,
+  /// Gives bool.
+  predicate,
+  /// Reads every input as bool.
+  logical,
+};
+
+void infer_elementwise(ShapeContext& context, Typing typing);
+
+template <Typing typing>
+constexpr OpDef elementwise_definition(std::string_view name, int input_count, void (*gradient)(GradientContext&),
+                                       Keep keep) {
+  return {.name = name,
+          .input_count = input_count,
+          .shape_rule = [](ShapeContext& context) { infer_elementwise(context, typing); },
+          .gradient = gradient,
+          .keep = keep,
+          .flags = {.elementwise = true}};
+}
+
+/// Appends operands to a list as tensors, giving each plain number the dtype that it takes beside the others.
+void append_operands(std::string_view op, Typing typing, std::span<Operand* const> operands, TensorList& tensors);
+
+/// A 16-bit float as float32, for a gradient whose steps would overflow or round away in 16 bits.
+inline Tensor widened(const Tensor& x) { return x.astype(computed_dtype(x.dtype())); }
+
+}  // namespace tenslet::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tenslet/registry.h"
+
+// Each family adds its ops through an explicit call, so that a build can leave a family out.
+
+namespace tenslet::detail {
+
+void register_view_ops(KernelRegistry& registry);
+void register_creation_ops(KernelRegistry& registry);
+void register_random_ops(KernelRegistry& registry);
+void register_unary_ops(KernelRegistry& registry);
+void register_binary_ops(KernelRegistry& registry);
+void register_selection_ops(KernelRegistry& registry);
+void register_reduction_ops(KernelRegistry& registry);
+void register_scan_ops(KernelRegistry& registry);
+void register_matmul_ops(KernelRegistry& registry);
+void register_join_ops(KernelRegistry& registry);
+void register_take_ops(KernelRegistry& registry);
+void register_pad_ops(KernelRegistry& registry);
+void register_strided_ops(KernelRegistry& registry);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,155 @@
+// Assignment and in-place arithmetic, and how the tape follows them.
+
+#include <array>
+
+#include "base/fail.h"
+#include "core/call.h"
+#include "core/copy.h"
+#include "core/tape.h"
+#include "core/write.h"
+#include "layout/overlap.h"
+#include "layout/shape.h"
+#include "ops/binary.h"
+#include "ops/strided.h"
+#include "tenslet/autograd.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+
+/// The region that was overwritten passes its gradient to the value, and the rest to what the root held before.
+void overwrite_gradient(GradientContext& context) {
+  const auto& region = context.attributes<ViewLayout>();
+  const ViewLayout root{context.input_spec(0).shape, context.input_spec(0).strides};
+  const StorageWindow window(root, region);
+  const Tensor memory = window.scatter(context.grad(), root);
+  Tensor written = window.view(memory, region);
+  if (context.needs(1)) context.set(1, written.copy());
+  if (context.needs(0)) {
+    written.assign(0);
+    context.set(0, window.view(memory, root));
+  }
+}
+
+/// Stands in the tape for a write to part of a root. Its inputs are the root as it was, and the value.
+constinit const OpDef overwrite_op{.name = "assign", .input_count = 2, .gradient = overwrite_gradient};
+
+ViewLayout region_in(const Tensor& root, const Tensor& view) {
+  return {view.shape(), view.strides(), view.offset() - root.offset()};
+}
+
+/// Whether a write is to be recorded. Throws if it needs to be and cannot.
+bool must_record_write(std::string_view op, const Tensor& destination, const Tensor& value) {
+  if (!grad_enabled || !is_floating(destination.dtype())) return false;
+  const Tensor& root = root_of(destination);
+  if (root.requires_grad() && root.is_leaf()) {
+    fail<AutogradError>("{}: cannot write to a leaf that requires gradients, or to a view of one; write under no_grad",
+                        op);
+  }
+  if ((!must_record(op, {&value, 1}) && !root.requires_grad()) || destination.size() == 0) return false;
+
+  const Span outer = checked_span(op, root.shape(), root.strides());
+  const Span inner = checked_span(op, destination.shape(), destination.strides());
+  const std::int64_t offset = destination.offset() - root.offset();
+  if (overlaps_itself(root.shape(), root.strides()) || offset + inner.low < outer.low ||
+      offset + inner.high > outer.high) {
+    fail<AutogradError>("{}: cannot record a write to a view whose base overlaps itself or does not contain it", op);
+  }
+  return true;
+}
+
+/// Continues the history of the destination's root from the write. Other views of the root become stale.
+void record_write(const Tensor& destination, const Tensor& value) {
+  const Tensor& root = root_of(destination);
+  const bool is_root = same_tensor(root, destination);
+  if (is_root && value.requires_grad()) {
+    record(copy_op, {}, {&value, 1}, {&root, 1});
+  } else {
+    record(overwrite_op, region_in(root, destination), std::array{root, value}, {&root, 1});
+  }
+  ++impl_of(root).epoch;
+  if (is_root) return;
+
+  const Tensor fresh = strided_view(root, region_in(root, destination));
+  TensorImpl& view = impl_of(destination);
+  view.grad = std::move(impl_of(fresh).grad);
+  view.grad->edge.node->outputs[0].id = destination.id();
+  view.epoch = impl_of(root).epoch;
+  view.tracks_base = true;
+}
+
+/// The checks have been made, and `value` broadcasts to the destination.
+void write(const Tensor& destination, const Tensor& value, bool recorded) {
+  const RawTensor& to = impl_of(destination).raw;
+  const RawTensor& from = impl_of(value).raw;
+  if (!same_elements(to, from)) copy_into(destination, may_overlap(to, from) ? value.detach().copy() : value);
+  destination.mark_changed();
+  if (recorded) record_write(destination, value);
+}
+
+Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
+  const OpDef& op = binary.definition;
+  check_writable(op.name, destination);
+  Operand current = destination;
+  TensorList inputs = binary.inputs(current, value);
+  const Attributes none;
+  Call call(op, none, inputs);
+  const TensorSpec& result = call.declared_outputs()[0].spec;
+  if (result.shape != destination.shape()) {
+    fail<ShapeError>("{}: cannot write a result of shape {} in place to shape {}", op.name, result.shape,
+                     destination.shape());
+  }
+  if (kind_of(result.dtype) > kind_of(destination.dtype())) {
+    fail<DTypeError>("{}: cannot write a {} result in place to a tensor of {}", op.name, result.dtype,
+                     destination.dtype());
+  }
+
+  const bool recorded = must_record_write(op.name, destination, inputs[1]);
+  if (!recorded && result.dtype == destination.dtype()) {
+    call.run_into(list_of(destination));
+    destination.mark_changed();
+    return destination;
+  }
+  if (recorded) {
+    must_record(op.name, inputs);
+    if (!destination.requires_grad() && root_of(destination).requires_grad()) {
+      fail<AutogradError>("{}: the view was taken while gradients were not recorded; take it again", op.name);
+    }
+    // The gradient must not keep the memory that is about to be overwritten.
+    for (Tensor& input : inputs) {
+      if (op.keep != Keep::nothing && input.shares_storage(destination)) input = input.copy();
+    }
+  }
+  write(destination, apply_one(op, none, std::move(inputs)), recorded);
+  return destination;
+}
+
+}  // namespace
+
+Tensor& Tensor::assign(Operand value) {
+  check_writable("assign", *this);
+  if (value.is_scalar()) check_scalar_fits("assign", value.scalar(), dtype());
+  Tensor source = value.is_scalar() ? scalar_tensor(value.scalar(), dtype()) : std::move(value).tensor();
+  const Shape given = source.shape();
+  while (source.ndim() > ndim() && source.size(0) == 1) source = source.squeeze(0);
+  if (!broadcasts_to(source.shape(), shape()))
+    fail<ShapeError>("assign: cannot broadcast shape {} to {}", given, shape());
+  write(*this, source, must_record_write("assign", *this, source));
+  return *this;
+}
+
+Tensor& Tensor::operator+=(Operand value) { return update(add_op, *this, value); }
+Tensor& Tensor::operator-=(Operand value) { return update(subtract_op, *this, value); }
+Tensor& Tensor::operator*=(Operand value) { return update(multiply_op, *this, value); }
+Tensor& Tensor::operator/=(Operand value) { return update(divide_op, *this, value); }
+Tensor& Tensor::operator%=(Operand value) { return update(remainder_op, *this, value); }
+Tensor& Tensor::operator&=(Operand value) { return update(bitwise_and_op, *this, value); }
+Tensor& Tensor::operator|=(Operand value) { return update(bitwise_or_op, *this, value); }
+Tensor& Tensor::operator^=(Operand value) { return update(bitwise_xor_op, *this, value); }
+Tensor& Tensor::operator<<=(Operand value) { return update(bitwise_left_shift_op, *this, value); }
+Tensor& Tensor::operator>>=(Operand value) { return update(bitwise_right_shift_op, *this, value); }
+Tensor& Tensor::floor_divide_in_place(Operand value) { return update(floor_divide_op, *this, value); }
+Tensor& Tensor::pow_in_place(Operand value) { return update(pow_op, *this, value); }
+
+}  // namespace tenslet

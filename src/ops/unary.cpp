@@ -1,0 +1,146 @@
+#include "tenslet/unary.h"
+
+#include <numbers>
+
+#include "core/call.h"
+#include "ops/elementwise.h"
+#include "ops/families.h"
+#include "ops/unary_table.h"
+#include "tenslet/binary.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+using std::numbers::inv_sqrtpi;
+using std::numbers::ln10;
+using std::numbers::ln2;
+using std::numbers::sqrt2;
+
+/// What a gradient formula reads: the arriving gradient `g`, the input `x` and the output `y`.
+class Step {
+ public:
+  explicit Step(const GradientContext& context) : context_(context) {}
+
+  const Tensor& g() const { return context_.grad(); }
+  Tensor x() const { return widened(context_.input()); }
+  Tensor y() const { return widened(context_.output()); }
+  double parameter() const { return context_.attributes<ParameterAttributes>().value; }
+
+ private:
+  const GradientContext& context_;
+};
+
+/// `1 - x * x`, without its cancellation near 1.
+Tensor one_minus_square(const Tensor& x) { return (1 - x) * (1 + x); }
+
+Tensor zero_gradient(const Step& /*step*/) { return {}; }
+Tensor abs_gradient(const Step& step) { return step.g() * sign(step.x()); }
+Tensor negative_gradient(const Step& step) { return -step.g(); }
+Tensor square_gradient(const Step& step) { return step.g() * step.x() * 2; }
+Tensor relu_gradient(const Step& step) { return where(step.y() <= 0, 0, step.g()); }
+Tensor sqrt_gradient(const Step& step) { return step.g() / (2 * step.y()); }
+Tensor rsqrt_gradient(const Step& step) { return step.g() * step.y() * square(step.y()) * -0.5; }
+Tensor reciprocal_gradient(const Step& step) { return -square(step.y()) * step.g(); }
+Tensor exp_gradient(const Step& step) { return step.g() * step.y(); }
+Tensor exp2_gradient(const Step& step) { return step.g() * step.y() * ln2; }
+Tensor expm1_gradient(const Step& step) { return step.g() * exp(step.x()); }
+Tensor log_gradient(const Step& step) { return step.g() / step.x(); }
+Tensor log2_gradient(const Step& step) { return step.g() / (step.x() * ln2); }
+Tensor log10_gradient(const Step& step) { return step.g() / (step.x() * ln10); }
+Tensor log1p_gradient(const Step& step) { return step.g() / (step.x() + 1); }
+Tensor sin_gradient(const Step& step) { return step.g() * cos(step.x()); }
+Tensor cos_gradient(const Step& step) { return step.g() * -sin(step.x()); }
+Tensor tan_gradient(const Step& step) { return step.g() * (1 + square(step.y())); }
+Tensor asin_gradient(const Step& step) { return step.g() * rsqrt(one_minus_square(step.x())); }
+Tensor acos_gradient(const Step& step) { return -asin_gradient(step); }
+Tensor atan_gradient(const Step& step) { return step.g() / (1 + square(step.x())); }
+Tensor sinh_gradient(const Step& step) { return step.g() * cosh(step.x()); }
+Tensor cosh_gradient(const Step& step) { return step.g() * sinh(step.x()); }
+Tensor tanh_gradient(const Step& step) { return step.g() * (1 - square(step.y())); }
+Tensor asinh_gradient(const Step& step) { return step.g() / hypot(step.x(), 1); }
+Tensor acosh_gradient(const Step& step) { return step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1); }
+Tensor atanh_gradient(const Step& step) { return step.g() / one_minus_square(step.x()); }
+Tensor erf_gradient(const Step& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
+Tensor erfc_gradient(const Step& step) { return -erf_gradient(step); }
+Tensor sigmoid_gradient(const Step& step) { return step.g() * step.y() * (1 - step.y()); }
+Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x()); }
+
+Tensor silu_gradient(const Step& step) {
+  const Tensor x = step.x();
+  const Tensor gate = sigmoid(x);
+  return step.g() * gate * (1 + x * (1 - gate));
+}
+
+Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
+
+Tensor elu_gradient(const Step& step) {
+  const Tensor x = step.x();
+  // The clip keeps the unused branch finite, or its zero gradient would become NaN at the next order.
+  return step.g() * where(x > 0, 1, exp(clip(x, std::nullopt, 0)) * step.parameter());
+}
+
+Tensor gelu_gradient(const Step& step) {
+  const Tensor x = step.x();
+  return step.g() * (erfc(x * (-1 / sqrt2)) * 0.5 + x * exp(square(x) * -0.5) * (inv_sqrtpi / sqrt2));
+}
+
+Tensor gelu_tanh_gradient(const Step& step) {
+  // The function is x * sigmoid(u), with u = scale * (x + cubic * x^3). Past 30 the gate is flat in any dtype.
+  constexpr double scale = 2 * sqrt2 * inv_sqrtpi;
+  constexpr double cubic = 0.044715;
+  const Tensor x = clip(step.x(), -30, 30);
+  const Tensor squared = square(x);
+  const Tensor gate = sigmoid(x * (squared * (scale * cubic) + scale));
+  return step.g() * gate * (1 + x * (1 - gate) * (squared * (3 * scale * cubic) + scale));
+}
+
+template <Typing typing, auto formula>
+constexpr OpDef unary_definition(std::string_view name, Keep keep) {
+  if constexpr (std::is_null_pointer_v<decltype(formula)>) {
+    return elementwise_definition<typing>(name, 1, nullptr, keep);
+  } else {
+    return elementwise_definition<typing>(
+        name, 1, [](GradientContext& context) { context.set(0, formula(Step(context))); }, keep);
+  }
+}
+
+#define TENSLET_DEFINE(name, typing, keep, gradient, doc) \
+  constinit const OpDef name##_op = unary_definition<Typing::typing, gradient>(#name, Keep::keep);
+TENSLET_UNARY_OPS(TENSLET_DEFINE)
+TENSLET_DEFINE(leaky_relu, floating, inputs, leaky_relu_gradient, )
+TENSLET_DEFINE(elu, floating, inputs, elu_gradient, )
+TENSLET_DEFINE(gelu, floating, inputs, gelu_gradient, )
+TENSLET_DEFINE(gelu_tanh, floating, inputs, gelu_tanh_gradient, )
+#undef TENSLET_DEFINE
+
+Tensor apply_unary(const OpDef& op, Tensor& x, const Attributes& attributes = {}) {
+  return apply_one(op, attributes, list_of(std::move(x)));
+}
+
+}  // namespace
+
+#define TENSLET_FUNCTION(name, ...) \
+  Tensor name(Tensor x) { return apply_unary(name##_op, x); }
+TENSLET_UNARY_OPS(TENSLET_FUNCTION)
+#undef TENSLET_FUNCTION
+
+Tensor leaky_relu(Tensor x, double negative_slope) {
+  return apply_unary(leaky_relu_op, x, ParameterAttributes{negative_slope});
+}
+
+Tensor elu(Tensor x, double alpha) { return apply_unary(elu_op, x, ParameterAttributes{alpha}); }
+
+Tensor gelu(Tensor x, GeluApproximation approximate) {
+  return apply_unary(approximate == GeluApproximation::tanh ? gelu_tanh_op : gelu_op, x);
+}
+
+void detail::register_unary_ops(KernelRegistry& registry) {
+#define TENSLET_ADD(name, ...) registry.add(name##_op);
+  TENSLET_UNARY_OPS(TENSLET_ADD)
+#undef TENSLET_ADD
+  for (const OpDef* op : {&leaky_relu_op, &elu_op, &gelu_op, &gelu_tanh_op}) registry.add(*op);
+}
+
+}  // namespace tenslet

@@ -1,0 +1,248 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.h"
+#include "core/call.h"
+#include "layout/shape.h"
+#include "layout/view_algebra.h"
+#include "ops/families.h"
+#include "ops/strided.h"
+#include "tenslet/manipulation.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+
+// Each view is a struct of attributes whose `layout` maps the source's layout to the view's.
+
+struct Reshape {
+  Shape shape;
+
+  auto fields() const { return std::tie(shape); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const {
+    Shape resolved = resolve_shape(op, shape, source.shape, source.size());
+    std::optional<Strides> strides = reshaped_strides(source, resolved);
+    if (!strides) {
+      fail<ShapeError>("{}: no strides can show shape {} with strides {} as {}; use reshape, which copies when it must",
+                       op, source.shape, source.strides, resolved);
+    }
+    return {std::move(resolved), std::move(*strides)};
+  }
+};
+
+struct Permute {
+  Axes axes;
+
+  auto fields() const { return std::tie(axes); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return permuted(op, source, axes); }
+};
+
+struct Flip {
+  std::optional<Axes> axes;
+
+  auto fields() const { return std::tie(axes); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return flipped(op, source, axes); }
+};
+
+struct Broadcast {
+  Shape shape;
+
+  auto fields() const { return std::tie(shape); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return broadcast(op, source, shape); }
+};
+
+struct SliceAxis {
+  std::int64_t axis = 0;
+  Slice slice;
+
+  auto fields() const { return std::tie(axis, slice.start, slice.stop, slice.step); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return sliced(op, source, axis, slice); }
+};
+
+struct Select {
+  std::int64_t axis = 0;
+  std::int64_t index = 0;
+
+  auto fields() const { return std::tie(axis, index); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return selected(op, source, axis, index); }
+};
+
+struct BasicIndex {
+  Index items;
+
+  auto fields() const { return std::tie(items); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return indexed(op, source, items); }
+};
+
+struct Diagonal {
+  std::int64_t offset = 0;
+  std::int64_t axis1 = 0;
+  std::int64_t axis2 = 1;
+
+  auto fields() const { return std::tie(offset, axis1, axis2); }
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const {
+    return diagonal_of(op, source, offset, axis1, axis2);
+  }
+};
+
+struct Unfold : Windows {
+  ViewLayout layout(std::string_view op, const TensorSpec& source) const { return windowed(op, source, *this); }
+};
+
+template <class View>
+void view_rule(ShapeContext& context) {
+  ViewLayout layout = context.attributes<View>().layout(context.op(), context.input());
+  context.add_view(std::move(layout.shape), std::move(layout.strides), layout.offset);
+}
+
+/// The gradient of any view: take the same view of a tensor of zeros, and add the gradient into it.
+template <class View>
+void scattered_gradient(GradientContext& context) {
+  const TensorSpec& input = context.input_spec();
+  const TensorSpec dense{input.dtype, input.shape, dense_strides(input.shape, input.strides)};
+  const ViewLayout layout = context.attributes<View>().layout("backward", dense);
+  context.set(0, strided_view(scatter_strided(context.grad(), layout.strides, layout.offset, input.size()),
+                              {dense.shape, dense.strides}));
+}
+
+void reshape_gradient(GradientContext& context) { context.set(0, context.grad().reshape(context.input_spec().shape)); }
+
+void permute_gradient(GradientContext& context) {
+  const Axes& axes = context.attributes<Permute>().axes;
+  Axes inverse = axes;
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    inverse[normalize_axis("permute", axes[axis], axes.size())] = static_cast<std::int64_t>(axis);
+  }
+  context.set(0, context.grad().permute(inverse));
+}
+
+void flip_gradient(GradientContext& context) {
+  const std::optional<Axes>& axes = context.attributes<Flip>().axes;
+  context.set(0, axes ? context.grad().flip(*axes) : context.grad().flip());
+}
+
+/// The engine sums it over the broadcast axes.
+void broadcast_gradient(GradientContext& context) { context.set(0, context.grad()); }
+
+template <class View>
+constexpr OpDef view_definition(std::string_view name, void (*gradient)(GradientContext&) = scattered_gradient<View>) {
+  return {.name = name, .shape_rule = view_rule<View>, .gradient = gradient, .flags = {.view = true}};
+}
+
+constinit const OpDef view_op = view_definition<Reshape>("view", reshape_gradient);
+constinit const OpDef reshape_op = view_definition<Reshape>("reshape", reshape_gradient);
+constinit const OpDef permute_op = view_definition<Permute>("permute", permute_gradient);
+constinit const OpDef flip_op = view_definition<Flip>("flip", flip_gradient);
+constinit const OpDef broadcast_op = view_definition<Broadcast>("broadcast_to", broadcast_gradient);
+constinit const OpDef slice_op = view_definition<SliceAxis>("slice");
+constinit const OpDef select_op = view_definition<Select>("select");
+constinit const OpDef index_op = view_definition<BasicIndex>("index");
+constinit const OpDef diagonal_op = view_definition<Diagonal>("diagonal");
+constinit const OpDef unfold_op = view_definition<Unfold>("unfold");
+constinit const OpDef sliding_window_op = view_definition<Unfold>("sliding_window");
+
+Axes identity_axes(const Tensor& x) {
+  Axes axes = x.shape();
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+/// Drops the axes in the mask whose extent is 1.
+Tensor without_unit_axes(const Tensor& x, const AxisMask& mask) {
+  Shape shape;
+  for (std::size_t axis = 0; axis < x.shape().size(); ++axis) {
+    if (!mask[axis] || x.shape()[axis] != 1) shape.push_back(x.shape()[axis]);
+  }
+  return x.view(shape);
+}
+
+}  // namespace
+
+Tensor Tensor::view(const Shape& shape) const { return apply_one(view_op, Reshape{shape}, list_of(*this)); }
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  const bool viewable =
+      is_contiguous() || reshaped_strides(impl_->raw, resolve_shape("reshape", shape, this->shape(), size()));
+  return apply_one(reshape_op, Reshape{shape}, list_of(viewable ? *this : copy()));
+}
+
+Tensor Tensor::flatten() const { return reshape({size()}); }
+
+Tensor Tensor::squeeze(std::int64_t axis) const {
+  return without_unit_axes(*this, axis_mask("squeeze", Axes{axis}, shape().size()));
+}
+
+Tensor Tensor::squeeze_all() const { return without_unit_axes(*this, AxisMask().set()); }
+
+Tensor Tensor::unsqueeze(std::int64_t axis) const {
+  Shape longer = shape();
+  longer.insert(longer.begin() + normalize_axis("unsqueeze", axis, longer.size() + 1), 1);
+  checked_size("unsqueeze", longer);
+  return view(longer);
+}
+
+Tensor Tensor::transpose(std::int64_t first, std::int64_t second) const {
+  Axes axes = identity_axes(*this);
+  std::swap(axes[normalize_axis("transpose", first, axes.size())],
+            axes[normalize_axis("transpose", second, axes.size())]);
+  return permute(axes);
+}
+
+Tensor Tensor::t() const {
+  Axes axes = identity_axes(*this);
+  std::ranges::reverse(axes);
+  return permute(axes);
+}
+
+Tensor Tensor::permute(const Axes& axes) const { return apply_one(permute_op, Permute{axes}, list_of(*this)); }
+
+Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
+                     std::int64_t step) const {
+  return apply_one(slice_op, SliceAxis{axis, {start, stop, step}}, list_of(*this));
+}
+
+Tensor Tensor::select(std::int64_t axis, std::int64_t index) const {
+  return apply_one(select_op, Select{axis, index}, list_of(*this));
+}
+
+Tensor Tensor::index(const Index& items) const { return apply_one(index_op, BasicIndex{items}, list_of(*this)); }
+
+Tensor Tensor::flip(const AxisSelection& axes) const { return apply_one(flip_op, Flip{axes.listed()}, list_of(*this)); }
+
+Tensor Tensor::unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const {
+  return apply_one(unfold_op, Unfold{{axis, size, step, false}}, list_of(*this));
+}
+
+Tensor Tensor::sliding_window(std::int64_t axis, std::int64_t size, std::int64_t step) const {
+  return apply_one(sliding_window_op, Unfold{{axis, size, step, true}}, list_of(*this));
+}
+
+Tensor Tensor::broadcast_to(const Shape& shape) const {
+  return apply_one(broadcast_op, Broadcast{shape}, list_of(*this));
+}
+
+Tensor Tensor::diagonal(std::int64_t offset, std::int64_t axis1, std::int64_t axis2) const {
+  return apply_one(diagonal_op, Diagonal{offset, axis1, axis2}, list_of(*this));
+}
+
+Tensor matrix_transpose(const Tensor& x) {
+  if (x.ndim() < 2) fail<ShapeError>("matrix_transpose: expected at least 2 axes, got shape {}", x.shape());
+  return x.transpose(-2, -1);
+}
+
+Tensor squeeze(const Tensor& x, const Axes& axes) {
+  const AxisMask mask = axis_mask("squeeze", axes, x.shape().size());
+  if (masked_size(x.shape(), mask) != 1)
+    fail<ShapeError>("squeeze: expected extent 1 on axes {}, got shape {}", axes, x.shape());
+  return without_unit_axes(x, mask);
+}
+
+void detail::register_view_ops(KernelRegistry& registry) {
+  for (const OpDef* op : {&view_op, &reshape_op, &permute_op, &flip_op, &broadcast_op, &slice_op, &select_op, &index_op,
+                          &diagonal_op, &unfold_op, &sliding_window_op}) {
+    registry.add(*op);
+  }
+}
+
+}  // namespace tenslet
