@@ -67,7 +67,7 @@ class FunctionContext {
   detail::SmallVector<bool, 8> needed_;
 };
 
-/// A function with a hand-written gradient. Derive from it, and call it with `apply`.
+/// A function with a hand-written gradient. Derive from it, and call it with `apply_function`.
 class Function {
  public:
   virtual ~Function() = default;
@@ -82,7 +82,7 @@ class Function {
 };
 
 /// Runs a Function and records it. The graph holds on to `function` until it is freed.
-TensorList apply(const std::shared_ptr<Function>& function, const TensorList& inputs);
+TensorList apply_function(const std::shared_ptr<Function>& function, const TensorList& inputs);
 
 struct GraphValue;
 

@@ -47,7 +47,7 @@ class ShapeContext {
   /// Declares an output with the shape that all inputs broadcast to, in their memory order.
   void add_elementwise_output(DType dtype);
   /// For a view op: declares an output in the storage of the first input, `offset` elements from that input's origin.
-  void add_view(Shape shape, Strides strides, std::int64_t offset);
+  void add_view(const Shape& shape, const Strides& strides, std::int64_t offset);
 
   /// Looks the kernel up under `dtype`, and has every input but `except` converted to it. Without this call, the
   /// kernel is looked up under the dtype of the first input, or of the first output if there is no input.
@@ -60,8 +60,8 @@ class ShapeContext {
   friend struct detail::ShapeAccess;
 
   struct Output {
-    Output(DType dtype, Shape shape, Strides strides, std::int64_t view_offset)
-        : spec{dtype, std::move(shape), std::move(strides)}, offset(view_offset) {}
+    Output(DType dtype, const Shape& shape, const Strides& strides, std::int64_t view_offset)
+        : spec{dtype, shape, strides}, offset(view_offset) {}
 
     TensorSpec spec;
     std::int64_t offset;

@@ -123,7 +123,7 @@ void bind_autograd(nb::module_& module, TensorClass& tensor) {
       .def(
           "_apply_function",
           [](std::string name, nb::callable forward, nb::callable backward, const TensorList& inputs) {
-            return tenslet::apply(std::make_shared<PythonFunction>(std::move(name), std::move(forward),
+            return apply_function(std::make_shared<PythonFunction>(std::move(name), std::move(forward),
                                                                    std::move(backward), inputs.size()),
                                   inputs);
           },

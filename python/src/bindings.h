@@ -27,6 +27,9 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor);
 void bind_autograd(nb::module_& module, TensorClass& tensor);
 void bind_runtime(nb::module_& module);
 
+/// Sets Python's error from the exception being handled, in code that nanobind does not call.
+void raise_current_exception() noexcept;
+
 /// The buffer protocol's slots for the Tensor class.
 const PyType_Slot* buffer_slots();
 

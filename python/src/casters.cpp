@@ -27,6 +27,11 @@ Scalar from_python_integer(nb::handle object, bool as_float) {
 }  // namespace
 
 std::optional<std::int64_t> to_integer(nb::handle object) noexcept {
+  if (PyLong_CheckExact(object.ptr())) {
+    int overflow = 0;
+    const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow == 0) return value;
+  }
   if (PyIndex_Check(object.ptr()) == 0) return std::nullopt;
   const Py_ssize_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (value != -1 || PyErr_Occurred() == nullptr) return value;
@@ -105,10 +110,14 @@ nb::tuple from_shape(const Shape& shape) {
   return tuple;
 }
 
-Shape shape_from_arguments(std::string_view op, const nb::args& arguments) {
+Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments) {
   Shape shape;
-  if (!to_shape(arguments.size() == 1 ? nb::handle(arguments[0]) : nb::handle(arguments), shape)) {
-    fail<DTypeError>("{}: expected integers, or one sequence of them, got {}", op, nb::repr(arguments).c_str());
+  if (arguments.size() == 1 && to_shape(arguments[0], shape)) return shape;
+  for (const nb::handle argument : arguments) {
+    const auto extent = to_integer(argument);
+    if (!extent)
+      fail<DTypeError>("{}: expected integers, or one sequence of them, got {}", op, nb::repr(argument).c_str());
+    shape.push_back(*extent);
   }
   return shape;
 }

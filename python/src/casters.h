@@ -3,7 +3,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/detail/nb_list.h>
 
+#include <memory>
 #include <optional>
+#include <span>
 
 #include "tenslet/tensor.h"
 
@@ -21,6 +23,14 @@ inline PyTypeObject* tensor_type = nullptr;
 inline Tensor* tensor_in(nb::handle object) {
   const bool is_tensor = PyObject_TypeCheck(object.ptr(), tensor_type) != 0 && nb::inst_ready(object);
   return is_tensor ? nb::inst_ptr<Tensor>(object) : nullptr;
+}
+
+/// A new Python object for a tensor. It skips the lookup of the class that `nb::cast` makes.
+inline nb::object from_tensor(Tensor tensor) {
+  nb::object object = nb::inst_alloc(tensor_type);
+  std::construct_at(nb::inst_ptr<Tensor>(object), std::move(tensor));
+  nb::inst_mark_ready(object);
+  return object;
 }
 
 /// Each gives nothing if the object is of another kind. An integer too large for 64 bits is clamped, so that the op
@@ -57,7 +67,11 @@ struct ScalarArgument {
 };
 
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
-Shape shape_from_arguments(std::string_view op, const nb::args& arguments);
+Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments);
+
+inline std::span<PyObject* const> items_of(const nb::tuple& tuple) {
+  return {PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()};
+}
 
 }  // namespace tenslet::python
 

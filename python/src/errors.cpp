@@ -23,6 +23,13 @@ nb::handle bind_error(nb::module_& module, const char* name, nb::handle bases, c
 
 }  // namespace
 
+void raise_current_exception() noexcept {
+  // Throwing it again from inside a bound function gives it the same translation as any other.
+  const std::exception_ptr thrown = std::current_exception();
+  const nb::object rethrow = nb::cpp_function([&thrown] { std::rethrow_exception(thrown); });
+  PyObject_CallNoArgs(rethrow.ptr());
+}
+
 void bind_errors(nb::module_& module) {
   const nb::handle base = bind_error<Error>(module, "Error", PyExc_Exception, "The base of Tenslet's errors.");
   const auto with = [&](PyObject* builtin) { return nb::make_tuple(base, nb::handle(builtin)); };

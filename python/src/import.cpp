@@ -61,7 +61,8 @@ std::optional<Tensor> try_borrow(nb::handle object) {
   format.remove_prefix(std::min(format.find_first_not_of("@=<>!|"), format.size()));
   const std::optional<DType> dtype = dtype_of_format(format, view.itemsize);
   if (!dtype) {
-    const std::string name = nb::hasattr(object, "dtype") ? nb::str(object.attr("dtype")).c_str() : std::string(format);
+    const std::string name =
+        nb::hasattr(object, "dtype") ? nb::str(nb::handle(object.attr("dtype"))).c_str() : std::string(format);
     fail<DTypeError>("asarray: Tenslet has no dtype for {}", name);
   }
 

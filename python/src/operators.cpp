@@ -25,7 +25,7 @@ void def_binary(TensorClass& tensor, const std::string& name, Binary function, b
   def_operator(tensor, "__" + name + "__", [function, reflected](const Tensor& self, nb::handle other) {
     std::optional<Operand> operand = operand_beside(self, other);
     if (!operand) return not_implemented();
-    return nb::cast(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
+    return from_tensor(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
   });
 }
 

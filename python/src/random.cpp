@@ -12,7 +12,7 @@ Tensor draw_real(double first, double second, const Shape& size, OptionalDType d
 
 template <Tensor (*draw)(const Shape&, const RandomOptions&)>
 Tensor draw_standard(const nb::args& shape, OptionalDType dtype, Generator* generator, bool requires_grad) {
-  return requiring_grad(draw(shape_from_arguments("random", shape), {dtype, generator}), requires_grad);
+  return requiring_grad(draw(shape_from_arguments("random", items_of(shape)), {dtype, generator}), requires_grad);
 }
 
 Tensor draw_integers(ScalarArgument low, std::optional<ScalarArgument> high, const Shape& size, OptionalDType dtype,

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "bindings.h"
+#include "core/tensor_impl.h"
 
 namespace tenslet::python {
 namespace {
@@ -58,9 +59,45 @@ Tensor reshape_function(const Tensor& x, const Shape& shape, std::optional<bool>
   return *copy ? x.copy().reshape(shape) : x.view(shape);
 }
 
+/// Calls a view straight from the interpreter. A view costs less than nanobind's dispatch does, so the commonest skip
+/// it.
+template <class Make>
+PyObject* call_directly(PyObject* self, Make make) noexcept {
+  try {
+    if (!nb::inst_ready(self)) detail::TensorAccess::throw_undefined();
+    return from_tensor(make(*nb::inst_ptr<Tensor>(self))).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+PyObject* subscript(PyObject* self, PyObject* key) noexcept {
+  return call_directly(self, [key](const Tensor& x) { return get_item(x, key); });
+}
+
+template <Tensor (Tensor::*method)(const Shape&) const>
+PyObject* with_extents(PyObject* self, PyObject* const* arguments, Py_ssize_t count) noexcept {
+  return call_directly(self, [&](const Tensor& x) {
+    return (x.*method)(shape_from_arguments("shape", {arguments, static_cast<std::size_t>(count)}));
+  });
+}
+
+/// Binds a method that takes `*extents`. stub_patterns.txt has its signature.
+template <Tensor (Tensor::*method)(const Shape&) const>
+void def_with_extents(TensorClass& tensor, const char* name, const char* doc) {
+  static PyMethodDef definition{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(with_extents<method>)),
+                                METH_FASTCALL, doc};
+  tensor.attr(name) = nb::steal(PyDescr_NewMethod(tensor_type, &definition));
+}
+
 }  // namespace
 
 void bind_views(nb::module_& module, TensorClass& tensor) {
+  def_with_extents<&Tensor::view>(tensor, "view",
+                                  "The same elements in row-major order, never copied; one extent may be -1.");
+  def_with_extents<&Tensor::reshape>(tensor, "reshape", "As `view`, but copies when it must.");
+  def_with_extents<&Tensor::permute>(tensor, "permute", "A view with the axes reordered.");
   tensor.def("__getitem__", get_item, nb::arg().none())
       .def(
           "__setitem__",
@@ -69,21 +106,6 @@ void bind_views(nb::module_& module, TensorClass& tensor) {
       .def(
           "assign", [](const Tensor& self, OperandArgument value) { assign(self, value.object); }, "value"_a,
           "Overwrites the elements with `value`, broadcast and converted.")
-      .def(
-          "view",
-          [](const Tensor& self, const nb::args& shape) { return self.view(shape_from_arguments("view", shape)); },
-          nb::sig("def view(self, *shape: _Shape) -> Tensor"),
-          "The same elements in row-major order, never copied; one extent may be -1.")
-      .def(
-          "reshape",
-          [](const Tensor& self, const nb::args& shape) {
-            return self.reshape(shape_from_arguments("reshape", shape));
-          },
-          nb::sig("def reshape(self, *shape: _Shape) -> Tensor"), "As `view`, but copies when it must.")
-      .def(
-          "permute",
-          [](const Tensor& self, const nb::args& axes) { return self.permute(shape_from_arguments("permute", axes)); },
-          nb::sig("def permute(self, *axes: _Shape) -> Tensor"), "A view with the axes reordered.")
       .def("flatten", &Tensor::flatten, "`reshape(-1)`.")
       .def(
           "squeeze",
@@ -119,6 +141,9 @@ void bind_views(nb::module_& module, TensorClass& tensor) {
       .def("contiguous", &Tensor::contiguous, "This tensor if it is row-major, and otherwise a row-major copy.")
       .def("copy", &Tensor::copy, "A row-major copy.");
 
+  // `__getitem__` stays, for the stub and for explicit calls.
+  tensor_type->tp_as_mapping->mp_subscript = subscript;
+
   def_with_method(module, tensor, "flip", flip_axes, "axis"_a = nb::none(),
                   "A view reversed along the axes; by default, along all.");
   def_with_method(module, tensor, "broadcast_to", broadcast_to, "shape"_a,
@@ -139,8 +164,7 @@ void bind_views(nb::module_& module, TensorClass& tensor) {
           [](const nb::args& shapes) {
             Shape result;
             for (const nb::handle shape : shapes)
-              result = broadcast_shapes(
-                  result, shape_from_arguments("broadcast_shapes", nb::borrow<nb::args>(nb::make_tuple(shape))));
+              result = broadcast_shapes(result, shape_from_arguments("broadcast_shapes", std::array{shape.ptr()}));
             return result;
           },
           nb::sig("def broadcast_shapes(*shapes: _Shape) -> tuple[int, ...]"),

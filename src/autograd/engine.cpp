@@ -47,15 +47,16 @@ Tensor owned(Tensor gradient) {
 /// One run over the part of the graph that leads to some outputs.
 class BackwardPass {
  public:
-  BackwardPass(std::string_view op, const TensorList& outputs, const TensorList& seeds, bool retain_graph,
-               bool create_graph)
-      : op_(op), retain_graph_(retain_graph || create_graph) {
+  BackwardPass(std::string_view op, const TensorList& outputs, const GradOptions& options)
+      : op_(op), retain_graph_(options.retain_graph || options.create_graph), allow_unused_(options.allow_unused) {
+    const TensorList& seeds = options.grad_outputs;
     if (!seeds.empty() && seeds.size() != outputs.size()) {
       fail<ArgumentError>("{}: expected {} starting gradients, got {}", op, outputs.size(), seeds.size());
     }
     find_tasks(outputs);
-    set_grad_enabled(create_graph);
+    set_grad_enabled(options.create_graph);
     for (std::size_t index = 0; index < outputs.size(); ++index) {
+      if (!outputs[index].requires_grad()) continue;
       accumulate(gradient_at(impl_of(outputs[index]).grad->edge),
                  seed(outputs[index], seeds.empty() ? nullptr : &seeds[index]));
     }
@@ -73,14 +74,14 @@ class BackwardPass {
   }
 
   /// Returns the gradients at `inputs`, running only the nodes between them and the outputs.
-  TensorList collect(const TensorList& inputs, bool allow_unused) {
+  TensorList collect(const TensorList& inputs) {
     std::vector<Edge> edges;
     for (const Tensor& input : inputs) {
       if (!input.requires_grad()) fail<AutogradError>("{}: input {} does not require gradients", op_, edges.size());
       const Edge& edge = edges.emplace_back(impl_of(input).grad->edge);
       if (Task* const task = find(edge.node.get())) {
         task->wanted = true;
-      } else if (!allow_unused) {
+      } else if (!allow_unused_) {
         fail<AutogradError>("{}: the outputs do not depend on input {}; set allow_unused to get zeros", op_,
                             edges.size() - 1);
       }
@@ -123,9 +124,11 @@ class BackwardPass {
     must_record(op_, outputs);
     SmallVector<const std::shared_ptr<Node>*, 16> frontier;
     for (const Tensor& output : outputs) {
-      if (!output.requires_grad())
+      if (output.requires_grad()) {
+        frontier.push_back(&impl_of(output).grad->edge.node);
+      } else if (!allow_unused_) {
         fail<AutogradError>("{}: the output was not computed from a tensor that requires gradients", op_);
-      frontier.push_back(&impl_of(output).grad->edge.node);
+      }
     }
     tasks_.reserve(8);
     const auto older = [](const auto* left, const auto* right) { return (*left)->sequence < (*right)->sequence; };
@@ -221,6 +224,7 @@ class BackwardPass {
 
   std::string_view op_;
   bool retain_graph_;
+  bool allow_unused_;
   GradMode grad_mode_;
   /// From the oldest node to the newest.
   std::vector<Task> tasks_;
@@ -232,17 +236,16 @@ class BackwardPass {
 namespace tenslet {
 
 void Tensor::backward(const BackwardOptions& options) const {
-  detail::BackwardPass("backward", {*this}, {}, options.retain_graph, options.create_graph).accumulate_into_holders();
+  detail::BackwardPass("backward", {*this}, {{}, options.retain_graph, options.create_graph}).accumulate_into_holders();
 }
 
 void Tensor::backward_from(const Tensor& gradient, const BackwardOptions& options) const {
-  detail::BackwardPass("backward", {*this}, {gradient}, options.retain_graph, options.create_graph)
+  detail::BackwardPass("backward", {*this}, {{gradient}, options.retain_graph, options.create_graph})
       .accumulate_into_holders();
 }
 
 TensorList grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
-  return detail::BackwardPass("grad", outputs, options.grad_outputs, options.retain_graph, options.create_graph)
-      .collect(inputs, options.allow_unused);
+  return detail::BackwardPass("grad", outputs, options).collect(inputs);
 }
 
 }  // namespace tenslet

@@ -84,8 +84,8 @@ TensorList run_forward(Function& function, FunctionContext& context, const Tenso
 
 namespace tenslet {
 
-TensorList apply(const std::shared_ptr<Function>& function, const TensorList& inputs) {
-  if (!function) detail::fail<ArgumentError>("apply: expected a Function, got a null pointer");
+TensorList apply_function(const std::shared_ptr<Function>& function, const TensorList& inputs) {
+  if (!function) detail::fail<ArgumentError>("apply_function: expected a Function, got a null pointer");
   auto record = std::make_unique<detail::FunctionRecord>();
   record->name = function->name();
   record->function = function;

@@ -16,15 +16,6 @@
 namespace tenslet::detail {
 namespace {
 
-// Sanitizers must see every allocation at its true size, and every free.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool sanitized = true;
-#elif defined(__has_feature)
-constexpr bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
-#else
-constexpr bool sanitized = false;
-#endif
-
 /// Up to here malloc's per-thread cache is faster than any lock of ours.
 constexpr std::size_t largest_uncached = 1024;
 /// No machine has this much, and refusing it early keeps the size arithmetic from overflowing.
@@ -157,7 +148,7 @@ BlockCache& cache() {
 
 void* try_allocate(std::size_t bytes) {
   if (bytes > largest_block) return nullptr;
-  if (sanitized) return ::operator new(bytes, std::align_val_t{block_alignment}, std::nothrow);
+  if (is_sanitized) return ::operator new(bytes, std::align_val_t{block_alignment}, std::nothrow);
   if (bytes <= largest_uncached) return aligned_malloc(bytes);
   const SizeClass size = size_class(bytes);
   if (void* const block = cache().take(size)) return block;
@@ -174,7 +165,7 @@ void* allocate_block(std::size_t bytes) {
 }
 
 void free_block(void* block, std::size_t bytes) noexcept {
-  if (sanitized) return ::operator delete(block, std::align_val_t{block_alignment});
+  if (is_sanitized) return ::operator delete(block, std::align_val_t{block_alignment});
   if (bytes <= largest_uncached) return aligned_free(block);
   cache().put(block, size_class(bytes));
 }

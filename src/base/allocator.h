@@ -4,6 +4,15 @@
 
 namespace tenslet::detail {
 
+// Sanitizers must see every allocation at its true size, and every free, so under them nothing is cached.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool is_sanitized = true;
+#elif defined(__has_feature)
+inline constexpr bool is_sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
 /// The alignment of every block: a cache line, and the widest vector.
 inline constexpr std::size_t block_alignment = 64;
 

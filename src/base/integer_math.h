@@ -6,6 +6,8 @@ namespace tenslet::detail {
 
 /// The quotient rounded up, for a dividend that is not negative and a positive divisor.
 constexpr std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
+  // Small tensors come this way often, and a 64-bit division is slow.
+  if (value <= divisor) return static_cast<std::int64_t>(value != 0);
   return value / divisor + static_cast<std::int64_t>(value % divisor != 0);
 }
 

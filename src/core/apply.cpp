@@ -36,14 +36,15 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   TensorList outputs;
   if (op.flags.view) {
     for (auto& output : declared) {
-      outputs.push_back(detail::make_view(op.name, inputs[0], std::move(output.spec), output.offset));
+      detail::check_in_storage(op.name, inputs[0], output.spec, output.offset);
+      outputs.push_back(detail::make_view(inputs[0], output.spec.shape, output.spec.strides, output.offset));
     }
   } else {
     const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;
     if (reused != nullptr) {
       outputs.push_back(*reused);
     } else {
-      for (auto& output : declared) outputs.push_back(detail::allocate_tensor(std::move(output.spec)));
+      for (auto& output : declared) outputs.push_back(detail::allocate_tensor(output.spec));
     }
     call.run(outputs);
   }

@@ -109,12 +109,12 @@ void Call::run_into(const TensorList& destinations, const Kernel* chosen) {
   TensorList results = destinations;
   for (std::size_t index = 0; index < results.size(); ++index) {
     const RawTensor& destination = impl_of(destinations[index]).raw;
-    TensorSpec& declared = declared_outputs()[index].spec;
+    const TensorSpec& declared = declared_outputs()[index].spec;
     const auto conflicts = [&](const RawTensor* input) {
       return may_overlap(*input, destination) && !(op_.flags.elementwise && same_elements(*input, destination));
     };
     const bool laid_out = op_.flags.elementwise || same_steps(declared.shape, declared.strides, destination.strides);
-    if (!laid_out || std::ranges::any_of(raw_inputs_, conflicts)) results[index] = allocate_tensor(std::move(declared));
+    if (!laid_out || std::ranges::any_of(raw_inputs_, conflicts)) results[index] = allocate_tensor(declared);
   }
   run(results, chosen);
   for (std::size_t index = 0; index < results.size(); ++index) {

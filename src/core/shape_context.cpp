@@ -47,9 +47,9 @@ void ShapeContext::add_elementwise_output(DType dtype) {
   return leader == inputs_.end() ? add_output(dtype, shape) : add_output(dtype, shape, (*leader)->strides);
 }
 
-void ShapeContext::add_view(Shape shape, Strides strides, std::int64_t offset) {
+void ShapeContext::add_view(const Shape& shape, const Strides& strides, std::int64_t offset) {
   detail::checked_size(op(), shape);
-  outputs_.emplace_back(input(0).dtype, std::move(shape), std::move(strides), offset);
+  outputs_.emplace_back(input(0).dtype, shape, strides, offset);
 }
 
 }  // namespace tenslet

@@ -67,7 +67,7 @@ bool must_record(std::string_view op, std::span<const Tensor> inputs) {
   bool needed = false;
   for (const Tensor& input : inputs) {
     const TensorImpl& impl = impl_of(input);
-    if (impl.tracks_base && impl.epoch != impl_of(impl.base).epoch) {
+    if (is_stale(impl)) {
       fail<AutogradError>(
           "{}: a view of shape {} is stale, since its base had a recorded write after it was taken; take the view "
           "again",

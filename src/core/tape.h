@@ -92,6 +92,15 @@ struct Node {
   bool released = false;
 };
 
+/// Whether this is a view whose root has had a recorded write since it was taken.
+inline bool is_stale(const TensorImpl& impl) { return impl.tracks_base && impl.epoch != impl_of(impl.base).epoch; }
+
+/// Whether `must_record` would return true for this input, or throw.
+inline bool is_recorded(const Tensor& input) {
+  const TensorImpl& impl = impl_of(input);
+  return (impl.grad || is_stale(impl)) && grad_enabled;
+}
+
 /// Whether a call on these inputs is to be recorded. Throws AutogradError for a view that a write has made stale.
 bool must_record(std::string_view op, std::span<const Tensor> inputs);
 

@@ -82,7 +82,7 @@ void* Tensor::typed_data(DType dtype, bool for_writing) const {
 
 Tensor Tensor::detach() const {
   const detail::TensorImpl& impl = impl_of(*this);
-  return detail::wrap_storage(detail::StorageRef(*impl.storage), TensorSpec(impl.raw), impl.raw.data);
+  return detail::wrap_storage(detail::StorageRef(*impl.storage), impl.raw, impl.raw.data);
 }
 
 Tensor empty(const Shape& shape, DType dtype) {

@@ -1,5 +1,6 @@
 #include "core/tensor_impl.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/dtype_dispatch.h"
@@ -10,13 +11,6 @@
 
 namespace tenslet::detail {
 namespace {
-
-std::unique_ptr<TensorImpl> make_impl(TensorSpec&& spec) {
-  auto impl = std::make_unique<TensorImpl>(std::move(spec));
-  impl->size = impl->raw.size();
-  impl->row_major = is_row_major(impl->raw.shape, impl->raw.strides);
-  return impl;
-}
 
 void attach(TensorImpl& impl, StorageRef storage, void* data) {
   impl.storage = storage.get();
@@ -45,38 +39,35 @@ void TensorAccess::throw_undefined() {
   fail<ArgumentError>("Tensor: expected a tensor, got a handle that is default-constructed or moved from");
 }
 
-Tensor allocate_tensor(TensorSpec&& spec) {
-  std::unique_ptr<TensorImpl> impl = make_impl(std::move(spec));
+Tensor allocate_tensor(const TensorSpec& spec) {
+  auto impl = std::make_unique<TensorImpl>(spec.dtype, spec.shape, spec.strides);
   StorageRef storage = StorageRef::allocate(impl->size * itemsize(impl->raw.dtype));
   void* const data = storage.get()->data;
   attach(*impl, std::move(storage), data);
   return TensorAccess::adopt(std::move(impl));
 }
 
-Tensor wrap_storage(StorageRef storage, TensorSpec&& spec, void* data) {
-  std::unique_ptr<TensorImpl> impl = make_impl(std::move(spec));
+Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data) {
+  auto impl = std::make_unique<TensorImpl>(spec.dtype, spec.shape, spec.strides);
   attach(*impl, std::move(storage), data);
   return TensorAccess::adopt(std::move(impl));
 }
 
-Tensor make_view(std::string_view op, const Tensor& source, TensorSpec&& spec, std::int64_t offset) {
-  const TensorImpl& from = impl_of(source);
-  const std::int64_t element_bytes = itemsize(spec.dtype);
-  const Span span = checked_span(op, spec.shape, spec.strides);
-  std::unique_ptr<TensorImpl> impl = make_impl(std::move(spec));
-  auto* origin = static_cast<std::byte*>(from.raw.data);
-  if (impl->size > 0) {
-    const std::int64_t before = origin - from.storage->data;
-    if (offset < -largest_count || offset > largest_count || before + (offset + span.low) * element_bytes < 0 ||
-        (offset + span.high + 1) > (from.storage->bytes - before) >>
-            std::countr_zero(static_cast<unsigned>(element_bytes))) {
-      fail<ShapeError>("{}: shape {} with strides {} at offset {} reaches outside the storage, which has {} elements",
-                       op, impl->raw.shape, impl->raw.strides, std::min(offset, largest_count) + before / element_bytes,
-                       from.storage->bytes / element_bytes);
-    }
-    origin += offset * element_bytes;
+void check_in_storage(std::string_view op, const Tensor& source, const TensorSpec& view, std::int64_t offset) {
+  const Span span = checked_span(op, view.shape, view.strides);
+  if (view.size() == 0) return;
+  const std::int64_t capacity = impl_of(source).storage->bytes / itemsize(view.dtype);
+  const std::int64_t origin = source.offset() + std::clamp(offset, -2 * largest_count, 2 * largest_count);
+  if (origin + span.low < 0 || origin + span.high >= capacity) {
+    fail<ShapeError>("{}: shape {} with strides {} at offset {} reaches outside the storage, which has {} elements", op,
+                     view.shape, view.strides, origin, capacity);
   }
-  impl->raw.data = origin;
+}
+
+Tensor make_view(const Tensor& source, const Shape& shape, const Strides& strides, std::int64_t offset) {
+  const TensorImpl& from = impl_of(source);
+  auto impl = std::make_unique<TensorImpl>(from.raw.dtype, shape, strides);
+  impl->raw.data = static_cast<std::byte*>(from.raw.data) + (impl->size > 0 ? offset * itemsize(from.raw.dtype) : 0);
   impl->storage = from.storage;
   impl->base = root_of(source);
   impl->epoch = from.epoch;

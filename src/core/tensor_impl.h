@@ -16,7 +16,15 @@ struct GradState;
 /// What a Tensor is a handle to. It is either a root, which holds a reference to its storage, or a view, which holds
 /// one to its root: a recorded write through a view has to change the root's history.
 struct TensorImpl {
-  explicit TensorImpl(TensorSpec&& spec) : raw{std::move(spec)} {}
+  /// The shape has been checked.
+  TensorImpl(DType dtype, const Shape& shape, const Strides& strides) : raw{{dtype, shape, strides}} {
+    std::int64_t count = 1;
+    bool in_order = true;
+    for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis])
+      in_order &= shape[axis] == 1 || strides[axis] == count;
+    size = count;
+    row_major = in_order || count == 0;
+  }
 
   std::atomic<std::int64_t> references = 1;
   /// Never changes, so that threads can share it.
@@ -65,13 +73,16 @@ inline const Tensor& root_of(const Tensor& tensor) {
 inline bool same_tensor(const Tensor& first, const Tensor& second) { return &impl_of(first) == &impl_of(second); }
 
 /// A root with uninitialised storage. The shape has been checked, and the strides are dense and positive.
-Tensor allocate_tensor(TensorSpec&& spec);
+Tensor allocate_tensor(const TensorSpec& spec);
 
 /// A root over existing storage.
-Tensor wrap_storage(StorageRef storage, TensorSpec&& spec, void* data);
+Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data);
 
-/// A view `offset` elements from the origin of `source`. Throws ShapeError if it leaves the storage.
-Tensor make_view(std::string_view op, const Tensor& source, TensorSpec&& spec, std::int64_t offset);
+/// Throws ShapeError if a view `offset` elements from the origin of `source` would leave its storage.
+void check_in_storage(std::string_view op, const Tensor& source, const TensorSpec& view, std::int64_t offset);
+
+/// A view `offset` elements from the origin of `source`. Its shape has been checked, and it stays in the storage.
+Tensor make_view(const Tensor& source, const Shape& shape, const Strides& strides, std::int64_t offset);
 
 /// Whether no one but the holder of this handle can see the memory, all of which the tensor covers.
 bool is_exclusive(const Tensor& tensor);

@@ -1,12 +1,21 @@
 #include "layout/view_algebra.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/fail.h"
 #include "layout/shape.h"
 
 namespace tenslet::detail {
 namespace {
+
+/// How many steps fit in a positive distance, the first being at 0.
+std::int64_t count_steps(std::int64_t distance, std::int64_t step) {
+  const auto stride = step > 0 ? static_cast<std::uint64_t>(step) : 0 - static_cast<std::uint64_t>(step);
+  const auto rest = static_cast<std::uint64_t>(distance - 1);
+  // A 64-bit division takes as long as the rest of a slice.
+  return static_cast<std::int64_t>(stride <= 2 ? rest >> (stride - 1) : rest / stride) + 1;
+}
 
 /// Applies Python's rules for a slice to one axis of the layout.
 void slice_axis(std::string_view op, ViewLayout& layout, std::size_t axis, const Slice& slice) {
@@ -23,7 +32,7 @@ void slice_axis(std::string_view op, ViewLayout& layout, std::size_t axis, const
 
   std::int64_t length = 0;
   if (forward ? start < stop : start > stop) {
-    length = slice.step == 1 ? stop - start : (stop - start + (forward ? -1 : 1)) / slice.step + 1;
+    length = count_steps(std::abs(stop - start), slice.step);
     layout.offset += start * layout.strides[axis];
   }
   layout.shape[axis] = length;
@@ -50,11 +59,11 @@ void select_axis(std::string_view op, ViewLayout& layout, std::size_t axis, std:
 
 }  // namespace
 
-std::optional<Strides> reshaped_strides(const TensorSpec& source, const Shape& shape) {
-  if (is_row_major(source.shape, source.strides)) return row_major_strides(shape);
+bool reshape_strides(const TensorSpec& source, const Shape& shape, Strides& strides) {
+  strides = row_major_strides(shape);
+  if (is_row_major(source.shape, source.strides)) return true;
 
   // From the last axis on, take a run of source axes that steps evenly, and deal it out to new axes.
-  Strides strides = shape;
   std::size_t unread = source.shape.size();
   std::int64_t left_in_run = 1;
   std::int64_t stride = 1;
@@ -63,14 +72,14 @@ std::optional<Strides> reshaped_strides(const TensorSpec& source, const Shape& s
       --unread;
       if (source.shape[unread] == 1) continue;
       if (left_in_run == 1) stride = source.strides[unread];
-      if (source.strides[unread] != stride * left_in_run) return std::nullopt;
+      if (source.strides[unread] != stride * left_in_run) return false;
       left_in_run *= source.shape[unread];
     }
     strides[axis] = stride;
     left_in_run /= shape[axis];
     stride *= shape[axis];
   }
-  return strides;
+  return true;
 }
 
 ViewLayout permuted(std::string_view op, const TensorSpec& source, const Axes& axes) {
@@ -145,6 +154,7 @@ ViewLayout indexed(std::string_view op, const TensorSpec& source, const Index& i
       axis += rank - consumed;
     }
   }
+  if (layout.shape.size() > max_rank) checked_size(op, layout.shape);
   return layout;
 }
 
@@ -180,6 +190,7 @@ ViewLayout windowed(std::string_view op, const TensorSpec& source, const Windows
   layout.shape[axis] = (extent - windows.size) / windows.step + 1;
   if (layout.shape[axis] > 1) layout.strides[axis] *= windows.step;
   insert_axis(layout, windows.window_last ? source.shape.size() : axis + 1, windows.size, source.strides[axis]);
+  checked_size(op, layout.shape);
   return layout;
 }
 

@@ -22,9 +22,9 @@ struct ViewLayout {
   auto fields() const { return std::tie(shape, strides, offset); }
 };
 
-/// The strides that show the source's elements, in row-major order, as `shape`, which has as many; nothing if there
-/// are none.
-std::optional<Strides> reshaped_strides(const TensorSpec& source, const Shape& shape);
+/// Finds the strides that show the source's elements, in row-major order, as `shape`, which has as many. Returns false
+/// if there are none.
+bool reshape_strides(const TensorSpec& source, const Shape& shape, Strides& strides);
 
 ViewLayout permuted(std::string_view op, const TensorSpec& source, const Axes& axes);
 ViewLayout flipped(std::string_view op, const TensorSpec& source, const std::optional<Axes>& axes);

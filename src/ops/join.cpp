@@ -64,11 +64,11 @@ void split_rule(ShapeContext& context) {
   for (std::size_t part = 0; part <= positions.size(); ++part) {
     const Slice slice{part > 0 ? positions[part - 1] : 0,
                       part < positions.size() ? std::optional(positions[part]) : std::nullopt};
-    ViewLayout layout = sliced(context.op(), context.input(), axis, slice);
+    const ViewLayout layout = sliced(context.op(), context.input(), axis, slice);
     covered += layout.shape[normalized];
     if (covered > context.input().shape[normalized])
       fail<ShapeError>("split: expected positions that do not decrease, got {}", positions);
-    context.add_view(std::move(layout.shape), std::move(layout.strides), layout.offset);
+    context.add_view(layout.shape, layout.strides, layout.offset);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/tape.h"
 #include "layout/shape.h"
 #include "layout/view_algebra.h"
 #include "ops/families.h"
@@ -21,13 +22,12 @@ struct Reshape {
 
   auto fields() const { return std::tie(shape); }
   ViewLayout layout(std::string_view op, const TensorSpec& source) const {
-    Shape resolved = resolve_shape(op, shape, source.shape, source.size());
-    std::optional<Strides> strides = reshaped_strides(source, resolved);
-    if (!strides) {
+    ViewLayout result{resolve_shape(op, shape, source.shape, source.size())};
+    if (!reshape_strides(source, result.shape, result.strides)) {
       fail<ShapeError>("{}: no strides can show shape {} with strides {} as {}; use reshape, which copies when it must",
-                       op, source.shape, source.strides, resolved);
+                       op, source.shape, source.strides, result.shape);
     }
-    return {std::move(resolved), std::move(*strides)};
+    return result;
   }
 };
 
@@ -92,8 +92,8 @@ struct Unfold : Windows {
 
 template <class View>
 void view_rule(ShapeContext& context) {
-  ViewLayout layout = context.attributes<View>().layout(context.op(), context.input());
-  context.add_view(std::move(layout.shape), std::move(layout.strides), layout.offset);
+  const ViewLayout layout = context.attributes<View>().layout(context.op(), context.input());
+  context.add_view(layout.shape, layout.strides, layout.offset);
 }
 
 /// The gradient of any view: take the same view of a tensor of zeros, and add the gradient into it.
@@ -142,6 +142,15 @@ constinit const OpDef diagonal_op = view_definition<Diagonal>("diagonal");
 constinit const OpDef unfold_op = view_definition<Unfold>("unfold");
 constinit const OpDef sliding_window_op = view_definition<Unfold>("sliding_window");
 
+/// `apply`, less the lists and the type erasure when nothing is recorded: they would cost more than the view itself.
+/// These views stay within their source, so its storage needs no check.
+template <class View>
+Tensor apply_view(const OpDef& op, const View& view, const Tensor& x) {
+  if (is_recorded(x)) return apply_one(op, view, list_of(x));
+  const ViewLayout layout = view.layout(op.name, impl_of(x).raw);
+  return make_view(x, layout.shape, layout.strides, layout.offset);
+}
+
 Axes identity_axes(const Tensor& x) {
   Axes axes = x.shape();
   std::iota(axes.begin(), axes.end(), 0);
@@ -159,12 +168,13 @@ Tensor without_unit_axes(const Tensor& x, const AxisMask& mask) {
 
 }  // namespace
 
-Tensor Tensor::view(const Shape& shape) const { return apply_one(view_op, Reshape{shape}, list_of(*this)); }
+Tensor Tensor::view(const Shape& shape) const { return apply_view(view_op, Reshape{shape}, *this); }
 
 Tensor Tensor::reshape(const Shape& shape) const {
-  const bool viewable =
-      is_contiguous() || reshaped_strides(impl_->raw, resolve_shape("reshape", shape, this->shape(), size()));
-  return apply_one(reshape_op, Reshape{shape}, list_of(viewable ? *this : copy()));
+  Strides strides;
+  const bool viewable = impl_of(*this).row_major ||
+                        reshape_strides(impl_->raw, resolve_shape("reshape", shape, this->shape(), size()), strides);
+  return viewable ? apply_view(reshape_op, Reshape{shape}, *this) : apply_view(reshape_op, Reshape{shape}, copy());
 }
 
 Tensor Tensor::flatten() const { return reshape({size()}); }
@@ -195,35 +205,33 @@ Tensor Tensor::t() const {
   return permute(axes);
 }
 
-Tensor Tensor::permute(const Axes& axes) const { return apply_one(permute_op, Permute{axes}, list_of(*this)); }
+Tensor Tensor::permute(const Axes& axes) const { return apply_view(permute_op, Permute{axes}, *this); }
 
 Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
                      std::int64_t step) const {
-  return apply_one(slice_op, SliceAxis{axis, {start, stop, step}}, list_of(*this));
+  return apply_view(slice_op, SliceAxis{axis, {start, stop, step}}, *this);
 }
 
 Tensor Tensor::select(std::int64_t axis, std::int64_t index) const {
-  return apply_one(select_op, Select{axis, index}, list_of(*this));
+  return apply_view(select_op, Select{axis, index}, *this);
 }
 
-Tensor Tensor::index(const Index& items) const { return apply_one(index_op, BasicIndex{items}, list_of(*this)); }
+Tensor Tensor::index(const Index& items) const { return apply_view(index_op, BasicIndex{items}, *this); }
 
-Tensor Tensor::flip(const AxisSelection& axes) const { return apply_one(flip_op, Flip{axes.listed()}, list_of(*this)); }
+Tensor Tensor::flip(const AxisSelection& axes) const { return apply_view(flip_op, Flip{axes.listed()}, *this); }
 
 Tensor Tensor::unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const {
-  return apply_one(unfold_op, Unfold{{axis, size, step, false}}, list_of(*this));
+  return apply_view(unfold_op, Unfold{{axis, size, step, false}}, *this);
 }
 
 Tensor Tensor::sliding_window(std::int64_t axis, std::int64_t size, std::int64_t step) const {
-  return apply_one(sliding_window_op, Unfold{{axis, size, step, true}}, list_of(*this));
+  return apply_view(sliding_window_op, Unfold{{axis, size, step, true}}, *this);
 }
 
-Tensor Tensor::broadcast_to(const Shape& shape) const {
-  return apply_one(broadcast_op, Broadcast{shape}, list_of(*this));
-}
+Tensor Tensor::broadcast_to(const Shape& shape) const { return apply_view(broadcast_op, Broadcast{shape}, *this); }
 
 Tensor Tensor::diagonal(std::int64_t offset, std::int64_t axis1, std::int64_t axis2) const {
-  return apply_one(diagonal_op, Diagonal{offset, axis1, axis2}, list_of(*this));
+  return apply_view(diagonal_op, Diagonal{offset, axis1, axis2}, *this);
 }
 
 Tensor matrix_transpose(const Tensor& x) {

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+
 #include <initializer_list>
 #include <iterator>
 #include <memory>
@@ -147,10 +147,22 @@ class SmallVector {
     capacity_ = capacity;
   }
 
+  /// The fixed bound unrolls the loop. A memcpy would cost a call, or stall on elements that were just stored singly.
+  void copy_few(const SmallVector& other) noexcept {
+    const std::size_t size = other.size_;
+    T* const to = data_;
+    const T* const from = other.data_;
+#pragma GCC unroll 8
+    for (std::size_t index = 0; index < N; ++index) {
+      if (index == size) break;
+      std::construct_at(to + index, from[index]);
+    }
+  }
+
   void copy_from(const SmallVector& other) {
     reserve(other.size_);
-    if (std::is_trivially_copyable_v<T> && is_inline() && other.is_inline()) {
-      std::memcpy(buffer_, other.buffer_, sizeof(buffer_));
+    if (std::is_trivially_copyable_v<T> && other.size_ <= N) {
+      copy_few(other);
     } else {
       std::uninitialized_copy(other.begin(), other.end(), data_);
     }
@@ -162,7 +174,7 @@ class SmallVector {
       data_ = std::exchange(other.data_, other.inline_data());
       capacity_ = std::exchange(other.capacity_, N);
     } else if constexpr (std::is_trivially_copyable_v<T>) {
-      std::memcpy(buffer_, other.buffer_, sizeof(buffer_));
+      copy_few(other);
     } else {
       std::uninitialized_move(other.begin(), other.end(), data_);
       std::destroy(other.begin(), other.end());

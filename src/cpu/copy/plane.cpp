@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/integer_math.h"
+
 namespace tenslet::detail {
 namespace {
 
@@ -11,6 +13,8 @@ namespace {
 constexpr std::int64_t piece_elements = 1024;
 /// Shorter rows are gathered into one before they are converted.
 constexpr std::int64_t long_row = 32;
+/// No tile has more elements.
+constexpr std::int64_t largest_matrix = 65536;
 
 /// Rearranges in the source's dtype, converts, and rearranges again, skipping whichever step is not needed.
 void convert_piece(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
@@ -62,7 +66,9 @@ void copy_plane(Plane to, Plane from, std::int64_t rows, std::int64_t columns) {
   return to.dtype == from.dtype ? move_plane(to, from, rows, columns) : convert_plane(to, from, rows, columns);
 }
 
-void copy_box(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
+namespace {
+
+void copy_planes(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
   // The plane spans the destination's fastest axis and, of the others, the source's.
   std::size_t second = 1;
   for (std::size_t axis = 2; axis < box.size(); ++axis) {
@@ -83,6 +89,51 @@ void copy_box(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, 
   do {
     copy_at(position.offset(0), position.offset(1));
   } while (position.advance());
+}
+
+/// Transposes a box whose two sides each run through several short axes, where any one plane would be tiny. The
+/// source's runs are gathered into a matrix, which is transposed whole, and its rows are the destination's runs.
+/// Returns false if the box is not of that kind.
+bool copy_through_matrix(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
+  const auto source_step = [](const LoopAxis& axis) {
+    return axis.stride[1] == 0 ? INT64_MAX : std::abs(axis.stride[1]);
+  };
+  LoopAxes others = box;
+  LoopAxes source_run;
+  while (point_count(source_run) < long_row && others.size() > 1) {
+    const LoopAxis* const fastest = std::ranges::min_element(others, {}, source_step);
+    if (fastest == others.begin()) break;
+    source_run.push_back(*fastest);
+    others.erase(fastest);
+  }
+  const std::int64_t rows = point_count(source_run);
+  const std::int64_t columns = point_count(others);
+  if (rows < 16 || columns < 16 || rows * columns > largest_matrix ||
+      (source_run[0].extent >= 16 && box[0].extent >= 16))
+    return false;
+
+  LoopAxes gather;
+  LoopAxes scatter;
+  for (const LoopAxis& axis : source_run) gather.push_back({axis.extent, {point_count(gather), axis.stride[1]}});
+  for (const LoopAxis& axis : others) gather.push_back({axis.extent, {point_count(gather), axis.stride[1]}});
+  for (const LoopAxis& axis : others) scatter.push_back({axis.extent, {axis.stride[0], point_count(scatter)}});
+  for (const LoopAxis& axis : source_run) scatter.push_back({axis.extent, {axis.stride[0], point_count(scatter)}});
+  sort_and_merge(gather);
+  sort_and_merge(scatter);
+
+  const std::int64_t bytes = round_up(rows * columns * itemsize(to_dtype), 64);
+  const Scratch matrices(2 * bytes);
+  copy_planes(matrices.data(), to_dtype, from, from_dtype, gather);
+  move_plane({matrices.data() + bytes, to_dtype, columns}, {matrices.data(), to_dtype, 1, rows}, rows, columns);
+  copy_planes(to, to_dtype, matrices.data() + bytes, to_dtype, scatter);
+  return true;
+}
+
+}  // namespace
+
+void copy_box(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
+  if (box.size() <= 2 || !copy_through_matrix(to, to_dtype, from, from_dtype, box))
+    copy_planes(to, to_dtype, from, from_dtype, box);
 }
 
 }  // namespace tenslet::detail

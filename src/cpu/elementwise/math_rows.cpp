@@ -85,7 +85,7 @@ TENSLET_VECTOR_FORM(Log10, V x) { return rebased_log(d, x, std::numbers::log10e)
 TENSLET_VECTOR_FORM(Log1p, V x) {
   return only_where(d, hn::And(hn::Gt(x, constant(d, -1)), hn::IsFinite(x)), hn::Log1p(d, x));
 }
-TENSLET_VECTOR_FORM(Sin, V x) { return well_reduced(d, x, hn::Sin(d, x)); }
+TENSLET_VECTOR_FORM(Sin, V x) { return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, well_reduced(d, x, hn::Sin(d, x))); }
 TENSLET_VECTOR_FORM(Cos, V x) { return well_reduced(d, x, hn::Cos(d, x)); }
 TENSLET_VECTOR_FORM(Tan, V x) { return hn::Div(evaluate(fn::Sin(), d, x), evaluate(fn::Cos(), d, x)); }
 TENSLET_VECTOR_FORM(Asin, V x) { return hn::Asin(d, x); }

@@ -1,0 +1,101 @@
+#include "base/thread_pool.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <thread>
+
+#include "base/system.h"
+#include "support/checks.h"
+
+namespace tenslet::testing {
+namespace {
+
+using detail::parallel_for;
+
+bool covers_once(std::int64_t count, std::int64_t grain) {
+  std::vector<std::atomic<int>> visits(static_cast<std::size_t>(count));
+  parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {
+    for (; begin < end; ++begin) ++visits[static_cast<std::size_t>(begin)];
+  });
+  return std::ranges::all_of(visits, [](const std::atomic<int>& visit) { return visit == 1; });
+}
+
+TEST(ThreadPool, CoversEveryItemOnce) {
+  const Settings settings;
+  for (const int threads : {1, 2, 3, 8}) {
+    set_num_threads(threads);
+    for (const std::int64_t count : {0, 1, 2, 7, 1000})
+      EXPECT_TRUE(covers_once(count, 1) && covers_once(count, 3)) << threads << ' ' << count;
+  }
+}
+
+TEST(ThreadPool, UsesExactlyTheThreadsAskedFor) {
+  const Settings settings;
+  set_num_threads(5);
+  // The latch opens only if five bodies are running at once.
+  std::latch together(5);
+  parallel_for(5, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) { together.arrive_and_wait(); });
+  EXPECT_TRUE(together.try_wait());
+}
+
+TEST(ThreadPool, PassesExceptionsOn) {
+  const Settings settings;
+  set_num_threads(3);
+  const auto fail_at_the_end = [](std::int64_t /*begin*/, std::int64_t end) {
+    if (end == 100) throw IndexError("late");
+  };
+  EXPECT_THROW(parallel_for(100, 1, fail_at_the_end), IndexError);
+  EXPECT_TRUE(covers_once(100, 1));
+}
+
+TEST(ThreadPool, TakesNestedAndConcurrentCalls) {
+  const Settings settings;
+  set_num_threads(2);
+  std::atomic<int> failures = 0;
+  const auto nest = [&] {
+    for (int time = 0; time < 100; ++time) {
+      parallel_for(4, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) { failures += covers_once(50, 1) ? 0 : 1; });
+    }
+  };
+  {
+    const std::jthread first(nest);
+    const std::jthread second(nest);
+  }
+  EXPECT_EQ(failures, 0);
+}
+
+TEST(ThreadPool, SurvivesFork) {
+  const Settings settings;
+  set_num_threads(2);
+  ASSERT_TRUE(covers_once(1000, 1));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    _exit(sum(ones({1 << 20})).item<int>() == 1 << 20 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(CpuQuota, IsTheLeastOfACgroupAndItsParents) {
+  const std::filesystem::path root =
+      std::filesystem::path(::testing::TempDir()) / ("cgroup" + std::to_string(getpid()));
+  std::filesystem::create_directories(root / "pod/app");
+  std::ofstream(root / "pod/app/cpu.max") << "max 100000\n";
+  EXPECT_EQ(detail::cgroup_cpu_limit(root, "/pod/app"), std::nullopt);
+  std::ofstream(root / "pod/cpu.max") << "250000 100000\n";
+  EXPECT_EQ(detail::cgroup_cpu_limit(root, "/pod/app"), 3);
+  std::ofstream(root / "cpu.cfs_quota_us") << "50000\n";
+  std::ofstream(root / "cpu.cfs_period_us") << "100000\n";
+  EXPECT_EQ(detail::cgroup_cpu_limit(root, "/pod/app"), 1);
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace tenslet::testing

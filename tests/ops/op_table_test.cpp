@@ -1,0 +1,165 @@
+#include "ops/op_table.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tenslet::testing {
+namespace {
+
+/// Rank 0, empty, lengths around every vector width, and matrices that are thin either way.
+const std::vector<Shape> shapes{{},     {0},    {1},      {3},     {7},     {8},       {9},       {15},
+                                {17},   {31},   {33},     {63},    {64},    {65},      {129},     {3, 0},
+                                {0, 3}, {1, 1}, {17, 19}, {70, 3}, {4, 70}, {2, 3, 4}, {5, 1, 34}};
+
+bool is_taken(Takes takes, DType dtype) {
+  switch (takes) {
+    case Takes::numeric: return dtype != DType::boolean;
+    case Takes::floating: return is_floating(dtype);
+    case Takes::bits: return !is_floating(dtype);
+    case Takes::integer: return is_integer(dtype);
+    default: return true;
+  }
+}
+
+bool fits(const OpRow& row, const Shape& shape) {
+  return shape.size() >= row.least_rank && !(row.needs_elements && TensorSpec{.shape = shape}.size() == 0);
+}
+
+/// The first input has the given layout, and the others take turns.
+TensorList inputs_for(const OpRow& row, const Shape& shape, DType dtype, Layout layout, std::mt19937_64& random) {
+  TensorList inputs{random_tensor(shape, dtype, layout, row.domain, random)};
+  while (inputs.size() < row.arity) {
+    const Layout other = layout == Layout::contiguous ? layout : all_layouts[random() % all_layouts.size()];
+    inputs.push_back(random_tensor(shape, dtype, other, row.domain, random));
+  }
+  return inputs;
+}
+
+struct Trial {
+  TensorList inputs;
+  TensorList expected;
+};
+
+class OpTable : public ::testing::TestWithParam<std::size_t> {
+ protected:
+  static const OpRow& row() { return op_table()[GetParam()]; }
+
+ private:
+  Settings settings_;
+};
+
+TEST_P(OpTable, EveryTargetMatchesTheReference) {
+  std::mt19937_64 random(GetParam());
+  for (const DType dtype : all_dtypes) {
+    if (!is_taken(row().takes, dtype)) {
+      EXPECT_THROW(row().function(inputs_for(row(), {2, 3, 4}, dtype, Layout::contiguous, random)), DTypeError)
+          << dtype;
+      continue;
+    }
+    KernelRegistry::global().prefer("reference");
+    std::vector<Trial> trials;
+    for (const Shape& shape : shapes) {
+      if (!fits(row(), shape)) continue;
+      for (const Layout layout : all_layouts) {
+        const TensorList inputs = inputs_for(row(), shape, dtype, layout, random);
+        trials.push_back({inputs, row().function(inputs)});
+      }
+    }
+
+    KernelRegistry::global().prefer("simd");
+    for (const std::string_view target : simd_targets()) {
+      set_simd_target(target);
+      for (const auto& [inputs, expected] : trials) {
+        const TensorList actual = row().function(inputs);
+        ASSERT_EQ(actual.size(), expected.size());
+        for (std::size_t output = 0; output < actual.size(); ++output) {
+          // 16-bit floats are computed in float32, so only their last rounding may differ.
+          const DType result = actual[output].dtype();
+          const double ulps = itemsize(result) == 2 ? std::min(row().ulps, 1.0) : row().ulps;
+          ASSERT_TRUE(agrees(actual[output], expected[output], ulps * epsilon(result)))
+              << target << ", " << dtype << inputs[0].shape() << " with strides " << inputs[0].strides() << ", output "
+              << output;
+        }
+      }
+    }
+  }
+}
+
+/// The rows whose float64 result is floating, and depends on the inputs' values.
+std::vector<std::size_t> differentiable_rows() {
+  std::vector<std::size_t> rows;
+  for (std::size_t index = 0; index < op_table().size(); ++index) {
+    const OpRow& row = op_table()[index];
+    if (!row.differentiable || !is_taken(row.takes, DType::float64)) continue;
+    TensorList inputs;
+    inputs.resize(row.arity, ones({2, 2, 2}, DType::float64));
+    if (is_floating(row.function(inputs)[0].dtype())) rows.push_back(index);
+  }
+  return rows;
+}
+
+TensorList leaves_for(const OpRow& row, const Shape& shape, DType dtype, std::mt19937_64& random) {
+  TensorList leaves;
+  while (leaves.size() < row.arity)
+    leaves.push_back(random_contiguous(shape, dtype, {row.domain.low, row.domain.high}, random).set_requires_grad());
+  return leaves;
+}
+
+class OpGradients : public OpTable {};
+
+TEST_P(OpGradients, MatchFiniteDifferences) {
+  std::mt19937_64 random(GetParam());
+  const auto on_views = [&](TensorList views) {
+    views[0] = views[0].flip();
+    return row().function(views);
+  };
+  for (const Shape& shape : {Shape{}, Shape{5}, Shape{3, 0}, Shape{3, 4}, Shape{2, 3, 2}}) {
+    if (!fits(row(), shape)) continue;
+    const TensorList leaves = leaves_for(row(), shape, DType::float64, random);
+    // The variance of one element, say, is not a number and has no derivative.
+    if (TensorSpec{.shape = shape}.size() < 2 && std::isnan(projected(on_views(leaves)).item<double>())) continue;
+    EXPECT_TRUE(matches_differences_twice(on_views, leaves)) << shape;
+  }
+}
+
+TEST_P(OpGradients, FollowFloat64InNarrowerDtypes) {
+  std::mt19937_64 random(GetParam());
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
+    const TensorList narrow = leaves_for(row(), {2, 3, 2}, dtype, random);
+    TensorList wide;
+    for (const Tensor& tensor : narrow) wide.push_back(tensor.detach().astype(DType::float64).set_requires_grad());
+    const TensorList actual = grad(row().function(narrow), narrow, {.allow_unused = true});
+    const TensorList expected = grad(row().function(wide), wide, {.allow_unused = true});
+    for (std::size_t input = 0; input < actual.size(); ++input) {
+      EXPECT_TRUE(agrees(actual[input], expected[input].astype(dtype), 8 * epsilon(dtype)))
+          << dtype << ", input " << input;
+    }
+  }
+}
+
+std::string row_name(const ::testing::TestParamInfo<std::size_t>& info) {
+  std::string name = op_table()[info.param].name;
+  std::ranges::replace(name, ' ', '_');
+  return name;
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::Range<std::size_t>(0, op_table().size()), row_name);
+INSTANTIATE_TEST_SUITE_P(Ops, OpGradients, ::testing::ValuesIn(differentiable_rows()), row_name);
+
+TEST(OpTableRows, CoverEveryOp) {
+  std::set<std::string> covered;
+  for (const OpRow& row : op_table()) covered.insert(row.name.substr(0, row.name.find(' ')));
+  const std::vector<std::string> ops = KernelRegistry::global().ops();
+  EXPECT_EQ(covered, std::set(ops.begin(), ops.end()));
+}
+
+TEST(OpTableRows, EveryKernelHasAReference) {
+  const KernelRegistry& registry = KernelRegistry::global();
+  for (const Kernel& kernel : registry.kernels()) {
+    EXPECT_EQ(std::ranges::count(registry.find(kernel.op, kernel.target, kernel.dtype), "reference", &Kernel::alias), 1)
+        << kernel.op << ' ' << kernel.dtype;
+  }
+}
+
+}  // namespace
+}  // namespace tenslet::testing

@@ -1,0 +1,33 @@
+# Installs the library, and then builds and runs the C++ programs of the docs against the installed package.
+
+set(work "${BUILD_DIR}/tests/package")
+file(REMOVE_RECURSE "${work}")
+execute_process(COMMAND "${CMAKE_COMMAND}" --install "${BUILD_DIR}" --prefix "${work}/prefix" OUTPUT_QUIET
+                COMMAND_ERROR_IS_FATAL ANY)
+
+# A block that has no main() of its own becomes the body of one.
+file(GLOB pages "${SOURCE_DIR}/README.md" "${SOURCE_DIR}/docs/*.md")
+set(count 0)
+foreach(page IN LISTS pages)
+  file(READ "${page}" text)
+  cmake_path(GET page STEM name)
+  while(text MATCHES "```cpp\n([^`]*)```(.*)")
+    set(code "${CMAKE_MATCH_1}")
+    set(text "${CMAKE_MATCH_2}")
+    if(NOT code MATCHES "int main")
+      set(code "#include <tenslet/tenslet.h>\n#include <iostream>\nnamespace tl = tenslet;\nint main() {\n${code}}\n")
+    endif()
+    math(EXPR count "${count} + 1")
+    file(WRITE "${work}/programs/${name}_${count}.cpp" "${code}")
+  endwhile()
+endforeach()
+if(count EQUAL 0)
+  message(FATAL_ERROR "The docs have no C++ to test.")
+endif()
+
+execute_process(COMMAND "${CMAKE_COMMAND}" -S "${CMAKE_CURRENT_LIST_DIR}" -B "${work}/build"
+                        "-DCMAKE_PREFIX_PATH=${work}/prefix;${PREFIX_PATH}" "-DCMAKE_CXX_COMPILER=${COMPILER}"
+                        "-DPROGRAMS=${work}/programs" COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND "${CMAKE_COMMAND}" --build "${work}/build" COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${work}/build" --output-on-failure --no-tests=error
+                COMMAND_ERROR_IS_FATAL ANY)

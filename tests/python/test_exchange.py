@@ -1,0 +1,100 @@
+import array
+import gc
+import hashlib
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from view_chains import DTYPES
+
+import tenslet as tl
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_memory_is_shared_both_ways(dtype):
+    source = np.arange(12).astype(dtype).reshape(3, 4)[:, ::-1]
+    x = tl.asarray(source)
+    assert (x.strides, x.dtype.name) == ((4, -1), dtype)
+    for exported in (np.asarray(x), np.from_dlpack(x), x.numpy()):
+        assert np.shares_memory(exported, source)
+        assert_array_equal(exported, source, strict=True)
+    x[0, 0] = 0
+    assert source[0, 0] == 0
+
+
+def test_each_side_keeps_the_memory_alive():
+    source = np.arange(5.0)
+    watcher = weakref.ref(source)
+    exported = np.asarray(tl.asarray(source)[::-1])
+    del source
+    gc.collect()
+    assert exported.tolist() == [4, 3, 2, 1, 0]
+    del exported
+    assert watcher() is None
+
+
+def test_only_misaligned_or_swapped_memory_is_copied():
+    swapped = np.arange(3, dtype=">f4")
+    misaligned = np.frombuffer(b"\0" + np.arange(3, dtype="f4").tobytes(), "f4", offset=1)
+    field = np.array([(0, 0), (1, 0), (2, 0)], "f4, u1")["f0"]
+    for source in (swapped, misaligned, field):
+        assert tl.asarray(source).tolist() == [0, 1, 2]
+        with pytest.raises(ValueError, match="copy=False"):
+            tl.asarray(source, copy=False)
+    assert not np.shares_memory(tl.asarray(source := np.ones(2), copy=True), source)
+    assert not np.shares_memory(np.array(x := tl.ones(2)), x)
+
+
+def test_read_only_memory_stays_read_only():
+    source = np.ones(3)
+    source.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        tl.asarray(source)[0] = 2
+    assert not np.asarray(tl.asarray(source)).flags.writeable
+    assert not np.from_dlpack(tl.asarray(source)).flags.writeable
+    assert not np.asarray(tl.ones(1).broadcast_to(3)).flags.writeable
+
+
+def test_what_cannot_be_exchanged_says_why():
+    x = tl.ones(2, requires_grad=True)
+    for export in (np.asarray, np.from_dlpack):
+        with pytest.raises(tl.AutogradError, match="detach"):
+            export(x)
+    with pytest.raises(tl.DTypeError, match="bfloat16"):
+        np.asarray(tl.ones(2, tl.bfloat16))
+    for dtype in ("complex64", "object", "U1", "datetime64[s]", "longdouble"):
+        with pytest.raises(tl.DTypeError, match="asarray"):
+            tl.asarray(np.zeros(2, dtype))
+
+
+def test_other_buffers():
+    assert tl.asarray(array.array("h", [1, -2])).tolist() == [1, -2]
+    assert hashlib.md5(tl.arange(4).reshape(2, 2)).digest() == hashlib.md5(np.arange(4)).digest()
+    with pytest.raises(BufferError, match="contiguous"):
+        hashlib.md5(tl.arange(4).flip())
+
+
+def test_nested_lists():
+    assert [tl.asarray(value).dtype for value in (True, [1, True], [[1, 2.5]], [], [2**63])] == [
+        tl.bool,
+        tl.int64,
+        tl.float32,
+        tl.float32,
+        tl.uint64,
+    ]
+    assert tl.asarray([[0.1]], dtype=tl.float64).item() == 0.1
+    assert tl.asarray([1.00390625, 3], dtype=tl.bfloat16).tolist() == [1, 3]
+    assert tl.asarray([[], []]).shape == (2, 0)
+    assert tl.asarray([np.arange(2), tl.arange(2, 4)]).tolist() == [[0, 1], [2, 3]]
+    assert tl.asarray(np.float64(0.1)).dtype == tl.float64
+    for ragged in ([[1], [1, 2]], [1, [2]], [[1], 2], [[], [1]], [[], [[]]]):
+        with pytest.raises(tl.ShapeError, match="equal lengths"):
+            tl.asarray(ragged)
+    endless = []
+    endless.append(endless)
+    with pytest.raises(tl.ShapeError, match="32"):
+        tl.asarray(endless)
+    for bad, dtype in (("12", None), ([None], None), ([300], tl.uint8), ([2**64], None), ([-1, 2**63], None)):
+        with pytest.raises(tl.DTypeError):
+            tl.asarray(bad, dtype=dtype)
