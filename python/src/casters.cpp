@@ -26,23 +26,23 @@ Scalar from_python_integer(nb::handle object, bool as_float) {
 
 }  // namespace
 
-std::optional<std::int64_t> to_integer(nb::handle object) noexcept {
+bool to_integer(nb::handle object, std::int64_t& value) noexcept {
   if (PyLong_CheckExact(object.ptr())) {
     int overflow = 0;
-    const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-    if (overflow == 0) return value;
+    value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow == 0) return true;
   }
-  if (PyIndex_Check(object.ptr()) == 0) return std::nullopt;
-  const Py_ssize_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
-  if (value != -1 || PyErr_Occurred() == nullptr) return value;
+  if (PyIndex_Check(object.ptr()) == 0) return false;
+  value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (value != -1 || PyErr_Occurred() == nullptr) return true;
   PyErr_Clear();
-  return std::nullopt;
+  return false;
 }
 
 bool to_shape(nb::handle object, Shape& shape) noexcept {
   shape.clear();
-  if (const auto extent = to_integer(object)) {
-    shape.push_back(*extent);
+  if (std::int64_t extent = 0; to_integer(object, extent)) {
+    shape.push_back(extent);
     return true;
   }
   if (PySequence_Check(object.ptr()) == 0 || nb::isinstance<nb::str>(object)) return false;
@@ -51,10 +51,8 @@ bool to_shape(nb::handle object, Shape& shape) noexcept {
     PyErr_Clear();
     return false;
   }
-  for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
-    const auto extent = to_integer(item);
-    if (!extent) return false;
-    shape.push_back(*extent);
+  for (const nb::handle item : items_of(items)) {
+    if (!to_integer(item, shape.emplace_back())) return false;
   }
   return true;
 }
@@ -113,11 +111,10 @@ nb::tuple from_shape(const Shape& shape) {
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments) {
   Shape shape;
   if (arguments.size() == 1 && to_shape(arguments[0], shape)) return shape;
+  shape.clear();
   for (const nb::handle argument : arguments) {
-    const auto extent = to_integer(argument);
-    if (!extent)
+    if (!to_integer(argument, shape.emplace_back()))
       fail<DTypeError>("{}: expected integers, or one sequence of them, got {}", op, nb::repr(argument).c_str());
-    shape.push_back(*extent);
   }
   return shape;
 }

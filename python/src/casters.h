@@ -33,9 +33,9 @@ inline nb::object from_tensor(Tensor tensor) {
   return object;
 }
 
-/// Each gives nothing if the object is of another kind. An integer too large for 64 bits is clamped, so that the op
-/// reports it as out of range.
-std::optional<std::int64_t> to_integer(nb::handle object) noexcept;
+/// Each gives false, or nothing, if the object is of another kind. An integer too large for 64 bits is clamped, so that
+/// the op reports it as out of range.
+bool to_integer(nb::handle object, std::int64_t& value) noexcept;
 bool to_shape(nb::handle object, Shape& shape) noexcept;
 std::optional<DType> to_dtype(nb::handle object) noexcept;
 /// A Python or NumPy number. Throws DTypeError for an integer that no dtype holds, unless `as_float` is set.
@@ -69,8 +69,8 @@ struct ScalarArgument {
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments);
 
-inline std::span<PyObject* const> items_of(const nb::tuple& tuple) {
-  return {PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()};
+inline std::span<PyObject* const> items_of(nb::handle tuple) {
+  return {&PyTuple_GET_ITEM(tuple.ptr(), 0), static_cast<std::size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
 }
 
 }  // namespace tenslet::python

@@ -41,7 +41,7 @@ Tensor concat_flattening(TensorList tensors, std::optional<std::int64_t> axis) {
 }
 
 TensorList split_either(const Tensor& x, nb::handle sections, std::int64_t axis) {
-  if (const auto count = to_integer(sections)) return split(x, *count, axis);
+  if (std::int64_t count = 0; to_integer(sections, count)) return split(x, count, axis);
   Shape positions;
   if (!to_shape(sections, positions))
     fail<DTypeError>("split: expected a count or a list of positions, got {}", nb::repr(sections).c_str());

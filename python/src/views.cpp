@@ -9,35 +9,43 @@ namespace {
 
 using detail::fail;
 
-std::optional<std::int64_t> slice_bound(nb::handle bound) {
-  if (bound.is_none()) return std::nullopt;
-  const auto value = to_integer(bound);
-  if (!value) fail<DTypeError>("index: expected integers or None in a slice, got {}", nb::inst_name(bound).c_str());
+std::int64_t slice_integer(nb::handle bound) {
+  std::int64_t value = 0;
+  if (!to_integer(bound, value))
+    fail<DTypeError>("index: expected integers or None in a slice, got {}", nb::inst_name(bound).c_str());
   return value;
 }
 
-IndexItem to_index_item(nb::handle item) {
+void read_slice(Slice& slice, nb::handle start, nb::handle stop, nb::handle step) {
+  if (!start.is_none()) slice.start = slice_integer(start);
+  if (!stop.is_none()) slice.stop = slice_integer(stop);
+  if (!step.is_none()) slice.step = slice_integer(step);
+}
+
+void append_item(Index& items, nb::handle item) {
+  std::int64_t position = 0;
   if (PySlice_Check(item.ptr())) {
     const auto* const slice = reinterpret_cast<const PySliceObject*>(item.ptr());
-    return Slice{slice_bound(slice->start), slice_bound(slice->stop), slice_bound(slice->step).value_or(1)};
-  }
-  if (item.is_none()) return newaxis;
-  if (item.is(Py_Ellipsis)) return ellipsis;
-  // A bool would be a mask in NumPy, so it must not pass for 0 or 1.
-  const auto position = PyBool_Check(item.ptr()) ? std::nullopt : to_integer(item);
-  if (!position) {
+    read_slice(std::get<Slice>(items.emplace_back(std::in_place_type<Slice>)), slice->start, slice->stop, slice->step);
+  } else if (item.is_none()) {
+    items.emplace_back(newaxis);
+  } else if (item.is(Py_Ellipsis)) {
+    items.emplace_back(ellipsis);
+  } else if (!PyBool_Check(item.ptr()) && to_integer(item, position)) {
+    // A bool would be a mask in NumPy, so it must not pass for 0 or 1.
+    items.emplace_back(position);
+  } else {
     fail<IndexError>("index: expected integers, slices, None or ..., got {}; use take for an array of indices",
                      nb::inst_name(item).c_str());
   }
-  return *position;
 }
 
 Tensor get_item(const Tensor& self, nb::handle key) {
   Index items;
   if (PyTuple_Check(key.ptr())) {
-    for (const nb::handle item : nb::borrow<nb::tuple>(key)) items.push_back(to_index_item(item));
+    for (const nb::handle item : items_of(key)) append_item(items, item);
   } else {
-    items.push_back(to_index_item(key));
+    append_item(items, key);
   }
   return self.index(items);
 }
@@ -123,7 +131,9 @@ void bind_views(nb::module_& module, TensorClass& tensor) {
       .def(
           "slice",
           [](const Tensor& self, std::int64_t axis, nb::handle start, nb::handle stop, nb::handle step) {
-            return self.slice(axis, slice_bound(start), slice_bound(stop), slice_bound(step).value_or(1));
+            Slice slice;
+            read_slice(slice, start, stop, step);
+            return self.slice(axis, slice.start, slice.stop, slice.step);
           },
           "axis"_a, "start"_a = nb::none(), "stop"_a = nb::none(), "step"_a.none() = 1,
           nb::sig("def slice(self, axis: int, start: int | None = None, stop: int | None = None, step: int | None = 1) "

@@ -1,0 +1,80 @@
+# A thin front for CMake and pip, which work without it. CONTRIBUTING.md describes each target.
+
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+VENV := .venv
+BUILD := build/dev
+# A Python with NumPy, PyTorch and JAX, for `make bench`. By default one is made under build/.
+PEER_PYTHON ?= build/peers/bin/python
+
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev
+DEMO_PACKAGES := zlib1g-dev libcli11-dev $(if $(DATA),,dataset-fashion-mnist)
+TEST_PACKAGES := zlib1g-dev libcli11-dev libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+
+SOURCES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cpp')
+
+.PHONY: build test demo sanitize lint format bench deps configure clean
+
+build: configure
+	cmake --build --preset dev -j $(JOBS)
+
+test: build
+	ctest --preset dev -j $(JOBS)
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q
+
+demo:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES)
+	cmake --preset release -DTENSLET_BUILD_EXAMPLES=ON
+	cmake --build --preset release -j $(JOBS) --target train_mlp
+	@build/release/examples/train_mlp $(if $(DATA),--data "$(DATA)")
+
+sanitize:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	cmake --preset sanitize
+	cmake --build --preset sanitize -j $(JOBS)
+	ctest --preset sanitize -j $(JOBS)
+
+lint: configure
+	@tools/install_packages.sh $(LINT_PACKAGES)
+	@echo clang-format && clang-format-19 --dry-run --Werror $(SOURCES)
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/python tools/check_includes.py
+	cmake --build --preset dev -j $(JOBS) --target tenslet_stub
+	MYPYPATH=$(BUILD)/python $(VENV)/bin/mypy -p tenslet
+	$(VENV)/bin/mypy bench tools
+	run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) '^$(CURDIR)/(src|python|tests|examples|bench)/'
+
+format: $(VENV)/.installed
+	@tools/install_packages.sh $(LINT_PACKAGES)
+	@clang-format-19 -i $(SOURCES)
+	$(VENV)/bin/ruff format .
+
+bench: build $(PEER_PYTHON)
+	$(VENV)/bin/python bench/compare.py --peer-python $(PEER_PYTHON)
+	$(PEER_PYTHON) bench/report.py
+
+deps:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+
+configure: $(VENV)/.installed
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	cmake --preset dev -DTENSLET_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python"
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/.installed: requirements-dev.txt
+	@tools/install_packages.sh $(TEST_PACKAGES)
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+# PyPI's torch is a CUDA build of several gigabytes, so conda-forge's is taken where micromamba is at hand.
+build/peers/bin/python:
+	if command -v micromamba >/dev/null; then \
+	  micromamba create -y -p "$(CURDIR)/build/peers" -c conda-forge python=3.11 pip numpy pytorch-cpu matplotlib-base; \
+	else \
+	  $(PYTHON) -m venv build/peers && $@ -m pip install numpy torch matplotlib; \
+	fi && $@ -m pip install jax || { rm -rf build/peers; exit 1; }

@@ -1,0 +1,137 @@
+"""Writes the tables and the chart of docs/performance.md from the times that compare.py saved."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from cases import DENSE, GRADIENT, OTHER_DTYPES, SMALL, VIEWS
+from matplotlib import rcParams
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parent.parent / "docs"
+NAMES = {"tenslet": "Tenslet", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
+PEERS = ("numpy", "torch")
+
+Result = dict[str, Any]
+
+
+def ratio(result: Result, peers: tuple[str, ...] = PEERS) -> float:
+    times: dict[str, float] = result["times"]
+    return min(times[peer] for peer in peers if peer in times) / times["tenslet"]
+
+
+def microseconds(seconds: float) -> str:
+    value = seconds * 1e6
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+class Report:
+    def __init__(self, data: dict[str, Any]) -> None:
+        self.data = data
+
+    def results(self, group: str, threads: int = 2) -> list[Result]:
+        return [result for result in self.data["results"] if (result["group"], result["threads"]) == (group, threads)]
+
+    def summary(self) -> str:
+        def row(label: str, group: str, peers: tuple[str, ...] = PEERS) -> list[str]:
+            cells = [label]
+            for threads in (2, 1):
+                ratios = [ratio(result, peers) for result in self.results(group, threads)]
+                cells += [f"**{geometric_mean(ratios):.2f}**", f"{min(ratios):.2f}"]
+            return cells
+
+        rows = [
+            row(VIEWS, VIEWS),
+            row("Views, against `jax.jit`", VIEWS, ("jax",)),
+            row(DENSE, DENSE),
+            row("Small tensors, from Python", SMALL),
+            row("Small gradient, against PyTorch", GRADIENT),
+        ]
+        versions = ", ".join(f"{NAMES[name]} {version}" for name, version in self.data["versions"].items())
+        header = ["Ratio", "Two threads: geometric mean", "worst case", "One thread: geometric mean", "worst case"]
+        return f"{table(header, rows)}\n\nMeasured on {self.data['cpu']}, with {versions}."
+
+    def cases(self, *groups: str) -> str:
+        pairs = [pair for group in groups for pair in zip(self.results(group), self.results(group, 1), strict=True)]
+        libraries = list(pairs[0][0]["times"])
+        has_limit = pairs[0][0]["limit"] is not None
+        rows = [
+            [
+                two["name"],
+                *(microseconds(two["times"][name]) if name in two["times"] else "" for name in libraries),
+                *([microseconds(two["limit"])] if has_limit else []),
+                f"**{ratio(two):.2f}**",
+                f"{ratio(one):.2f}",
+            ]
+            for two, one in pairs
+        ]
+        return table(
+            ["Case", *(NAMES[name] for name in libraries), *["Limit"] * has_limit, "Ratio", "One thread"], rows
+        )
+
+    def other_dtypes(self) -> str:
+        results = self.results(OTHER_DTYPES)
+        rows = [
+            [
+                result["name"],
+                *(microseconds(time) for time in result["times"].values()),
+                f"**{results[0]['times']['tenslet'] / result['times']['tenslet']:.0%}**",
+            ]
+            for result in results
+        ]
+        return table(["Case", "Tenslet", "PyTorch", "Of Tenslet's float32 rate"], rows)
+
+    def cpp(self) -> str:
+        runs = [run for run in self.data["cpp"] if run["run_type"] == "iteration"]
+        names = dict.fromkeys(run["name"] for run in runs)
+        best = [min((run for run in runs if run["name"] == name), key=lambda run: run["real_time"]) for name in names]
+        rows = [[run["name"], f"{run['real_time']:,.0f}", f"{run['allocations']:.0f}"] for run in best]
+        return table(["Call", "Nanoseconds", "Allocations"], rows)
+
+    def draw(self, path: Path) -> None:
+        rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenslet", "font.size": 8})
+        figure = Figure(figsize=(11, 7), layout="constrained")
+        panels = {VIEWS: self.results(VIEWS), "Dense work and small tensors": self.results(DENSE) + self.results(SMALL)}
+        for axes, (title, results) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+            ratios = [ratio(result) for result in results]
+            colours = ["#2a78b5" if value >= 1 else "#c8553d" for value in ratios]
+            bars = axes.barh(
+                [result["name"] for result in results], [value - 1 for value in ratios], left=1, color=colours
+            )
+            axes.bar_label(bars, [f"{value:.2f}" for value in ratios], padding=2)
+            axes.set(title=title, xscale="log", xlim=(0.5, 64), ylim=(len(results) - 0.3, -0.7))
+            axes.set_xlabel("The faster peer's time over Tenslet's, on two threads")
+            axes.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
+            axes.minorticks_off()
+            axes.axvline(1, color="black", linewidth=0.8)
+            axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    report = Report(json.loads(Path(sys.argv[1] if len(sys.argv) > 1 else "build/bench.json").read_text()))
+    sections = {
+        "summary": report.summary(),
+        "views": report.cases(VIEWS),
+        "dense": report.cases(DENSE),
+        "dtypes": report.other_dtypes(),
+        "small": report.cases(SMALL, GRADIENT),
+        "cpp": report.cpp(),
+    }
+    for page in (DOCS / "performance.md", DOCS.parent / "README.md"):
+        marked = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+        page.write_text(marked.sub(lambda found: f"{found[1]}{sections[found[2]]}\n{found[3]}", page.read_text()))
+    report.draw(DOCS / "performance.svg")
+    print(sections["summary"])
+
+
+if __name__ == "__main__":
+    main()

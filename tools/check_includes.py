@@ -1,0 +1,55 @@
+"""Checks that includes point one way, down the layers that docs/architecture.md describes."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+# The folders of src/ that each may include, besides itself.
+BELOW = {
+    "base": set(),
+    "layout": {"base"},
+    "cpu": {"base", "layout"},
+    "core": {"base", "layout"},
+    "ops": {"base", "layout", "core"},
+    "autograd": {"base", "layout", "core", "ops"},
+    "registration": {"base", "layout", "core", "ops", "cpu"},
+}
+
+# Below the core there are no tensors, and in it there are no ops but a few that it defines.
+WITHOUT_TENSORS = {
+    *("attributes.h", "dtype.h", "error.h", "float16.h", "index.h", "kernel_call.h", "op_attributes.h"),
+    *("runtime.h", "scalar.h", "shape.h", "view.h", "detail/function_ref.h", "detail/small_vector.h"),
+}
+WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "op.h", "registry.h", "tensor.h"}
+PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}
+
+
+def includes(folder: str) -> Iterator[tuple[Path, str, str]]:
+    """Each file, with the opening bracket or quote and the name of each header that it includes."""
+    for path in sorted([*ROOT.glob(f"{folder}/**/*.h"), *ROOT.glob(f"{folder}/**/*.cpp")]):
+        for bracket, header in re.findall(r'^#include ([<"])(.*?)[>"]', path.read_text(), re.MULTILINE):
+            yield path.relative_to(ROOT), bracket, header
+
+
+def faults() -> Iterator[str]:
+    for path, bracket, header in includes("include"):
+        is_standard = bracket == "<" and re.fullmatch(r"[a-z_]+", header)
+        if not is_standard and not header.startswith("tenslet/"):
+            yield f"{path}: a public header includes {header}"
+    for path, bracket, header in includes("src"):
+        layer = path.parts[1]
+        target, _, name = header.partition("/")
+        if layer not in BELOW:
+            yield f"{path}: its folder has no place among the layers"
+        elif target == "tenslet":
+            if layer in PUBLIC and name not in PUBLIC[layer]:
+                yield f"{path}: {layer} may not include {header}"
+        elif bracket == '"' and target != layer and target not in BELOW[layer]:
+            yield f"{path}: {layer} may not include {header}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults()) or None)
