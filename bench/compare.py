@@ -15,14 +15,21 @@ from cases import CASES, Case, libraries
 
 ROUNDS = 5
 
+# What confines every library to AVX2, on a CPU that has more.
+AVX2 = {
+    "TENSLET_SIMD": "avx2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
 
 def environment(threads: int, build: Path) -> dict[str, str]:
-    # The first two would pin OpenBLAS to the kernels of an older CPU.
-    inherited = {
-        key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
     limits = {f"{name}_NUM_THREADS": str(threads) for name in ("TENSLET", "OMP", "MKL", "OPENBLAS")}
-    return inherited | limits | {"PYTHONPATH": str(build / "python"), "JAX_PLATFORMS": "cpu"}
+    return os.environ | limits | {"PYTHONPATH": str(build / "python"), "JAX_PLATFORMS": "cpu"}
 
 
 class Worker:
@@ -94,7 +101,14 @@ def main() -> None:
     parser.add_argument("--skip", nargs="*", default=[], help="libraries to leave out")
     parser.add_argument("--threads", nargs="*", type=int, default=[2, 1])
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
+    parser.add_argument("--avx2", action="store_true", help="confine every library to AVX2")
     options = parser.parse_args()
+
+    # These would pin OpenBLAS to the kernels of an older CPU.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    if options.avx2:
+        os.environ.update(AVX2)
 
     cpus = sorted(os.sched_getaffinity(0))
     versions: dict[str, str] = {}

@@ -14,10 +14,10 @@ namespace {
 constexpr std::int64_t tile_bytes = 8192;
 /// When operands run in different orders, a tile covers this much of each run of the first operand, and of the others.
 /// Shorter runs starve the hardware prefetcher.
-constexpr std::int64_t leading_run_bytes = 512;
+constexpr std::int64_t leading_run_bytes = 1024;
 constexpr std::int64_t crossing_run_bytes = 256;
 /// Such a tile must still fit the level-2 cache several times over.
-constexpr std::int64_t largest_tile_bytes = 65536;
+constexpr std::int64_t largest_tile_bytes = 131072;
 
 /// A stride of 0 sorts last: nothing is gained by having it innermost.
 std::int64_t sort_key(std::int64_t stride) {

@@ -14,7 +14,7 @@ constexpr std::int64_t piece_elements = 1024;
 /// Shorter rows are gathered into one before they are converted.
 constexpr std::int64_t long_row = 32;
 /// No tile has more elements.
-constexpr std::int64_t largest_matrix = 65536;
+constexpr std::int64_t largest_matrix = 131072;
 
 /// Rearranges in the source's dtype, converts, and rearranges again, skipping whichever step is not needed.
 void convert_piece(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {

@@ -75,6 +75,11 @@ bool transpose(T* to, std::int64_t to_stride, const T* from, std::int64_t from_s
     const std::int64_t column = std::min(next_column, columns - size);
     for (std::int64_t next_row = 0; next_row < rows; next_row += size) {
       const std::int64_t row = std::min(next_row, rows - size);
+      // The hardware does not follow this many short streams, so the next strip's lines are asked for, on both sides.
+      for (std::int64_t line = 0; line < size; ++line) {
+        prefetch<2>(from + (column + line) * from_stride + row, size * from_stride * std::int64_t{sizeof(T)});
+        prefetch<2>(to + (row + line) * to_stride + column, 64);
+      }
       transpose_square(D(), to + row * to_stride + column, to_stride, from + column * from_stride + row, from_stride);
     }
   }
