@@ -42,7 +42,8 @@ class Worker:
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads, build))
 
     def ask(self, *command: object) -> Any:
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         self.process.send_signal(signal.SIGCONT)
         print(json.dumps(command), file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()

@@ -4,6 +4,7 @@ import importlib
 import json
 import sys
 import timeit
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,11 @@ class Runner:
 
 def main() -> None:
     runner = Runner(sys.argv[1], int(sys.argv[2]))
-    commands = {"describe": runner.describe, "prepare": lambda index: runner.prepare(CASES[index]), "time": runner.time}
+    commands: dict[str, Callable[..., object]] = {
+        "describe": runner.describe,
+        "prepare": lambda index: runner.prepare(CASES[index]),
+        "time": runner.time,
+    }
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         print(json.dumps(commands[name](*arguments)), flush=True)

@@ -7,12 +7,6 @@ namespace {
 
 using detail::fail;
 
-/// NumPy's scalar class, if NumPy has been imported. If it has not, no object can be an instance.
-bool is_numpy_scalar(nb::handle object) {
-  const nb::handle numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
-  return numpy.is_valid() && nb::isinstance(object, numpy.attr("generic"));
-}
-
 Scalar from_python_integer(nb::handle object, bool as_float) {
   int overflow = 0;
   const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
@@ -25,6 +19,13 @@ Scalar from_python_integer(nb::handle object, bool as_float) {
 }
 
 }  // namespace
+
+bool is_numpy_scalar(nb::handle object) {
+  if (PyFloat_CheckExact(object.ptr()) || PyLong_Check(object.ptr())) return false;
+  // If NumPy has not been imported, nothing can be one of its scalars.
+  const nb::handle numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+  return numpy.is_valid() && nb::isinstance(object, numpy.attr("generic"));
+}
 
 bool to_integer(nb::handle object, std::int64_t& value) noexcept {
   if (PyLong_CheckExact(object.ptr())) {
@@ -61,32 +62,35 @@ std::optional<Scalar> to_scalar(nb::handle object, bool as_float) {
   if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (PyLong_Check(object.ptr())) return from_python_integer(object, as_float);
-  if (!is_numpy_scalar(object)) return std::nullopt;
-  const nb::object plain = object.attr("item")();
-  return PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) ? to_scalar(plain) : std::nullopt;
+  if (!is_numpy_scalar(object) || !to_dtype(object.type())) return std::nullopt;
+  return to_scalar(object.attr("item")());
 }
 
 bool is_array_like(nb::handle object) noexcept {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || nb::hasattr(object, "__array__");
 }
 
-std::optional<Operand> to_operand(nb::handle object) {
+std::optional<Operand> to_operand(nb::handle object, const Tensor* beside) {
   if (const Tensor* const tensor = tensor_in(object)) return *tensor;
-  if (const auto scalar = to_scalar(object)) return *scalar;
+  const bool floating = beside != nullptr && is_floating(beside->dtype());
+  if (beside == nullptr && is_numpy_scalar(object)) return to_tensor(object);
+  if (const auto scalar = to_scalar(object, floating)) return *scalar;
+  if (floating && (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())))
+    return to_tensor(object, beside->dtype());
   if (is_array_like(object)) return to_tensor(object);
   return std::nullopt;
 }
 
-OperandArgument::operator Operand() const {
-  std::optional<Operand> operand = to_operand(object);
+Operand OperandArgument::beside(const Tensor* other) const {
+  std::optional<Operand> operand = to_operand(object, other);
   if (!operand)
     fail<DTypeError>("operand: expected a tensor, an array or a number, got {}", nb::inst_name(object).c_str());
   return std::move(*operand);
 }
 
-ScalarArgument::operator Scalar() const {
+Scalar ScalarArgument::for_dtype(std::optional<DType> dtype) const {
   if (const Tensor* const tensor = tensor_in(object)) return tensor->item();
-  const std::optional<Scalar> scalar = to_scalar(object);
+  const std::optional<Scalar> scalar = to_scalar(object, dtype && is_floating(*dtype));
   if (!scalar) fail<DTypeError>("scalar: expected a number, got {}", nb::inst_name(object).c_str());
   return *scalar;
 }

@@ -41,13 +41,15 @@ std::optional<DType> to_dtype(nb::handle object) noexcept;
 /// A Python or NumPy number. Throws DTypeError for an integer that no dtype holds, unless `as_float` is set.
 std::optional<Scalar> to_scalar(nb::handle object, bool as_float = false);
 
+bool is_numpy_scalar(nb::handle object);
 /// Whether `to_tensor` is meant for the object: an array, a list or a tuple.
 bool is_array_like(nb::handle object) noexcept;
 /// `asarray`.
 Tensor to_tensor(nb::handle object, std::optional<DType> dtype = std::nullopt, std::optional<bool> copy = std::nullopt);
 
-/// A tensor, a number, or anything array-like; nothing for any other object.
-std::optional<Operand> to_operand(nb::handle object);
+/// A tensor, a number, or anything array-like; nothing for any other object. Beside a floating tensor, a list takes its
+/// dtype, so that Python's floats are not rounded to float32 on the way. Beside none, a NumPy scalar keeps its own.
+std::optional<Operand> to_operand(nb::handle object, const Tensor* beside);
 
 nb::handle from_dtype(DType dtype);
 nb::object from_scalar(const Scalar& scalar);
@@ -57,13 +59,15 @@ nb::tuple from_shape(const Shape& shape);
 struct OperandArgument {
   nb::handle object;
 
-  operator Operand() const;
+  Operand beside(const Tensor* other) const;
+  Operand beside(const OperandArgument& other) const { return beside(tensor_in(other.object)); }
 };
 
 struct ScalarArgument {
   nb::handle object;
 
-  operator Scalar() const;
+  Scalar for_dtype(std::optional<DType> dtype) const;
+  operator Scalar() const { return for_dtype(std::nullopt); }
 };
 
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.

@@ -25,12 +25,12 @@ Tensor from_like(const Tensor& x, OptionalDType dtype, Device /*device*/, bool r
 }
 
 Tensor make_full(const Shape& shape, ScalarArgument value, OptionalDType dtype, Device /*device*/, bool requires_grad) {
-  return requiring_grad(full(shape, value, dtype), requires_grad);
+  return requiring_grad(full(shape, value.for_dtype(dtype), dtype), requires_grad);
 }
 
 Tensor make_full_like(const Tensor& x, ScalarArgument value, OptionalDType dtype, Device /*device*/,
                       bool requires_grad) {
-  return requiring_grad(full_like(x, value, dtype), requires_grad);
+  return requiring_grad(full_like(x, value.for_dtype(dtype.value_or(x.dtype())), dtype), requires_grad);
 }
 
 Tensor make_eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, std::int64_t k, OptionalDType dtype,

@@ -17,7 +17,7 @@ void def_unary(nb::module_& module, TensorClass& tensor, const char* name, Tenso
 
 void def_binary(nb::module_& module, const char* name, Tensor (*function)(Operand, Operand), const char* doc) {
   module.def(
-      name, [function](OperandArgument x1, OperandArgument x2) { return function(x1, x2); },
+      name, [function](OperandArgument x1, OperandArgument x2) { return function(x1.beside(x2), x2.beside(x1)); },
       nb::sig(detail::text("def {}(x1: _Operand, x2: _Operand, /) -> Tensor", name).c_str()), doc);
 }
 
@@ -29,8 +29,8 @@ Tensor gelu_named(const Tensor& x, std::string_view approximate) {
 }
 
 Tensor clip_between(const Tensor& x, std::optional<OperandArgument> min, std::optional<OperandArgument> max) {
-  const auto bound = [](std::optional<OperandArgument> given) {
-    return given ? std::optional(given->operator Operand()) : std::nullopt;
+  const auto bound = [&x](std::optional<OperandArgument> given) {
+    return given ? std::optional(given->beside(&x)) : std::nullopt;
   };
   return clip(x, bound(min), bound(max));
 }
@@ -46,8 +46,8 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
 #undef TENSLET_BINARY
   def_unary(module, tensor, "neg", neg, "The same as `negative`.");
   tensor.def(
-      "pow", [](const Tensor& self, OperandArgument exponent) { return pow(self, exponent); }, "exponent"_a,
-      "self ** exponent.");
+      "pow", [](const Tensor& self, OperandArgument exponent) { return pow(self, exponent.beside(&self)); },
+      "exponent"_a, "self ** exponent.");
 
   def_with_method(module, tensor, "leaky_relu", leaky_relu, "negative_slope"_a = 0.01,
                   "x where it is positive, and negative_slope * x elsewhere.");
@@ -58,7 +58,10 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
   def_with_method(module, tensor, "clip", clip_between, "min"_a = nb::none(), "max"_a = nb::none(),
                   "minimum(maximum(x, min), max).");
   module.def(
-      "where", [](const Tensor& condition, OperandArgument x1, OperandArgument x2) { return where(condition, x1, x2); },
+      "where",
+      [](OperandArgument condition, OperandArgument x1, OperandArgument x2) {
+        return where(to_tensor(condition.object), x1.beside(x2), x2.beside(x1));
+      },
       "condition"_a, "x1"_a, "x2"_a, "x1 where the bool condition is true, and x2 elsewhere.");
 }
 

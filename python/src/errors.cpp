@@ -6,7 +6,8 @@ namespace {
 /// Makes the Python class of an error, and has it raised for the C++ one. Later translators are tried first.
 template <class Kind>
 nb::handle bind_error(nb::module_& module, const char* name, nb::handle bases, const char* doc) {
-  PyObject* const type = PyErr_NewExceptionWithDoc((std::string("tenslet.") + name).c_str(), doc, bases.ptr(), nullptr);
+  PyObject* const type =
+      PyErr_NewExceptionWithDoc((std::string("tenslet._core.") + name).c_str(), doc, bases.ptr(), nullptr);
   if (type == nullptr) throw nb::python_error();
   module.attr(name) = nb::handle(type);
   nb::register_exception_translator(

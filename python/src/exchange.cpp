@@ -141,14 +141,13 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
           "The same as `asarray(obj)`.")
       .def(
           "numpy", [](nb::pointer_and_handle<Tensor> self) { return to_numpy(self, nb::none(), nb::none()); },
-          nb::sig("def numpy(self) -> numpy.typing.NDArray[Any]"), "A NumPy array that shares this tensor's memory.")
+          nb::sig("def numpy(self) -> _Array"), "A NumPy array that shares this tensor's memory.")
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none(),
-           nb::sig("def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.typing.NDArray[Any]"))
+           nb::sig("def __array__(self, dtype: Any = None, copy: bool | None = None) -> _Array"))
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor& /*self*/) { return Shape{nb::device::cpu::value, 0}; });
-  // With this, `ndarray + tensor` is left to the tensor, and keeps its gradient.
-  tensor.attr("__array_priority__") = 1000;
+
   nb::implicitly_convertible<ArrayLike, Tensor>();
 
   module.def(

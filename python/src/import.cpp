@@ -26,9 +26,19 @@ class Buffer {
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
+  /// Round trips through NumPy chain buffers without limit, so those that one release frees wait for it to finish.
   ~Buffer() {
     const nb::gil_scoped_acquire lock;
+    thread_local std::vector<nb::object>* waiting = nullptr;
+    std::vector<nb::object> queue;
+    if (waiting == nullptr) waiting = &queue;
+    waiting->push_back(nb::borrow(view_.obj));
     PyBuffer_Release(&view_);
+    while (!queue.empty()) {
+      const nb::object exporter = std::move(queue.back());
+      queue.pop_back();
+    }
+    if (waiting == &queue) waiting = nullptr;
   }
 
   const Py_buffer& view() const { return view_; }
@@ -97,8 +107,8 @@ class NestedReader {
 
   Tensor read(nb::handle object) {
     visit(object, 0);
-    if (!arrays_.empty()) return stack_leaves();
-    const DType dtype = dtype_.value_or(scalars_.empty() ? DType::float32 : detail::default_dtype(highest_));
+    const DType dtype = dtype_ ? *dtype_ : inferred_dtype();
+    if (!arrays_.empty()) return stack_leaves(dtype);
     const Tensor result = empty(shape_, dtype);
     auto* element = static_cast<std::byte*>(detail::impl_of(result).raw.data);
     for (const Scalar& scalar : scalars_) {
@@ -122,15 +132,33 @@ class NestedReader {
     if (depth != shape_.size()) fail_ragged(depth);
     leaf_depth_ = depth;
     const std::optional<Scalar> scalar =
-        tensor_in(object) != nullptr ? std::nullopt : to_scalar(object, dtype_ && is_floating(*dtype_));
+        tensor_in(object) != nullptr
+            ? std::nullopt
+            : to_scalar(object, dtype_ ? is_floating(*dtype_) : highest_ && is_floating(highest_->dtype()));
     if (scalar) {
-      if (scalars_.empty() || outranks(scalar->dtype(), highest_.dtype())) highest_ = *scalar;
+      if (!is_numpy_scalar(object)) {
+        if (!highest_ || outranks(scalar->dtype(), highest_->dtype())) highest_ = scalar;
+      } else if (!object.type().is(last_type_)) {
+        last_type_ = object.type();
+        note_dtype(to_dtype(last_type_).value_or(scalar->dtype()));
+      }
     } else {
       if (!is_array_like(object))
         fail<DTypeError>("asarray: expected numbers, arrays or lists of them, got {}", nb::inst_name(object).c_str());
-      arrays_.emplace_back(scalars_.size(), to_tensor(object, dtype_));
+      note_dtype(arrays_.emplace_back(scalars_.size(), to_tensor(object, dtype_)).second.dtype());
     }
     scalars_.push_back(scalar.value_or(Scalar(false)));
+  }
+
+  void note_dtype(DType dtype) {
+    if (!dtype_) typed_ = detail::promote("asarray", typed_.value_or(dtype), dtype);
+  }
+
+  /// As in arithmetic, Python's numbers count only if they are of a higher kind than the leaves that have a dtype.
+  DType inferred_dtype() const {
+    if (highest_ && (!typed_ || detail::kind_of(highest_->dtype()) > detail::kind_of(*typed_)))
+      return detail::default_dtype(*highest_);
+    return typed_.value_or(DType::float32);
   }
 
   static bool outranks(DType dtype, DType other) {
@@ -138,15 +166,16 @@ class NestedReader {
   }
 
   [[noreturn]] static void fail_ragged(std::size_t depth) {
-    fail<ShapeError>("asarray: expected lists of equal lengths, but they differ at depth {}", depth);
+    fail<ShapeError>("asarray: expected lists of equal lengths, and not mixed with arrays, but they differ at depth {}",
+                     depth);
   }
 
-  Tensor stack_leaves() const {
+  Tensor stack_leaves(DType dtype) const {
     TensorList leaves;
     leaves.resize(scalars_.size());
     for (const auto& [position, array] : arrays_) leaves[position] = array;
     for (std::size_t position = 0; position < leaves.size(); ++position) {
-      if (!leaves[position].defined()) leaves[position] = full({}, scalars_[position], dtype_);
+      if (!leaves[position].defined()) leaves[position] = full({}, scalars_[position], dtype);
     }
     Shape shape = shape_;
     for (const std::int64_t extent : leaves[0].shape()) shape.push_back(extent);
@@ -159,7 +188,10 @@ class NestedReader {
   /// One for each leaf; an array's is a placeholder.
   std::vector<Scalar> scalars_;
   std::vector<std::pair<std::size_t, Tensor>> arrays_;
-  Scalar highest_;
+  /// The Python number of the highest kind, and the promoted dtype of the other leaves.
+  std::optional<Scalar> highest_;
+  std::optional<DType> typed_;
+  nb::handle last_type_;
 };
 
 }  // namespace
@@ -171,14 +203,17 @@ Tensor to_tensor(nb::handle object, std::optional<DType> dtype, std::optional<bo
   std::optional<Tensor> shared;
   if (const Tensor* const tensor = tensor_in(object)) {
     shared = *tensor;
+  } else if (is_numpy_scalar(object)) {
+    // Its own buffer is read-only, and for some dtypes only bytes.
+    refuse_copy("a NumPy scalar has to be copied");
+    return to_tensor(nb::module_::import_("numpy").attr("array")(object), dtype);
   } else if (PyObject_CheckBuffer(object.ptr()) != 0) {
     shared = try_borrow(object);
     if (!shared) {
       refuse_copy("the memory is misaligned or byte-swapped");
       return to_tensor(native_copy(object), dtype);
     }
-    // A NumPy scalar's memory is read-only, and no one expects to share it.
-    if (shared->ndim() == 0 && !copy && to_scalar(object)) copy = true;
+
   } else if (!is_nested(object) && nb::hasattr(object, "__array__")) {
     return to_tensor(nb::module_::import_("numpy").attr("asarray")(object), dtype, copy);
   } else {

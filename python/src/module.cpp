@@ -1,5 +1,24 @@
+#include <chrono>
+#include <thread>
+
 #include "bindings.h"
 #include "core/call.h"
+
+namespace {
+
+void* release_gil() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
+
+void retake_gil(void* state) {
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+  } catch (...) {
+    // The interpreter is exiting, and ends this daemon thread by unwinding it, which would drop tensors without the
+    // lock. It waits for the process to end instead, as CPython's own threads do from 3.14 on.
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+}  // namespace
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -7,10 +26,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
 
   // Only kernels run without the GIL. Handles, gradients and the tape are always touched under it.
-  tenslet::detail::set_long_kernel_hook({
-      .enter = []() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
-      .leave = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); },
-  });
+  tenslet::detail::set_long_kernel_hook({release_gil, retake_gil});
 
   bind_errors(module);
   bind_dtypes(module);

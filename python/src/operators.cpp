@@ -9,12 +9,6 @@ using InPlace = Tensor& (Tensor::*)(Operand);
 
 nb::object not_implemented() { return nb::borrow(Py_NotImplemented); }
 
-/// An integer too large for any integer dtype is still a fine operand for a floating tensor.
-std::optional<Operand> operand_beside(const Tensor& self, nb::handle other) {
-  if (PyLong_CheckExact(other.ptr())) return to_scalar(other, is_floating(self.dtype()));
-  return to_operand(other);
-}
-
 template <class Callable>
 void def_operator(TensorClass& tensor, const std::string& name, Callable callable) {
   tensor.def(name.c_str(), callable, nb::is_operator(),
@@ -23,7 +17,7 @@ void def_operator(TensorClass& tensor, const std::string& name, Callable callabl
 
 void def_binary(TensorClass& tensor, const std::string& name, Binary function, bool reflected = false) {
   def_operator(tensor, "__" + name + "__", [function, reflected](const Tensor& self, nb::handle other) {
-    std::optional<Operand> operand = operand_beside(self, other);
+    std::optional<Operand> operand = to_operand(other, &self);
     if (!operand) return not_implemented();
     return from_tensor(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
   });
@@ -34,7 +28,7 @@ void def_arithmetic(TensorClass& tensor, const std::string& name, Binary functio
   def_binary(tensor, "r" + name, function, true);
   if (update == nullptr) return;
   def_operator(tensor, "__i" + name + "__", [update](nb::pointer_and_handle<Tensor> self, nb::handle other) {
-    std::optional<Operand> operand = operand_beside(*self.p, other);
+    std::optional<Operand> operand = to_operand(other, self.p);
     if (!operand) return not_implemented();
     (self.p->*update)(std::move(*operand));
     return nb::borrow(self.h);

@@ -70,6 +70,12 @@ void bind_tensor(TensorClass& tensor) {
       .def("__bool__", truth)
       .def("__float__", [](const Tensor& self) { return self.item<double>(); })
       .def("__int__", [](const Tensor& self) { return nb::int_(from_scalar(self.item())); })
+      .def(
+          "__round__",
+          [](const Tensor& self, nb::handle digits) {
+            return nb::module_::import_("builtins").attr("round")(from_scalar(self.item()), digits);
+          },
+          "ndigits"_a = nb::none(), nb::sig("def __round__(self, ndigits: int | None = None) -> Any"))
       .def("__index__", as_index)
       .def("__len__", length)
       .def(
@@ -80,7 +86,7 @@ void bind_tensor(TensorClass& tensor) {
           },
           nb::sig("def __iter__(self) -> Iterator[Tensor]"))
       .def("__contains__",
-           [](const Tensor& self, OperandArgument value) { return any(equal(self, value)).item<bool>(); })
+           [](const Tensor& self, OperandArgument value) { return any(equal(self, value.beside(&self))).item<bool>(); })
       .def("__hash__", &Tensor::id)
       .def("__repr__", represent, nb::sig("def __repr__(self) -> str"))
       .def(

@@ -53,7 +53,7 @@ Tensor get_item(const Tensor& self, nb::handle key) {
 /// Lists take the destination's dtype, so that their Python floats are not rounded to float32 on the way.
 void assign(Tensor destination, nb::handle value) {
   const bool is_list = PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
-  destination.assign(is_list ? to_tensor(value, destination.dtype()) : Operand(OperandArgument{value}));
+  destination.assign(is_list ? to_tensor(value, destination.dtype()) : OperandArgument{value}.beside(&destination));
 }
 
 Tensor flip_axes(const Tensor& x, const std::optional<Axes>& axis) { return axis ? x.flip(*axis) : x.flip(); }

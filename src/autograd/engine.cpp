@@ -44,6 +44,10 @@ Tensor owned(Tensor gradient) {
   return is_own ? std::move(gradient) : gradient.copy();
 }
 
+/// Ties a gradient that happens to be constant to the inputs, so that it too can be differentiated, to zeros.
+constinit const OpDef constant_op{
+    .name = "constant", .input_count = OpDef::variadic, .gradient = [](GradientContext& /*context*/) {}};
+
 /// One run over the part of the graph that leads to some outputs.
 class BackwardPass {
  public:
@@ -97,7 +101,10 @@ class BackwardPass {
       results.push_back(reached ? gradient_at(edges[index]) : zeros_like(inputs[index]));
     }
     tasks_.clear();
-    for (Tensor& result : results) result = owned(std::move(result));
+    for (Tensor& result : results) {
+      result = owned(std::move(result));
+      if (grad_enabled && !result.requires_grad()) record(constant_op, {}, inputs, {&result, 1});
+    }
     return results;
   }
 

@@ -53,8 +53,10 @@ void function_gradient(GradientContext& context) {
   for (std::size_t input = 0; input < context.input_count(); ++input) {
     FunctionAccess::needed(function_context).push_back(context.needs(input));
   }
+  // They are copies, since the function may write to them while other branches share them.
   TensorList grad_outputs;
-  for (std::size_t output = 0; output < context.output_count(); ++output) grad_outputs.push_back(context.grad(output));
+  for (std::size_t output = 0; output < context.output_count(); ++output)
+    grad_outputs.push_back(context.grad(output).copy());
 
   TensorList gradients = record.function->backward(function_context, grad_outputs);
   if (gradients.size() != context.input_count()) {

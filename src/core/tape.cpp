@@ -152,7 +152,6 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
   if (impl_->base.defined()) {
     impl_->owned_storage = detail::StorageRef(*impl_->storage);
     impl_->base = Tensor();
-    impl_->tracks_base = false;
   }
   detail::add_output(std::make_shared<detail::Node>(nullptr, Attributes()), *this);
   return *this;

@@ -93,7 +93,7 @@ struct Node {
 };
 
 /// Whether this is a view whose root has had a recorded write since it was taken.
-inline bool is_stale(const TensorImpl& impl) { return impl.tracks_base && impl.epoch != impl_of(impl.base).epoch; }
+inline bool is_stale(const TensorImpl& impl) { return impl.base.defined() && impl.epoch != impl_of(impl.base).epoch; }
 
 /// Whether `must_record` would return true for this input, or throw.
 inline bool is_recorded(const Tensor& input) {

@@ -5,7 +5,7 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
-#include "core/tape.h"
+
 #include "layout/overlap.h"
 #include "layout/shape.h"
 
@@ -71,7 +71,7 @@ Tensor make_view(const Tensor& source, const Shape& shape, const Strides& stride
   impl->storage = from.storage;
   impl->base = root_of(source);
   impl->epoch = from.epoch;
-  impl->tracks_base = grad_enabled && (from.tracks_base || !from.base.defined());
+
   return TensorAccess::adopt(std::move(impl));
 }
 

@@ -40,8 +40,7 @@ struct TensorImpl {
   std::shared_ptr<GradState> grad;
   /// A root counts its recorded writes here, and a view notes its root's count. The view is stale once they differ.
   std::uint64_t epoch = 0;
-  /// A view made while not recording is a constant, and is never stale.
-  bool tracks_base = false;
+
   /// Drawn on first use; 0 until then.
   mutable std::atomic<std::uint64_t> id = 0;
 };

@@ -15,8 +15,9 @@ Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, D
   DType dtype = kind_of(value.dtype()) <= kind_of(common) ? common : default_dtype(value);
   if (typing == Typing::floating) dtype = floating_dtype(dtype);
   if (typing == Typing::predicate && !is_floating(common)) {
-    // float32 would round the integers, and an integer out of range compares as an infinity does.
-    if (is_floating(dtype) && itemsize(common) > 2) return scalar_tensor(value, DType::float64);
+    // float32 could round either side, and an integer out of range compares as an infinity does.
+    const bool is_exact = itemsize(common) <= 2 && value.as<float>() == value.as<double>();
+    if (is_floating(dtype) && !is_exact) return scalar_tensor(value, DType::float64);
     if (!scalar_fits(value, dtype)) return scalar_tensor(std::copysign(HUGE_VAL, value.as<double>()), DType::float32);
   }
   check_scalar_fits(op, value, dtype);

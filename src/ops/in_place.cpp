@@ -22,7 +22,7 @@ using namespace detail;
 void overwrite_gradient(GradientContext& context) {
   const auto& region = context.attributes<ViewLayout>();
   const ViewLayout root{context.input_spec(0).shape, context.input_spec(0).strides};
-  const StorageWindow window(root, region);
+  const StorageWindow window({root, region});
   const Tensor memory = window.scatter(context.grad(), root);
   Tensor written = window.view(memory, region);
   if (context.needs(1)) context.set(1, written.copy());
@@ -76,7 +76,6 @@ void record_write(const Tensor& destination, const Tensor& value) {
   view.grad = std::move(impl_of(fresh).grad);
   view.grad->edge.node->outputs[0].id = destination.id();
   view.epoch = impl_of(root).epoch;
-  view.tracks_base = true;
 }
 
 /// The checks have been made, and `value` broadcasts to the destination.

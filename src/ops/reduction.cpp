@@ -146,6 +146,9 @@ Tensor extremum(const OpDef& op, Tensor (*combine)(Operand, Operand), const Tens
                 const ExtremumOptions& options) {
   if (!options.initial) return reduce(op, x, axes, options.keepdims);
   check_scalar_fits(op.name, *options.initial, x.dtype());
+  if (is_floating(options.initial->dtype()) && !is_floating(x.dtype()))
+    fail<DTypeError>("{}: expected an integer as the initial value for {}, got {}", op.name, x.dtype(),
+                     *options.initial);
   const Tensor initial = full({}, *options.initial, x.dtype());
   if (masked_size(x.shape(), axis_mask(op.name, axes.listed(), x.shape().size())) > 0) {
     return combine(reduce(op, x, axes, options.keepdims), initial);

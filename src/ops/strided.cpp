@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
 #include "layout/overlap.h"
@@ -15,23 +14,43 @@
 namespace tenslet::detail {
 namespace {
 
+/// A layout can reach elements that its input, if that is a view, does not have. The view's root is then a second
+/// input, and takes their gradient.
+struct AsStrided {
+  ViewLayout layout;
+  std::int64_t root_offset = 0;
+
+  auto fields() const { return std::tie(layout, root_offset); }
+};
+
 void as_strided_rule(ShapeContext& context) {
-  const auto& layout = context.attributes<ViewLayout>();
+  const ViewLayout& layout = context.attributes<AsStrided>().layout;
   context.add_view(layout.shape, layout.strides, layout.offset);
 }
 
+/// How many elements of a layout lie at each address.
+Tensor coverage(const StorageWindow& window, const ViewLayout& layout) {
+  return window.scatter(ones({}).broadcast_to(layout.shape), layout);
+}
+
+/// Elements at one address share its gradient.
+Tensor gradient_at(const StorageWindow& window, const Tensor& memory, const ViewLayout& layout) {
+  const Tensor gradient = window.view(memory, layout);
+  return overlaps_itself(layout.shape, layout.strides) ? gradient / window.view(coverage(window, layout), layout)
+                                                       : gradient;
+}
+
 void as_strided_gradient(GradientContext& context) {
-  const TensorSpec& input = context.input_spec();
-  if (input.size() == 0 || context.grad().size() == 0) return;
-  const ViewLayout source{input.shape, input.strides};
-  const auto& result = context.attributes<ViewLayout>();
-  const StorageWindow window(source, result);
-  Tensor gradient = window.view(window.scatter(context.grad(), result), source);
-  if (overlaps_itself(input.shape, input.strides)) {
-    // Elements of the input at one address share that address's gradient.
-    gradient = gradient / window.view(window.scatter(ones(input.shape, computed_dtype(input.dtype)), source), source);
-  }
-  context.set(0, gradient);
+  if (context.grad().size() == 0) return;
+  const auto& [result, root_offset] = context.attributes<AsStrided>();
+  const ViewLayout source{context.input_spec().shape, context.input_spec().strides};
+  const TensorSpec& last = context.input_spec(context.input_count() - 1);
+  const ViewLayout root{last.shape, last.strides, root_offset};
+  const StorageWindow window({source, result, root});
+  const Tensor memory = window.scatter(context.grad(), result);
+  context.set(0, gradient_at(window, memory, source));
+  if (context.input_count() > 1)
+    context.set(1, gradient_at(window, where(coverage(window, source) == 0, memory, 0), root));
 }
 
 void scatter_strided_rule(ShapeContext& context) {
@@ -52,26 +71,32 @@ void scatter_strided_gradient(GradientContext& context) {
                               {context.input_spec().shape, attributes.strides, attributes.offset}));
 }
 
-constinit const OpDef as_strided_op{
-    .name = "as_strided", .shape_rule = as_strided_rule, .gradient = as_strided_gradient, .flags = {.view = true}};
+constinit const OpDef as_strided_op{.name = "as_strided",
+                                    .input_count = OpDef::variadic,
+                                    .shape_rule = as_strided_rule,
+                                    .gradient = as_strided_gradient,
+                                    .flags = {.view = true}};
 constinit const OpDef scatter_strided_op{
     .name = "scatter_strided", .shape_rule = scatter_strided_rule, .gradient = scatter_strided_gradient};
 
 }  // namespace
 
 Tensor strided_view(const Tensor& x, ViewLayout layout) {
-  return apply_one(as_strided_op, std::move(layout), list_of(x));
+  return apply_one(as_strided_op, AsStrided{std::move(layout)}, list_of(x));
 }
 
 Tensor scatter_strided(const Tensor& x, const Strides& strides, std::int64_t offset, std::int64_t size) {
   return apply_one(scatter_strided_op, ScatterStridedAttributes{strides, offset, size}, list_of(x));
 }
 
-StorageWindow::StorageWindow(const ViewLayout& first, const ViewLayout& second) {
-  const Span first_span = checked_span("as_strided", first.shape, first.strides);
-  const Span second_span = checked_span("as_strided", second.shape, second.strides);
-  begin_ = std::min(first.offset + first_span.low, second.offset + second_span.low);
-  size_ = std::max(first.offset + first_span.high, second.offset + second_span.high) + 1 - begin_;
+StorageWindow::StorageWindow(std::initializer_list<ViewLayout> layouts) {
+  std::int64_t end = 0;
+  for (const ViewLayout& layout : layouts) {
+    const Span span = checked_span("as_strided", layout.shape, layout.strides);
+    begin_ = std::min(begin_, layout.offset + span.low);
+    end = std::max(end, layout.offset + span.high + 1);
+  }
+  size_ = end - begin_;
 }
 
 Tensor StorageWindow::scatter(const Tensor& values, const ViewLayout& layout) const {
@@ -94,5 +119,11 @@ tenslet::Tensor tenslet::Tensor::as_strided(const Shape& shape, const Strides& s
   if (offset && (*offset < 0 || *offset > detail::largest_count)) {
     detail::fail<ShapeError>("as_strided: offset {} is outside the storage", *offset);
   }
-  return detail::strided_view(*this, {shape, strides, offset ? *offset - this->offset() : 0});
+  detail::AsStrided attributes{{shape, strides, offset ? *offset - this->offset() : 0}};
+  TensorList inputs{*this};
+  if (const Tensor& root = detail::root_of(*this); requires_grad() && !detail::same_tensor(root, *this)) {
+    inputs.push_back(root);
+    attributes.root_offset = root.offset() - this->offset();
+  }
+  return detail::apply_one(detail::as_strided_op, attributes, std::move(inputs));
 }

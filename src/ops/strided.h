@@ -13,10 +13,10 @@ Tensor strided_view(const Tensor& x, ViewLayout layout);
 /// The adjoint of viewing a vector: `size` zeros, with each element of `x` added where the layout puts it.
 Tensor scatter_strided(const Tensor& x, const Strides& strides, std::int64_t offset, std::int64_t size);
 
-/// A vector that stands for the stretch of storage under two layouts, whose offsets count from the same place.
+/// A vector that stands for the stretch of storage under some layouts, whose offsets count from the same place.
 class StorageWindow {
  public:
-  StorageWindow(const ViewLayout& first, const ViewLayout& second);
+  explicit StorageWindow(std::initializer_list<ViewLayout> layouts);
 
   /// A new window of zeros, with `values` added at `layout`.
   Tensor scatter(const Tensor& values, const ViewLayout& layout) const;
@@ -24,8 +24,8 @@ class StorageWindow {
   Tensor view(const Tensor& window, const ViewLayout& layout) const;
 
  private:
-  std::int64_t begin_;
-  std::int64_t size_;
+  std::int64_t begin_ = 0;
+  std::int64_t size_ = 0;
 };
 
 }  // namespace tenslet::detail

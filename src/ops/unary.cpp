@@ -67,12 +67,6 @@ Tensor erfc_gradient(const Step& step) { return -erf_gradient(step); }
 Tensor sigmoid_gradient(const Step& step) { return step.g() * step.y() * (1 - step.y()); }
 Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x()); }
 
-Tensor silu_gradient(const Step& step) {
-  const Tensor x = step.x();
-  const Tensor gate = sigmoid(x);
-  return step.g() * gate * (1 + x * (1 - gate));
-}
-
 Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
 
 Tensor elu_gradient(const Step& step) {
@@ -81,13 +75,21 @@ Tensor elu_gradient(const Step& step) {
   return step.g() * where(x > 0, 1, exp(clip(x, std::nullopt, 0)) * step.parameter());
 }
 
+// The gates below are flat, in any dtype, past where `x` is clipped. Unclipped, an infinite `x` would give NaN.
+
+Tensor silu_gradient(const Step& step) {
+  const Tensor x = clip(step.x(), -800, 800);
+  const Tensor gate = sigmoid(x);
+  return step.g() * gate * (1 + x * (1 - gate));
+}
+
 Tensor gelu_gradient(const Step& step) {
-  const Tensor x = step.x();
+  const Tensor x = clip(step.x(), -40, 40);
   return step.g() * (erfc(x * (-1 / sqrt2)) * 0.5 + x * exp(square(x) * -0.5) * (inv_sqrtpi / sqrt2));
 }
 
 Tensor gelu_tanh_gradient(const Step& step) {
-  // The function is x * sigmoid(u), with u = scale * (x + cubic * x^3). Past 30 the gate is flat in any dtype.
+  // The function is x * sigmoid(u), with u = scale * (x + cubic * x^3).
   constexpr double scale = 2 * sqrt2 * inv_sqrtpi;
   constexpr double cubic = 0.044715;
   const Tensor x = clip(step.x(), -30, 30);

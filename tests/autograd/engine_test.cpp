@@ -87,7 +87,7 @@ TEST(Backward, InSeveralThreadsSharesALeaf) {
 TEST(Grad, GoesToAnyOrderAndTouchesNoTensor) {
   const Tensor x = leaf({2}, {}, DType::float64);
   Tensor y = x * x * x * x;
-  for (const double expected : {32, 48, 48, 24}) {
+  for (const double expected : {32, 48, 48, 24, 0, 0}) {
     y = grad(y, {x}, {.create_graph = true})[0];
     EXPECT_TRUE(holds(y, {}, {expected}));
   }

@@ -97,6 +97,7 @@ TEST_F(Errors, Dtypes) {
   EXPECT_ERROR(DTypeError, "300 is out of range for uint8", bytes + 300);
   EXPECT_ERROR(DTypeError, "-1 is out of range for uint8", full({1}, -1, DType::uint8));
   EXPECT_ERROR(DTypeError, "float32 result in place", bytes.copy() /= 2);
+  EXPECT_ERROR(DTypeError, "initial value", max(bytes, all_axes, {.initial = 2.5}));
   EXPECT_ERROR(DTypeError, "bool condition", where(x, x, x));
   EXPECT_ERROR(DTypeError, "integer indices", take(x, x));
   EXPECT_ERROR(DTypeError, "requires_grad", bytes.copy().set_requires_grad());

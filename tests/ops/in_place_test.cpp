@@ -76,6 +76,12 @@ TEST(RecordedWrites, MatchFiniteDifferences) {
         row += x.select(1, 1);
         return row * row;
       },
+      [](const Tensor& x, const Tensor& z) {
+        // The layout reaches elements that the view it is taken from does not have.
+        const Tensor y = x * z;
+        y.select(1, 0).as_strided({2, 2}, {4, 1}) *= z.slice(0, 1).select(1, 0);
+        return y * y.select(0, 1).as_strided({3}, {-1});
+      },
       [](const Tensor& x, const Tensor& /*z*/) {
         const Tensor y = x * x;
         y.slice(0, 1).assign(y.slice(0, 0, -1));
@@ -101,7 +107,10 @@ TEST(RecordedWrites, MakeOlderViewsStale) {
   EXPECT_TRUE(holds(grad(y.slice(0, 0, 1), {x})[0], {2}, {3, 0}));
 
   const Tensor blank = zeros({2});
-  const Tensor taken_early = blank.flip();
+  const Tensor taken_early = [&] {
+    const NoGrad no_grad;
+    return blank.flip();
+  }();
   blank.select(0, 0).assign(sum(x));
   EXPECT_ERROR(AutogradError, "stale", sum(taken_early));
   const NoGrad no_grad;

@@ -62,6 +62,12 @@ TEST(KnownCases, GradientsAtZero) {
   EXPECT_TRUE(holds(grad(max(origin), {origin})[0], {2}, {0.5, 0.5}));
 }
 
+TEST(KnownCases, GatesHaveGradientsAtInfinity) {
+  const Tensor x = leaf({-HUGE_VAL, HUGE_VAL});
+  for (const Tensor& y : {silu(x), gelu(x), gelu(x, GeluApproximation::tanh)})
+    EXPECT_TRUE(holds(grad(y, {x})[0], {2}, {0, 1}));
+}
+
 TEST(KnownCases, SixteenBitFloatsAccumulateWider) {
   const Tensor many = ones({3000, 115}, DType::float16);
   EXPECT_TRUE(holds(sum(many, 0), {115}, Values(115, 3000)));
@@ -108,6 +114,7 @@ TEST(KnownCases, IntegersRaiseNoSignal) {
 TEST(KnownCases, ComparingWithAnIntegerOutOfRange) {
   const Tensor bytes = make({0, 255}, {2}, DType::uint8);
   EXPECT_TRUE(holds(bytes < 256, {2}, {1, 1}));
+  EXPECT_TRUE(holds(bytes < 1e-60, {2}, {1, 0}));
   EXPECT_TRUE(holds(bytes == -1, {2}, {0, 0}));
   EXPECT_TRUE(holds(full({1}, 16777217) > 16777216.0, {1}, {1}));
 }

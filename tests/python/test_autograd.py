@@ -98,3 +98,17 @@ def test_the_graph_can_be_inspected():
     (source,) = y.grad_fn.inputs
     assert (y.grad_fn.op, source.shape, source.grad_fn.op, source.grad_fn.inputs[0].id) == ("sum", (2, 3), "exp", x.id)
     assert 'label="exp"' in tl.to_dot(y)
+
+
+def test_a_function_may_write_to_its_gradient():
+    class Doubling(tl.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad *= 2
+            return grad
+
+    a, b = tl.ones(1, requires_grad=True), tl.ones(1, requires_grad=True)
+    (Doubling.apply(a) + b).backward()
+    assert (a.grad.item(), b.grad.item()) == (2, 1)

@@ -42,8 +42,9 @@ def test_only_misaligned_or_swapped_memory_is_copied():
         assert tl.asarray(source).tolist() == [0, 1, 2]
         with pytest.raises(ValueError, match="copy=False"):
             tl.asarray(source, copy=False)
-    assert not np.shares_memory(tl.asarray(source := np.ones(2), copy=True), source)
-    assert not np.shares_memory(np.array(x := tl.ones(2)), x)
+    ones = np.ones(2)
+    assert not np.shares_memory(tl.asarray(ones, copy=True), ones)
+    assert not np.shares_memory(np.array(tl.asarray(ones)), ones)
 
 
 def test_read_only_memory_stays_read_only():
@@ -98,3 +99,39 @@ def test_nested_lists():
     for bad, dtype in (("12", None), ([None], None), ([300], tl.uint8), ([2**64], None), ([-1, 2**63], None)):
         with pytest.raises(tl.DTypeError):
             tl.asarray(bad, dtype=dtype)
+
+
+def test_python_floats_keep_their_precision_beside_float64():
+    x = tl.zeros(1, tl.float64)
+    x += [0.1]
+    for result in (
+        x,
+        tl.add([0.1], x - x),
+        tl.asarray([np.float64(0.1)]),
+        tl.asarray([x[0], 0.1])[1],
+        tl.add(np.float64(0.1), 0),
+    ):
+        assert result.item() == 0.1
+    assert tl.add(x, 10**30).item() == tl.full(1, 10**30, tl.float64).item() == 1e30
+    with pytest.raises(tl.DTypeError):
+        tl.asarray(np.datetime64("2020-01-01"))
+
+
+def test_numpy_functions_see_an_array():
+    x = tl.asarray([1.0, 3.0])
+    total = alias = np.zeros(2)
+    total += x
+    assert total is alias
+    assert alias.tolist() == [1, 3]
+    assert (np.mean(x), np.concatenate([x, x]).tolist(), np.negative(x).tolist()) == (2, [1, 3, 1, 3], [-1, -3])
+    assert (np.full(2, 2) < x).tolist() == [False, True]
+    with pytest.raises(tl.AutogradError):
+        np.exp(tl.ones(1, requires_grad=True))
+
+
+def test_a_long_chain_of_round_trips_can_be_freed():
+    x = tl.ones(1)
+    for _ in range(100_000):
+        x = tl.asarray(np.asarray(x))
+    assert x.item() == 1
+    del x

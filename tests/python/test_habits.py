@@ -50,7 +50,7 @@ def test_operators_with_numbers_and_arrays(x):
         lambda v: -v % 4,
         lambda v: 2**v,
         lambda v: v**2,
-        lambda v: 3 < v,
+        lambda v: v > 3,
         lambda v: v @ a.T,
     ):
         assert_array_equal(operate(x), operate(a), strict=True)

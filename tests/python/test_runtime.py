@@ -41,6 +41,12 @@ def test_large_work_releases_the_gil():
         other.join()
 
 
+def test_the_process_exits_while_a_daemon_thread_works():
+    work = "lambda: [(x @ x).size for _ in range(10**9)]"
+    code = f"import threading, time; x = tl.ones((200, 200)); threading.Thread(target={work}, daemon=True).start()"
+    assert run(f"{code}; time.sleep(0.05)").returncode == 0
+
+
 def test_a_kernel_can_be_found_and_run():
     registry = tl.KernelRegistry.global_()
     simd, reference = registry.find("add", tl.Target.cpu, tl.int16)
