@@ -13,13 +13,11 @@ std::int64_t allocations = 0;
 }  // namespace
 
 // The linker sends every call to malloc here, and `new` is replaced so that it makes such a call.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" void* __real_malloc(std::size_t bytes);
 extern "C" void* __wrap_malloc(std::size_t bytes) {
   ++allocations;
   return __real_malloc(bytes);
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   void* const memory = __wrap_malloc(bytes);
@@ -32,7 +30,7 @@ extern "C" void* __wrap_malloc(std::size_t bytes) {
 namespace {
 
 template <class Call>
-void add(const char* name, Call call) {
+void add(const char* name, const Call& call) {
   benchmark::RegisterBenchmark(name, [call](benchmark::State& state) {
     call();
     const std::int64_t before = allocations;

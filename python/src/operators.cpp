@@ -38,7 +38,7 @@ void def_arithmetic(TensorClass& tensor, const std::string& name, Binary functio
 Tensor matmul_operands(Operand x1, Operand x2) {
   if (x1.is_scalar() || x2.is_scalar())
     detail::fail<ShapeError>("matmul: expected at least one axis each, got a number");
-  return matmul(x1.tensor(), x2.tensor());
+  return matmul(std::move(x1).tensor(), std::move(x2).tensor());
 }
 
 }  // namespace

@@ -128,7 +128,7 @@ void measure(const Subject& subject, Wide (*truth)(Wide, Wide), const std::vecto
     const std::vector<T> actual =
         subject.function(borrow(xs.data(), shape), borrow(ys.data(), shape)).template to_vector<T>();
     for (std::size_t index = 0; index < xs.size(); ++index) {
-      if (!checked.empty() && std::memcmp(&checked[index], &actual[index], sizeof(T)) == 0) continue;
+      if (!checked.empty() && Scalar(checked[index]) == Scalar(actual[index])) continue;
       const double ulps = ulps_between(actual[index], expected[index]);
       if (ulps > worst.ulps) worst = {ulps, xs[index], ys[index]};
     }

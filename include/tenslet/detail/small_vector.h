@@ -108,7 +108,7 @@ class SmallVector {
     return slot;
   }
 
-  void resize(std::size_t size, T value = T()) {
+  void resize(std::size_t size, T value = T()) {  // NOLINT(performance-*): `value` may be an element.
     reserve(size);
     while (size_ > size) pop_back();
     for (; size_ < size; ++size_) std::construct_at(end(), value);
@@ -185,7 +185,7 @@ class SmallVector {
   T* data_ = inline_data();
   std::size_t size_ = 0;
   std::size_t capacity_ = N;
-  alignas(T) std::byte buffer_[N * sizeof(T)];
+  alignas(T) std::byte buffer_[N * sizeof(T)];  // NOLINT(bugprone-sizeof-expression): `T` may be a pointer.
 };
 
 }  // namespace tenslet::detail

@@ -17,7 +17,10 @@ void for_each_index(const Shape& shape, Visit visit) {
   index.resize(shape.size());
   for (std::int64_t left = TensorSpec{.shape = shape}.size(); left > 0; --left) {
     visit(std::as_const(index));
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

@@ -31,7 +31,7 @@ inline constexpr bool has_float16_conversion = HWY_ARCH_X86 && HWY_TARGET != HWY
 /// Asks for the cache line `bytes` from `address`, which need not exist.
 template <int locality = 3>
 HWY_INLINE void prefetch(const void* address, std::int64_t bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic past the end of the array would be undefined.
+  // It goes through an integer, since pointer arithmetic past the end of the array would be undefined.
   __builtin_prefetch(
       reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(bytes)), 0,
       locality);
