@@ -8,12 +8,15 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from cases import CASES, Case, libraries
 
 ROUNDS = 5
+# This many cases share their rounds, so that a slow second of the machine cannot take all the rounds of one.
+BATCH = 9
 
 # What confines every library to AVX2, on a CPU that has more.
 AVX2 = {
@@ -64,6 +67,27 @@ def limit(case: Case, threads: int, build: Path) -> float | None:
     return float(subprocess.check_output([build / "bench/bench_limits", *work], env=environment(threads, build)))
 
 
+def measure_batch(
+    batch: list[tuple[int, Case]], workers: list[Worker], threads: int, build: Path
+) -> list[dict[str, Any]]:
+    for worker in workers:
+        worker.ask("clear")
+        for index, _ in batch:
+            worker.ask("prepare", index)
+    rounds = [
+        [{worker.library: worker.ask("time", position) for worker in workers} for position in range(len(batch))]
+        for _ in range(ROUNDS)
+    ]
+    results = []
+    for position, (_, case) in enumerate(batch):
+        times = {worker.library: min(one[position][worker.library] for one in rounds) for worker in workers}
+        bound = limit(case, threads, build)
+        results.append({"group": case.group, "name": case.name, "threads": threads, "times": times, "limit": bound})
+        shown = "  ".join(f"{name} {time * 1e6:.2f}" for name, time in (times | {"limit": bound or 0}).items())
+        print(f"{case.name:56} {threads} threads, us: {shown}", file=sys.stderr)
+    return results
+
+
 def measure(options: argparse.Namespace, threads: int, versions: dict[str, str]) -> list[dict[str, Any]]:
     chosen = [(index, case) for index, case in enumerate(CASES) if re.search(options.only, f"{case.group} {case.name}")]
     results = []
@@ -76,16 +100,11 @@ def measure(options: argparse.Namespace, threads: int, versions: dict[str, str])
             workers[library] = Worker(python, library, threads, options.build)
             stack.callback(workers[library].close)
             versions[library] = workers[library].ask("describe")
-        for index, case in chosen:
-            running = [workers[library] for library in libraries(case) if library in workers]
-            for worker in running:
-                worker.ask("prepare", index)
-            rounds = [{worker.library: worker.ask("time") for worker in running} for _ in range(ROUNDS)]
-            times = {library: min(one[library] for one in rounds) for library in rounds[0]}
-            bound = limit(case, threads, options.build)
-            results.append({"group": case.group, "name": case.name, "threads": threads, "times": times, "limit": bound})
-            shown = "  ".join(f"{name} {time * 1e6:.2f}" for name, time in (times | {"limit": bound or 0}).items())
-            print(f"{case.name:56} {threads} threads, us: {shown}", file=sys.stderr)
+        for _, group in groupby(chosen, lambda item: item[1].group):
+            members = list(group)
+            running = [workers[library] for library in libraries(members[0][1]) if library in workers]
+            for first in range(0, len(members), BATCH):
+                results += measure_batch(members[first : first + BATCH], running, threads, options.build)
     return results
 
 

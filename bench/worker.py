@@ -23,8 +23,8 @@ class Runner:
         self.xp: Any = self.package.numpy if library == "jax" else self.package
         if library in ("tenslet", "torch"):
             self.xp.set_num_threads(threads)
-        self.timer = timeit.Timer()
-        self.calls = 1
+        # For each prepared case, its timer and the number of calls in a sample.
+        self.prepared: list[tuple[timeit.Timer, int]] = []
 
     def describe(self) -> str:
         target = f" ({self.xp.simd_target()})" if self.library == "tenslet" else ""
@@ -61,16 +61,17 @@ class Runner:
         if actual.shape != expected.shape or not error <= TOLERANCES.get(case.dtype, 1e-12):
             raise AssertionError(f"{self.library} is off by {error} in {case.name}")
 
-        self.timer = timeit.Timer(statement, globals=names)
-        self.calls = max(1, round(SAMPLE_SECONDS / min(self.timer.repeat(3, 1))))
+        timer = timeit.Timer(statement, globals=names)
+        self.prepared.append((timer, max(1, round(SAMPLE_SECONDS / min(timer.repeat(3, 1))))))
 
-    def time(self) -> float:
+    def time(self, position: int) -> float:
         """The least time of a call, in one round."""
+        timer, calls = self.prepared[position]
         deadline = timeit.default_timer() + ROUND_SECONDS
-        samples = self.timer.repeat(2, self.calls)
+        samples = timer.repeat(2, calls)
         while timeit.default_timer() < deadline:
-            samples.append(self.timer.timeit(self.calls))
-        return min(samples) / self.calls
+            samples.append(timer.timeit(calls))
+        return min(samples) / calls
 
 
 def main() -> None:
@@ -79,6 +80,7 @@ def main() -> None:
         "describe": runner.describe,
         "prepare": lambda index: runner.prepare(CASES[index]),
         "time": runner.time,
+        "clear": runner.prepared.clear,
     }
     for line in sys.stdin:
         name, *arguments = json.loads(line)

@@ -90,6 +90,8 @@ void move_rows(const Block<T> block) {
     T* const to = block.to + row * block.to_row;
     const T* const from = block.from + row * block.from_row;
     for (std::int64_t column = 0; column + lanes < columns; column += lanes) {
+      prefetch(from + column * step, step < 0 ? -stream_lead_bytes / 2 : stream_lead_bytes);
+      prefetch(to + column, stream_lead_bytes);
       hn::StoreU(load_stepped<step>(D(), from + column * step), D(), to + column);
     }
     hn::StoreU(load_stepped<step>(D(), from + (columns - lanes) * step), D(), to + columns - lanes);

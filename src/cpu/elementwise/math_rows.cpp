@@ -183,6 +183,8 @@ struct MathRows {
     const T* const first = static_cast<const T*>(inputs[0]);
     [[maybe_unused]] const T* const last = static_cast<const T*>(inputs[F::arity - 1]);
     for (std::int64_t index = 0; index < count; index += lanes) {
+      prefetch(first + index, stream_lead_bytes);
+      prefetch(output + index, stream_lead_bytes);
       hn::Vec<D> result;
       if constexpr (F::has_parameter) {
         result = evaluate(F(), d, load_as(d, first + index), constant(d, parameter));

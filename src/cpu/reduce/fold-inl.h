@@ -109,8 +109,11 @@ HWY_INLINE typename Fold::Lane fold_row(const T* from, std::int64_t count) {
     decltype(value) chains[4] = {value, value, value, value};
     for (; index + 4 * lanes <= count; index += 4 * lanes) {
 #pragma GCC unroll 4
-      for (int chain = 0; chain < 4; ++chain)
+      for (int chain = 0; chain < 4; ++chain) {
+        if (chain * lanes * std::int64_t{sizeof(T)} % 64 == 0)
+          prefetch(from + index + chain * lanes, stream_lead_bytes);
         chains[chain] = Fold::combine(chains[chain], Fold::load(d, from + index + chain * lanes));
+      }
     }
     value = Fold::combine(Fold::combine(chains[0], chains[1]), Fold::combine(chains[2], chains[3]));
   }

@@ -176,8 +176,11 @@ struct Position {
       if (std::isnan(best)) {
         while (index + 1 < tile.columns && !std::isnan(from[index])) ++index;
       } else {
-        while (index + lanes < tile.columns && hn::AllFalse(d, hn::Eq(hn::LoadU(d, from + index), hn::Set(d, best))))
+        while (index + lanes < tile.columns && hn::AllFalse(d, hn::Eq(hn::LoadU(d, from + index), hn::Set(d, best)))) {
+          // Memory would stand idle during the search.
+          prefetch<2>(from + index, tile.row_stride * std::int64_t{sizeof(T)} + stream_lead_bytes);
           index += lanes;
+        }
         while (index + 1 < tile.columns && from[index] != best) ++index;
       }
       array_of<std::int64_t>(results.first)[row] = tile.index + index * tile.index_step;

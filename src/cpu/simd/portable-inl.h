@@ -28,6 +28,9 @@ inline constexpr bool has_many_registers = !HWY_ARCH_X86 || HWY_TARGET == HWY_AV
 /// Converts float16 in hardware. Highway 1.0.3's emulation gets infinities and NaN wrong, and does not round.
 inline constexpr bool has_float16_conversion = HWY_ARCH_X86 && HWY_TARGET != HWY_SSE4;
 
+/// How far ahead a loop asks for the memory that it streams through. The hardware stops at the end of every page.
+inline constexpr std::int64_t stream_lead_bytes = 2048;
+
 /// Asks for the cache line `bytes` from `address`, which need not exist.
 template <int locality = 3>
 HWY_INLINE void prefetch(const void* address, std::int64_t bytes) {
