@@ -86,12 +86,16 @@ void move_rows(const Block<T> block) {
     if constexpr (lanes * sizeof(T) > 16 || (step == 1 && lanes > 2)) return move_rows<step, T, hn::Half<D>>(block);
     return move_one_by_one(block);
   }
+  // What lies ahead of a short row, such as a packed panel's, is not part of the block.
+  const bool streams = columns * std::int64_t{sizeof(T)} >= stream_lead_bytes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
     T* const to = block.to + row * block.to_row;
     const T* const from = block.from + row * block.from_row;
     for (std::int64_t column = 0; column + lanes < columns; column += lanes) {
-      prefetch(from + column * step, step < 0 ? -stream_lead_bytes / 2 : stream_lead_bytes);
-      prefetch(to + column, stream_lead_bytes);
+      if (streams) {
+        prefetch(from + column * step, step < 0 ? -stream_lead_bytes / 2 : stream_lead_bytes);
+        prefetch(to + column, stream_lead_bytes);
+      }
       hn::StoreU(load_stepped<step>(D(), from + column * step), D(), to + column);
     }
     hn::StoreU(load_stepped<step>(D(), from + (columns - lanes) * step), D(), to + columns - lanes);

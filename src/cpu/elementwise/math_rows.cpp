@@ -56,7 +56,7 @@ HWY_INLINE V well_reduced(D d, V x, V y) {
 
 template <class D, class V>
 HWY_INLINE V log1p_of_decay(D d, V distance) {
-  return hn::Log1p(d, exp_of_negative(d, hn::Neg(hn::Abs(distance))));
+  return hn::Log1p(d, exp_of_bounded(d, hn::Neg(hn::Abs(distance))));
 }
 
 /// Exact for floats held in doubles, while the quotient has no more bits than a float.

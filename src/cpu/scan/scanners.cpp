@@ -105,7 +105,7 @@ struct Softmax {
     auto sums = hn::Zero(d);
     std::int64_t index = 0;
     for (; index + lanes <= count; index += lanes) {
-      const auto terms = exp_of_negative(d, hn::Sub(hn::LoadU(d, from + index), hn::Set(d, shift)));
+      const auto terms = exp_of_bounded(d, hn::Sub(hn::LoadU(d, from + index), hn::Set(d, shift)));
       if (!logarithm) hn::StoreU(terms, d, to + index);
       sums = hn::Add(sums, terms);
     }
@@ -113,7 +113,7 @@ struct Softmax {
       T padded[lanes];
       std::fill_n(padded, lanes, Greatest::identity);
       std::copy(from + index, from + count, padded);
-      const auto terms = exp_of_negative(d, hn::Sub(hn::LoadU(d, padded), hn::Set(d, shift)));
+      const auto terms = exp_of_bounded(d, hn::Sub(hn::LoadU(d, padded), hn::Set(d, shift)));
       hn::StoreU(terms, d, padded);
       if (!logarithm) std::copy_n(padded, count - index, to + index);
       sums = hn::Add(sums, terms);
@@ -155,7 +155,7 @@ struct Softmax {
       const T* const from = input_row<T>(panel, row);
       T* const terms = logarithm ? factors : output_row<T>(panel, row);
       for_each_vector(D(), 0, count, [&](auto d, std::int64_t column) HWY_ATTR {
-        hn::StoreU(exp_of_negative(d, hn::Sub(hn::LoadU(d, from + column), hn::LoadU(d, greatest + column))), d,
+        hn::StoreU(exp_of_bounded(d, hn::Sub(hn::LoadU(d, from + column), hn::LoadU(d, greatest + column))), d,
                    terms + column);
       });
       for (std::int64_t column = 0; column < count; ++column) totals[column] += terms[column];

@@ -35,6 +35,9 @@ HWY_INLINE V polynomial(D d, V x, const T (&coefficients)[terms]) {
   return result;
 }
 
+/// `scale` is one instruction.
+inline constexpr bool has_scale_instruction = HWY_TARGET == HWY_AVX3;
+
 /// An argument written as `n * ln(2) + r`, with `n` an integer and `r` small.
 template <class V>
 struct Reduced {
@@ -66,9 +69,15 @@ HWY_INLINE V small_exp(D d, V r) {
   return hn::MulAdd(hn::MulAdd(polynomial(d, r, Polynomials<hn::TFromD<D>>::exp_tail), r, one), r, one);
 }
 
-/// `exp(x)` for `x <= 0`. Where that is 0, it is made so outright: an underflow takes Intel CPUs over 100 cycles.
+/// `exp(x)`, up to a little past where it overflows. Where it is 0, it is made so outright: an underflow takes Intel
+/// CPUs over 100 cycles.
 template <class D, class V>
-HWY_INLINE V exp_of_negative(D d, V x) {
+HWY_INLINE V exp_of_bounded(D d, V x) {
+  // Ordinary results need only one power of two, which gives the same bits in fewer steps than `scale` takes.
+  if (!has_scale_instruction && HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(x), constant(d, 87, 708))))) {
+    const Reduced<V> ordinary = reduce(d, x);
+    return hn::Mul(small_exp(d, ordinary.r), power_of_two(d, ordinary.shifted));
+  }
   const V lowest = constant(d, -104, -746);
   const Reduced<V> reduced = reduce(d, at_least(x, lowest));
   return scale(d, hn::IfThenZeroElse(hn::Lt(x, lowest), small_exp(d, reduced.r)), reduced.n);
@@ -76,7 +85,7 @@ HWY_INLINE V exp_of_negative(D d, V x) {
 
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
-  return exp_of_negative(d, at_most(x, constant(d, 89, 710)));
+  return exp_of_bounded(d, at_most(x, constant(d, 89, 710)));
 }
 
 template <class D, class V>
@@ -108,7 +117,7 @@ HWY_INLINE V tanh(D d, V x) {
 template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = constant(d, 1);
-  const V decay = exp_of_negative(d, hn::Neg(hn::Abs(x)));
+  const V decay = exp_of_bounded(d, hn::Neg(hn::Abs(x)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), decay, one), hn::Add(one, decay));
 }
 
