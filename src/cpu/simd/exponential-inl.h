@@ -160,7 +160,10 @@ HWY_INLINE V scaled_erfc(D d, V x, V z, double rate, V factor) {
 template <class D, class V>
 HWY_INLINE V erfc(D d, V x) {
   const V z = at_most(hn::Abs(x), hn::Set(d, Polynomials<hn::TFromD<D>>::erfc_largest));
-  const V tail = scaled_erfc(d, z, z, 1, constant(d, 1));
+  // Near 0 nothing cancels in 1 - erf(z), which then has the smaller error.
+  const V near =
+      hn::NegMulAdd(z, polynomial(d, hn::Mul(z, z), Polynomials<hn::TFromD<D>>::erf_ratio), hn::Sub(constant(d, 1), z));
+  const V tail = hn::IfThenElse(hn::Lt(z, constant(d, 0.75)), near, scaled_erfc(d, z, z, 1, constant(d, 1)));
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(constant(d, 2), tail), tail);
 }
 
