@@ -40,7 +40,8 @@ struct GradOptions {
   /// As in BackwardOptions.
   bool retain_graph = false;
   bool create_graph = false;
-  /// Gives zeros for an input that the outputs do not depend on, instead of an AutogradError.
+  /// Gives zeros for an input that the outputs do not depend on, and skips an output that has no gradient. Each is
+  /// otherwise an AutogradError.
   bool allow_unused = false;
 };
 

@@ -10,6 +10,7 @@
 // Elementwise functions of two or three operands, each a tensor or a plain number. Shapes broadcast, or it is a
 // ShapeError. Dtypes combine by `promote_types`; a plain number takes the tensor's dtype unless it is of a higher kind,
 // and an integer that this dtype cannot hold is a DTypeError. The result takes its operands' memory order.
+// Whatever depends on an order, as `less`, `maximum` and `remainder` do, refuses complex numbers.
 
 namespace tenslet {
 
@@ -34,7 +35,7 @@ Tensor pow(Operand x1, Operand x2);
 Tensor maximum(Operand x1, Operand x2);
 Tensor minimum(Operand x1, Operand x2);
 
-// These give float32 for bool and integer operands.
+// These take real numbers, and give float32 for bool and integer operands.
 
 /// The angle of the point `(x2, x1)`.
 Tensor atan2(Operand x1, Operand x2);
@@ -44,6 +45,11 @@ Tensor hypot(Operand x1, Operand x2);
 Tensor logaddexp(Operand x1, Operand x2);
 /// The magnitude of `x1` with the sign of `x2`.
 Tensor copysign(Operand x1, Operand x2);
+/// The value of the dtype that follows `x1` in the direction of `x2`.
+Tensor nextafter(Operand x1, Operand x2);
+
+/// The complex numbers with real parts `x1` and imaginary parts `x2`: complex128 for float64, and otherwise complex64.
+Tensor complex(Operand x1, Operand x2);
 
 // These give bool. Comparing with an integer that the tensor's dtype cannot hold gives the exact answer.
 

@@ -19,8 +19,8 @@ Tensor empty(const Shape& shape, DType dtype = DType::float32);
 Tensor zeros(const Shape& shape, DType dtype = DType::float32);
 Tensor ones(const Shape& shape, DType dtype = DType::float32);
 
-/// A tensor filled with `value`. The dtype defaults to bool, int64 or float32, by the value's kind. An integer that an
-/// integer dtype cannot hold is a DTypeError.
+/// A tensor filled with `value`. The dtype defaults to bool, int64, float32 or complex64, by the value's kind. An
+/// integer that an integer dtype cannot hold is a DTypeError.
 Tensor full(const Shape& shape, Scalar value, std::optional<DType> dtype = std::nullopt);
 
 /// The same, with the shape of `x` and, by default, its dtype.
@@ -48,11 +48,25 @@ Tensor arange(Scalar stop, std::optional<DType> dtype = std::nullopt);
 struct LinspaceOptions {
   /// Whether `stop` is the last value, or one step past it.
   bool endpoint = true;
-  DType dtype = DType::float32;
+  /// float32 by default, or complex64 if an end is complex.
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// `num` evenly spaced values from `start` to `stop`.
-Tensor linspace(double start, double stop, std::int64_t num, const LinspaceOptions& options = {});
+Tensor linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options = {});
+
+struct LogspaceOptions {
+  bool endpoint = true;
+  double base = 10;
+  std::optional<DType> dtype = std::nullopt;
+};
+
+/// `base` to the powers `linspace(start, stop, num)`, computed in 64 bits.
+Tensor logspace(Scalar start, Scalar stop, std::int64_t num, const LogspaceOptions& options = {});
+
+/// `num` values in geometric progression from `start` to `stop`, whose ends are exact. An integer dtype rounds to
+/// nearest. Throws ArgumentError if an end is 0, or if real ends differ in sign.
+Tensor geomspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options = {});
 
 struct BorrowOptions {
   /// Row-major if absent.

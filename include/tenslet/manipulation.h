@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -26,12 +27,44 @@ inline TensorList split(const Tensor& x, std::initializer_list<std::int64_t> pos
   return split(x, Shape(positions), axis);
 }
 
-/// Copies the slices at integer `indices` along an axis, which is replaced by the axes of `indices`. With no axis it
-/// reads `x` flattened. Negative indices count from the end; one out of range is an IndexError.
-Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> axis = std::nullopt);
+/// Views of each position along an axis, without that axis.
+TensorList unstack(const Tensor& x, std::int64_t axis = 0);
 
-/// A copy of `x` with `values`, shaped like `take(x, indices, axis)`, added at `indices`. Repeated indices add up.
-Tensor index_add(const Tensor& x, const Tensor& indices, const Tensor& values, std::int64_t axis = 0);
+/// A view with the `source` axes moved to `destination`, and the others in their order.
+Tensor moveaxis(const Tensor& x, const AxisSelection& source, const AxisSelection& destination);
+
+/// Views of the tensors in the shape that they broadcast to.
+TensorList broadcast_arrays(const TensorList& tensors);
+
+/// The order of a grid's axes: as its vectors are given, or with the first two swapped, as in a plot.
+enum class GridIndexing : std::uint8_t { xy, ij };
+
+/// For each vector, a copy that is repeated along the axes of the others.
+TensorList meshgrid(const TensorList& tensors, GridIndexing indexing = GridIndexing::xy);
+
+/// A copy with the elements moved on by a shift along each axis, or by one shift along all, and those that leave coming
+/// back at the start. With no axes, `x` is rolled flattened.
+Tensor roll(const Tensor& x, const Shape& shifts, const AxisSelection& axes = all_axes);
+inline Tensor roll(const Tensor& x, std::integral auto shift, const AxisSelection& axes = all_axes) {
+  return roll(x, Shape{static_cast<std::int64_t>(shift)}, axes);
+}
+
+/// A copy repeated as a whole, so many times along each axis. The shorter of the shape and the list gets leading ones.
+Tensor tile(const Tensor& x, const Shape& repetitions);
+
+/// A copy with each element repeated along an axis or, with none, of `x` flattened. A tensor gives each its own count.
+Tensor repeat(const Tensor& x, std::int64_t repeats, std::optional<std::int64_t> axis = std::nullopt);
+Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t> axis = std::nullopt);
+
+/// A copy of each matrix with zeros above, or below, the diagonal `k` above the main one.
+Tensor tril(const Tensor& x, std::int64_t k = 0);
+Tensor triu(const Tensor& x, std::int64_t k = 0);
+
+/// The adjoint of `unfold(axis, size, step)`: adds the windows up where they came from, so overlaps are summed. `axis`
+/// is the result's, and `extent` its extent, by default just enough for the windows. Throws ShapeError unless unfolding
+/// the result would give the shape of `x`.
+Tensor fold(const Tensor& x, std::int64_t axis, std::int64_t step = 1,
+            std::optional<std::int64_t> extent = std::nullopt);
 
 /// How many elements to add at the start and at the end of an axis.
 struct PadWidth {

@@ -49,6 +49,9 @@ class ShapeContext {
   /// For a view op: declares an output in the storage of the first input, `offset` elements from that input's origin.
   void add_view(const Shape& shape, const Strides& strides, std::int64_t offset);
 
+  /// The same with another dtype, no wider than the input's, whose elements the strides and the offset count.
+  void add_view(DType dtype, const Shape& shape, const Strides& strides, std::int64_t offset);
+
   /// Looks the kernel up under `dtype`, and has every input but `except` converted to it. Without this call, the
   /// kernel is looked up under the dtype of the first input, or of the first output if there is no input.
   void promote_inputs(DType dtype, std::optional<std::size_t> except = std::nullopt) {
@@ -100,7 +103,7 @@ class GradientContext {
   /// Whether the gradient of an input is wanted.
   bool needs(std::size_t input) const { return needed_[input]; }
   /// Sets the gradient of an input; one that is not set counts as zeros. It is summed over the axes along which the
-  /// input was broadcast, and converted to the input's dtype.
+  /// input was broadcast, and converted to the input's dtype; a real input takes the real part.
   void set(std::size_t input, Tensor gradient) { input_grads_[input] = std::move(gradient); }
 
   /// The recorded op.
@@ -123,7 +126,7 @@ enum class Keep : std::uint8_t {
   inputs_and_outputs,
   /// The gradient of each input reads only the others, as in a product.
   other_inputs,
-  /// Only the inputs that are not floating, such as indices or a mask.
+  /// Only the inputs that are bools or integers, such as indices or a mask.
   discrete_inputs,
 };
 
@@ -135,6 +138,12 @@ struct OpFlags {
   bool elementwise = false;
   /// The attributes hold a generator's state.
   bool random = false;
+  /// The output is the first input with some elements changed. The kernel must allow it to be that input itself,
+  /// whatever its strides, and must not write to it before it has checked the other inputs: that is how `x[i] = v`
+  /// runs.
+  bool updates_input = false;
+  /// The attributes hold an extent that was counted from the inputs' values, such as the size of a mask's selection.
+  bool data_dependent_shape = false;
 };
 
 /// An op. Define it as a constant that lives as long as the program, and add it to the KernelRegistry.
@@ -146,7 +155,7 @@ struct OpDef {
   int input_count = 1;
   /// Needs no data, and throws for inputs that the op does not take.
   void (*shape_rule)(ShapeContext& context) = nullptr;
-  /// Without one, `backward` through a floating output is an AutogradError.
+  /// Without one, `backward` through a floating or complex output is an AutogradError.
   void (*gradient)(GradientContext& context) = nullptr;
   Keep keep = Keep::nothing;
   OpFlags flags = {};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <tuple>
 
 #include "tenslet/dtype.h"
@@ -41,11 +42,30 @@ struct ReduceAttributes {
   auto fields() const { return std::tie(axes, keepdims, correction); }
 };
 
-/// For "softmax", "log_softmax", "cumulative_sum", "concat", "take" and "index_add".
+/// For "softmax", "log_softmax", "cumulative_sum", "cumulative_prod" and "concat".
 struct AxisAttributes {
   std::int64_t axis = 0;
 
   auto fields() const { return std::tie(axis); }
+};
+
+/// For "gather", whose inputs are a source and an index tensor for each of `axes`, and for "scatter" and "scatter_add",
+/// which take the values between those.
+struct IndexAttributes {
+  Axes axes = {0};
+  /// Where the axes that the indices broadcast to go, among the source's other axes. If it is absent, there is one
+  /// index tensor, with the source's rank, and its other axes run along the source's.
+  std::optional<std::int64_t> position = 0;
+  /// The function that errors name and, if they differ from `axes`, the axes as its caller knows them.
+  std::string caller = "gather";
+  Axes caller_axes = {};
+  auto fields() const { return std::tie(axes, position, caller, caller_axes); }
+};
+
+/// For "nonzero" and "masked_select": how many of the mask's elements are true.
+struct CountAttributes {
+  std::int64_t count = 0;
+  auto fields() const { return std::tie(count); }
 };
 
 /// How "pad" fills the border. Shown for `[a, b, c]` with a width of 2 on each side.

@@ -7,7 +7,8 @@
 
 // Reductions and scans over any axes: `sum(x)`, `sum(x, 0)`, `sum(x, {0, 2}, {.keepdims = true})`. An axis out of range
 // or given twice is an IndexError. Floats accumulate in blocks, in float32 or wider, and the result's bits do not
-// depend on the thread count.
+// depend on the thread count. The extrema, their positions and softmax refuse complex numbers, whose variance and norm
+// are real.
 
 namespace tenslet {
 
@@ -61,6 +62,9 @@ Tensor any(const Tensor& x, const AxisSelection& axes = all_axes, const ReduceOp
 /// Whether no element is zero.
 Tensor all(const Tensor& x, const AxisSelection& axes = all_axes, const ReduceOptions& options = {});
 
+/// How many elements are not zero, as int64.
+Tensor count_nonzero(const Tensor& x, const AxisSelection& axes = all_axes, const ReduceOptions& options = {});
+
 struct NormOptions {
   bool keepdims = false;
   /// Any order: 0 counts the elements that are not zero, and the infinities give the greatest and least magnitude.
@@ -73,13 +77,28 @@ Tensor vector_norm(const Tensor& x, const AxisSelection& axes = all_axes, const 
 struct CumulativeOptions {
   /// As in SumOptions.
   std::optional<DType> dtype = std::nullopt;
-  /// Starts with the empty sum, which makes the axis one longer.
+  /// Starts with the empty sum or product, which makes the axis one longer.
   bool include_initial = false;
 };
 
 /// Running sums along an axis, which may be left out for a vector.
 Tensor cumulative_sum(const Tensor& x, std::optional<std::int64_t> axis = std::nullopt,
                       const CumulativeOptions& options = {});
+
+/// Running products, in the same way.
+Tensor cumulative_prod(const Tensor& x, std::optional<std::int64_t> axis = std::nullopt,
+                       const CumulativeOptions& options = {});
+
+struct DiffOptions {
+  /// How many times to take differences.
+  std::int64_t n = 1;
+  /// Joined to `x` along the axis first. One with no axes stands for a slice of that value.
+  std::optional<Tensor> prepend = std::nullopt;
+  std::optional<Tensor> append = std::nullopt;
+};
+
+/// The differences between neighbours along an axis; for bools, whether they differ.
+Tensor diff(const Tensor& x, std::int64_t axis = -1, const DiffOptions& options = {});
 
 /// `exp(x) / sum(exp(x))` over the axes, without overflow. Bools and integers give float32.
 Tensor softmax(const Tensor& x, const AxisSelection& axes = -1);

@@ -10,8 +10,8 @@
 
 namespace tenslet {
 
-/// A plain number: a bool, an integer or a floating-point value, held exactly. It has a kind but no width, so it
-/// never widens a tensor of its own kind.
+/// A plain number: a bool, an integer, a floating-point value or a complex one, held exactly. It has a kind but no
+/// width, so it never widens a tensor of its own kind.
 class Scalar {
  public:
   constexpr Scalar() = default;
@@ -23,16 +23,21 @@ class Scalar {
       const bool beyond_int64 = std::is_unsigned_v<T> && (bits_ >> 63U) != 0;
       dtype_ = beyond_int64 ? DType::uint64 : DType::int64;
       if (std::is_same_v<T, bool>) dtype_ = DType::boolean;
+    } else if constexpr (detail::is_complex_type<T>) {
+      bits_ = std::bit_cast<std::uint64_t>(static_cast<double>(value.real()));
+      imaginary_bits_ = std::bit_cast<std::uint64_t>(static_cast<double>(value.imag()));
+      dtype_ = DType::complex128;
     } else {
       bits_ = std::bit_cast<std::uint64_t>(static_cast<double>(value));
       dtype_ = DType::float64;
     }
   }
 
-  /// The dtype that holds the value: boolean, int64 or float64, or uint64 for an integer past int64's range.
+  /// The dtype that holds the value: boolean, int64, float64 or complex128, or uint64 for an integer past int64's
+  /// range.
   constexpr DType dtype() const { return dtype_; }
 
-  /// The value as a `T`, converted as `astype` does.
+  /// The value as a `T`, converted as `astype` does. Asking a complex value for a real number is a DTypeError.
   template <Element T>
   T as() const {
     T value;
@@ -51,6 +56,7 @@ class Scalar {
 
  private:
   std::uint64_t bits_ = 0;
+  std::uint64_t imaginary_bits_ = 0;
   DType dtype_ = DType::int64;
 };
 

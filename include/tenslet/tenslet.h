@@ -10,6 +10,7 @@
 #include "tenslet/dtype.h"
 #include "tenslet/error.h"
 #include "tenslet/index.h"
+#include "tenslet/indexing.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/matmul.h"

@@ -19,12 +19,16 @@
 namespace tenslet {
 
 class Operand;
+class Tensor;
 
 namespace detail {
 struct TensorImpl;
 struct TensorAccess;
 void retain(TensorImpl* impl) noexcept;
 void release(TensorImpl* impl) noexcept;
+
+template <class... Items>
+inline constexpr bool selects_by_tensor = (std::is_same_v<Items, Tensor> || ...);
 }  // namespace detail
 
 /// The kind of device that holds a tensor's memory and runs a kernel.
@@ -112,6 +116,17 @@ class Tensor {
   Tensor select(std::int64_t axis, std::int64_t index) const;
   /// Python's basic indexing, over several axes at once: `x.index({0, Slice{1, 3}, newaxis})`.
   Tensor index(const Index& items) const;
+
+  /// The same with the items as arguments, which indexing.h describes: `x(0, Slice{1, 3}, _)`.
+  template <class... Items>
+    requires(!detail::selects_by_tensor<Items...>)
+  Tensor operator()(const Items&... items) const;
+
+  /// With an index tensor or a mask among the items, the result is a copy. It is const so that `x(mask) += 1`, which
+  /// would change only that copy, does not compile: `index_put` writes.
+  template <class... Items>
+    requires detail::selects_by_tensor<Items...>
+  const Tensor operator()(const Items&... items) const;
   /// Reverses the elements along the axes. An axis given twice is an IndexError.
   Tensor flip(const AxisSelection& axes = all_axes) const;
   /// Windows of `size` elements, `step` apart. `axis` counts the windows, and the window axis comes right after it.
@@ -134,7 +149,7 @@ class Tensor {
   /// A row-major copy, always.
   Tensor copy() const;
   /// This tensor if it has the dtype already, and otherwise a converted copy in the same memory order. Integers wrap;
-  /// floats become integers by truncation and saturate, with NaN as 0.
+  /// floats become integers by truncation and saturate, with NaN as 0. Complex to real, bool apart, is a DTypeError.
   Tensor astype(DType dtype) const;
 
   // Elements.
@@ -190,6 +205,8 @@ class Tensor {
   Tensor& operator>>=(Operand value);
   Tensor& floor_divide_in_place(Operand value);
   Tensor& pow_in_place(Operand value);
+  /// Python's `@=`. The product must have this tensor's shape.
+  Tensor& matmul_in_place(const Tensor& value);
 
   /// How many times the storage has been written.
   std::uint64_t version() const;
@@ -200,7 +217,7 @@ class Tensor {
 
   bool requires_grad() const;
   /// Makes this tensor a leaf that collects gradients, or stops it being one. Throws DTypeError unless the dtype is
-  /// floating, and AutogradError when switching off a tensor that an op recorded.
+  /// floating or complex, and AutogradError when switching off a tensor that an op recorded.
   Tensor& set_requires_grad(bool requires_grad = true);
   /// True unless a recorded op made this tensor.
   bool is_leaf() const;

@@ -7,12 +7,18 @@
 
 namespace tenslet {
 
-// These keep the dtype. Integers wrap, so the `abs` of the most negative one is itself.
+// These keep the dtype. Integers wrap, so the `abs` of the most negative one is itself. `floor`, `ceil`, `trunc` and
+// `relu` refuse complex numbers.
 
+/// The magnitude, which for a complex number is real.
 Tensor abs(Tensor x);
+/// A copy.
+Tensor positive(const Tensor& x);
+/// The complex conjugate; a copy of a real tensor.
+Tensor conj(Tensor x);
 Tensor negative(Tensor x);
 inline Tensor neg(Tensor x) { return negative(std::move(x)); }
-/// -1, 0 or 1; NaN for NaN.
+/// `x / abs(x)`, and 0 for 0.
 Tensor sign(Tensor x);
 Tensor square(Tensor x);
 Tensor floor(Tensor x);
@@ -25,7 +31,8 @@ Tensor relu(Tensor x);
 /// Inverts every bit of an integer, or negates a bool.
 Tensor bitwise_invert(Tensor x);
 
-// These give float32 for bool and integer inputs. docs/accuracy.md has the error of each.
+// These give float32 for bool and integer inputs. docs/accuracy.md has the error of each. Those up to
+// `atanh` take complex numbers too, with the branch cuts of C99.
 
 Tensor sqrt(Tensor x);
 /// `1 / sqrt(x)`.
@@ -71,7 +78,16 @@ enum class GeluApproximation : std::uint8_t { none, tanh };
 /// `x` times the normal distribution function of `x`, or its approximation by tanh.
 Tensor gelu(Tensor x, GeluApproximation approximate = GeluApproximation::none);
 
-// These take any dtype and give bool.
+// The parts of complex numbers.
+
+/// A view of the real parts, which shares storage; a real tensor itself.
+Tensor real(const Tensor& x);
+/// A view of the imaginary parts, which shares storage; zeros for a real tensor.
+Tensor imag(const Tensor& x);
+/// `atan2(imag(x), real(x))`.
+Tensor angle(const Tensor& x);
+
+// These give bool. All but `signbit` take any dtype.
 
 /// True where `x` is zero.
 Tensor logical_not(Tensor x);

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "casters.h"
+#include "core/tensor_impl.h"
 #include "tenslet/tenslet.h"
 
 namespace tenslet::python {
@@ -18,6 +19,7 @@ void bind_dtypes(nb::module_& module);
 void bind_tensor(TensorClass& tensor);
 void bind_exchange(nb::module_& module, TensorClass& tensor);
 void bind_views(nb::module_& module, TensorClass& tensor);
+void bind_indexing(nb::module_& module, TensorClass& tensor);
 void bind_creation(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_elementwise(nb::module_& module, TensorClass& tensor);
@@ -39,6 +41,23 @@ void def_with_method(nb::module_& module, TensorClass& tensor, const char* name,
                      const Extras&... extras) {
   module.def(name, callable, "x"_a, extras...);
   tensor.def(name, callable, extras...);
+}
+
+/// Runs a method that the interpreter calls directly. A view costs less than nanobind's dispatch does, so the commonest
+/// skip it.
+template <class Make>
+PyObject* call_directly(PyObject* self, Make make) noexcept {
+  try {
+    if (!nb::inst_ready(self)) detail::TensorAccess::throw_undefined();
+    return from_tensor(make(*nb::inst_ptr<Tensor>(self))).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(TensorList tensors) {
+  return nb::tuple(nb::cast(std::move(tensors)));
 }
 
 inline Tensor requiring_grad(Tensor tensor, bool requires_grad) {

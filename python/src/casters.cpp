@@ -1,6 +1,8 @@
 #include "casters.h"
 
 #include "base/fail.h"
+#include "core/tensor_impl.h"
+#include "tenslet/creation.h"
 
 namespace tenslet::python {
 namespace {
@@ -21,7 +23,8 @@ Scalar from_python_integer(nb::handle object, bool as_float) {
 }  // namespace
 
 bool is_numpy_scalar(nb::handle object) {
-  if (PyFloat_CheckExact(object.ptr()) || PyLong_Check(object.ptr())) return false;
+  if (PyFloat_CheckExact(object.ptr()) || PyComplex_CheckExact(object.ptr()) || PyLong_Check(object.ptr()))
+    return false;
   // If NumPy has not been imported, nothing can be one of its scalars.
   const nb::handle numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
   return numpy.is_valid() && nb::isinstance(object, numpy.attr("generic"));
@@ -62,6 +65,8 @@ std::optional<Scalar> to_scalar(nb::handle object, bool as_float) {
   if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (PyLong_Check(object.ptr())) return from_python_integer(object, as_float);
+  if (PyComplex_Check(object.ptr()))
+    return std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()));
   if (!is_numpy_scalar(object) || !to_dtype(object.type())) return std::nullopt;
   return to_scalar(object.attr("item")());
 }
@@ -72,11 +77,11 @@ bool is_array_like(nb::handle object) noexcept {
 
 std::optional<Operand> to_operand(nb::handle object, const Tensor* beside) {
   if (const Tensor* const tensor = tensor_in(object)) return *tensor;
-  const bool floating = beside != nullptr && is_floating(beside->dtype());
+  const bool floating = beside != nullptr && is_inexact(beside->dtype());
   if (beside == nullptr && is_numpy_scalar(object)) return to_tensor(object);
   if (const auto scalar = to_scalar(object, floating)) return *scalar;
   if (floating && (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())))
-    return to_tensor(object, beside->dtype());
+    return to_tensor_beside(object, beside->dtype());
   if (is_array_like(object)) return to_tensor(object);
   return std::nullopt;
 }
@@ -88,9 +93,15 @@ Operand OperandArgument::beside(const Tensor* other) const {
   return std::move(*operand);
 }
 
+Tensor OperandArgument::tensor_beside(const Tensor& other) const {
+  Operand operand = beside(&other);
+  if (!operand.is_scalar()) return std::move(operand).tensor();
+  return full({}, operand.scalar(), detail::promote_scalar(operand.scalar(), other.dtype()));
+}
+
 Scalar ScalarArgument::for_dtype(std::optional<DType> dtype) const {
   if (const Tensor* const tensor = tensor_in(object)) return tensor->item();
-  const std::optional<Scalar> scalar = to_scalar(object, dtype && is_floating(*dtype));
+  const std::optional<Scalar> scalar = to_scalar(object, dtype && is_inexact(*dtype));
   if (!scalar) fail<DTypeError>("scalar: expected a number, got {}", nb::inst_name(object).c_str());
   return *scalar;
 }
@@ -100,6 +111,10 @@ nb::object from_scalar(const Scalar& scalar) {
     case DType::boolean: return nb::bool_(scalar.as<bool>());
     case DType::int64: return nb::int_(scalar.as<std::int64_t>());
     case DType::uint64: return nb::int_(scalar.as<std::uint64_t>());
+    case DType::complex128: {
+      const auto value = scalar.as<std::complex<double>>();
+      return nb::steal(PyComplex_FromDoubles(value.real(), value.imag()));
+    }
     default: return nb::float_(scalar.as<double>());
   }
 }
@@ -111,6 +126,8 @@ nb::tuple from_shape(const Shape& shape) {
   for (const std::int64_t extent : shape) PyTuple_SET_ITEM(tuple.ptr(), position++, nb::int_(extent).release().ptr());
   return tuple;
 }
+
+AxisSelection selected(const std::optional<Axes>& axis) { return axis ? AxisSelection(*axis) : all_axes; }
 
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments) {
   Shape shape;

@@ -47,6 +47,9 @@ bool is_array_like(nb::handle object) noexcept;
 /// `asarray`.
 Tensor to_tensor(nb::handle object, std::optional<DType> dtype = std::nullopt, std::optional<bool> copy = std::nullopt);
 
+/// Nested lists in an inexact `dtype` or, if that is real and they hold complex numbers, in its complex counterpart.
+Tensor to_tensor_beside(nb::handle lists, DType dtype);
+
 /// A tensor, a number, or anything array-like; nothing for any other object. Beside a floating tensor, a list takes its
 /// dtype, so that Python's floats are not rounded to float32 on the way. Beside none, a NumPy scalar keeps its own.
 std::optional<Operand> to_operand(nb::handle object, const Tensor* beside);
@@ -55,12 +58,17 @@ nb::handle from_dtype(DType dtype);
 nb::object from_scalar(const Scalar& scalar);
 nb::tuple from_shape(const Shape& shape);
 
+/// An `axis` argument, where None stands for all.
+AxisSelection selected(const std::optional<Axes>& axis);
+
 /// An argument that is converted inside the call, where an error can say what is wrong with it.
 struct OperandArgument {
   nb::handle object;
 
   Operand beside(const Tensor* other) const;
   Operand beside(const OperandArgument& other) const { return beside(tensor_in(other.object)); }
+  /// The same, with a number as a tensor of the dtype that it takes beside the other.
+  Tensor tensor_beside(const Tensor& other) const;
 };
 
 struct ScalarArgument {
@@ -69,6 +77,10 @@ struct ScalarArgument {
   Scalar for_dtype(std::optional<DType> dtype) const;
   operator Scalar() const { return for_dtype(std::nullopt); }
 };
+
+/// The `device` of the array API: `Target.cpu` or "cpu", or None for the default.
+struct DeviceArgument {};
+using Device = std::optional<DeviceArgument>;
 
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments);
@@ -126,6 +138,16 @@ struct type_caster<tenslet::python::ScalarArgument> {
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     value.object = source;
     return true;
+  }
+};
+
+template <>
+struct type_caster<tenslet::python::DeviceArgument> {
+  NB_TYPE_CASTER(tenslet::python::DeviceArgument, const_name("_Device"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (PyUnicode_Check(source.ptr())) return PyUnicode_CompareWithASCIIString(source.ptr(), "cpu") == 0;
+    return isinstance(source, type<tenslet::Target>());
   }
 };
 

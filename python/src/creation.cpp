@@ -4,7 +4,6 @@ namespace tenslet::python {
 namespace {
 
 using OptionalDType = std::optional<DType>;
-using Device = std::optional<Target>;
 
 /// Binds a function whose last parameters are the keywords that every creation function takes.
 template <class Callable, class... Leading>
@@ -43,9 +42,16 @@ Tensor make_arange(ScalarArgument start, std::optional<ScalarArgument> stop, Sca
   return requiring_grad(stop ? arange(start, *stop, step, dtype) : arange(0, start, step, dtype), requires_grad);
 }
 
-Tensor make_linspace(double start, double stop, std::int64_t num, bool endpoint, OptionalDType dtype, Device /*device*/,
-                     bool requires_grad) {
-  return requiring_grad(linspace(start, stop, num, {endpoint, dtype.value_or(DType::float32)}), requires_grad);
+template <Tensor (*make)(Scalar, Scalar, std::int64_t, const LinspaceOptions&)>
+Tensor make_spaced(ScalarArgument start, ScalarArgument stop, std::int64_t num, bool endpoint, OptionalDType dtype,
+                   Device /*device*/, bool requires_grad) {
+  return requiring_grad(make(start.for_dtype(DType::float64), stop.for_dtype(DType::float64), num, {endpoint, dtype}),
+                        requires_grad);
+}
+
+Tensor make_logspace(ScalarArgument start, ScalarArgument stop, std::int64_t num, bool endpoint, double base,
+                     OptionalDType dtype, Device /*device*/, bool requires_grad) {
+  return requiring_grad(logspace(start, stop, num, {endpoint, base, dtype}), requires_grad);
 }
 
 }  // namespace
@@ -55,8 +61,8 @@ void bind_creation(nb::module_& module) {
                from_shape_and_dtype<empty>, "shape"_a);
   def_creation(module, "zeros", "A tensor of zeros; float32 by default.", from_shape_and_dtype<zeros>, "shape"_a);
   def_creation(module, "ones", "A tensor of ones; float32 by default.", from_shape_and_dtype<ones>, "shape"_a);
-  def_creation(module, "full", "A tensor filled with a value; bool, int64 or float32 by default.", make_full, "shape"_a,
-               "fill_value"_a);
+  def_creation(module, "full", "A tensor filled with a value; bool, int64, float32 or complex64 by default.", make_full,
+               "shape"_a, "fill_value"_a);
   def_creation(module, "empty_like", "`empty`, with the shape and dtype of `x`.", from_like<empty_like>, "x"_a);
   def_creation(module, "zeros_like", "`zeros`, with the shape and dtype of `x`.", from_like<zeros_like>, "x"_a);
   def_creation(module, "ones_like", "`ones`, with the shape and dtype of `x`.", from_like<ones_like>, "x"_a);
@@ -65,8 +71,12 @@ void bind_creation(nb::module_& module) {
                "n_cols"_a = nb::none(), "k"_a = 0);
   def_creation(module, "arange", "Values from `start` up to `stop`, `step` apart; int64 or float32 by default.",
                make_arange, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
-  def_creation(module, "linspace", "`num` evenly spaced values from `start` to `stop`.", make_linspace, "start"_a,
-               "stop"_a, "num"_a, "endpoint"_a = true);
+  def_creation(module, "linspace", "`num` evenly spaced values from `start` to `stop`.", make_spaced<linspace>,
+               "start"_a, "stop"_a, "num"_a = 50, "endpoint"_a = true);
+  def_creation(module, "logspace", "`base` to the powers `linspace(start, stop, num)`.", make_logspace, "start"_a,
+               "stop"_a, "num"_a = 50, "endpoint"_a = true, "base"_a = 10.0);
+  def_creation(module, "geomspace", "`num` values in geometric progression from `start` to `stop`.",
+               make_spaced<geomspace>, "start"_a, "stop"_a, "num"_a = 50, "endpoint"_a = true);
 }
 
 }  // namespace tenslet::python

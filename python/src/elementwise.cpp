@@ -21,6 +21,18 @@ void def_binary(nb::module_& module, const char* name, Tensor (*function)(Operan
       nb::sig(detail::text("def {}(x1: _Operand, x2: _Operand, /) -> Tensor", name).c_str()), doc);
 }
 
+/// A function, and a property that can be assigned to.
+void def_part(nb::module_& module, TensorClass& tensor, const char* name, Tensor (*part)(const Tensor&),
+              const char* doc) {
+  module.def(name, part, nb::sig(detail::text("def {}(x: _Operand, /) -> Tensor", name).c_str()), doc);
+  const auto assign = [part, name](const Tensor& self, OperandArgument value) {
+    if (part == imag && !is_complex(self.dtype()))
+      detail::fail<DTypeError>("{}: cannot set it in a tensor of {}", name, self.dtype());
+    part(self).assign(value.beside(&self));
+  };
+  tensor.def_prop_rw(name, part, assign, doc);
+}
+
 Tensor gelu_named(const Tensor& x, std::string_view approximate) {
   if (approximate != "none" && approximate != "tanh") {
     detail::fail<ArgumentError>(R"(gelu: expected the approximation "none" or "tanh", got "{}")", approximate);
@@ -45,6 +57,11 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
 #undef TENSLET_UNARY
 #undef TENSLET_BINARY
   def_unary(module, tensor, "neg", neg, "The same as `negative`.");
+  def_unary(module, tensor, "positive", [](Tensor x) { return positive(x); }, "A copy.");
+  def_unary(module, tensor, "conj", conj, "The complex conjugate.");
+  def_unary(module, tensor, "angle", [](Tensor x) { return angle(x); }, "The argument of each complex number.");
+  def_part(module, tensor, "real", real, "A view of the real parts.");
+  def_part(module, tensor, "imag", imag, "A view of the imaginary parts; zeros for a real tensor.");
   tensor.def(
       "pow", [](const Tensor& self, OperandArgument exponent) { return pow(self, exponent.beside(&self)); },
       "exponent"_a, "self ** exponent.");

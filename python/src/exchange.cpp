@@ -49,8 +49,8 @@ char requested_order(int flags) {
 }
 
 void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
-  static constexpr std::array<const char*, detail::dtype_count> formats{"?", "B", "H", "I",     "L", "b", "h",
-                                                                        "i", "l", "e", nullptr, "f", "d"};
+  static constexpr std::array<const char*, detail::dtype_count> formats{"?", "B", "H",     "I", "L", "b",  "h", "i",
+                                                                        "l", "e", nullptr, "f", "d", "Zf", "Zd"};
   static_assert(sizeof(long) == 8);
   check_has_format("buffer", tensor);
   auto layout = std::make_unique<BufferLayout>();
@@ -107,6 +107,7 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
   if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
+  if (is_complex(dtype)) code = Code::Complex;
   if (dtype == DType::boolean) code = Code::Bool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
 }
@@ -152,7 +153,7 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
 
   module.def(
       "asarray",
-      [](nb::handle obj, std::optional<DType> dtype, std::optional<Target> /*device*/, std::optional<bool> copy) {
+      [](nb::handle obj, std::optional<DType> dtype, Device /*device*/, std::optional<bool> copy) {
         return to_tensor(obj, dtype, copy);
       },
       "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),

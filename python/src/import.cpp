@@ -49,6 +49,8 @@ class Buffer {
 
 /// The dtype of a format of the `struct` module, less its byte order.
 std::optional<DType> dtype_of_format(std::string_view format, std::int64_t size) {
+  if (format == "Zf" || format == "F") return DType::complex64;
+  if (format == "Zd" || format == "D") return DType::complex128;
   if (format.size() != 1) return std::nullopt;
   const auto is_in = [&](std::string_view letters) { return letters.find(format[0]) != std::string_view::npos; };
   for (const DType dtype : all_dtypes) {
@@ -78,7 +80,8 @@ std::optional<Tensor> try_borrow(nb::handle object) {
 
   const Shape shape(view.shape, view.shape + view.ndim);
   bool aligned =
-      view.len == 0 || reinterpret_cast<std::uintptr_t>(view.buf) % static_cast<std::uintptr_t>(view.itemsize) == 0;
+      view.len == 0 ||
+      reinterpret_cast<std::uintptr_t>(view.buf) % static_cast<std::uintptr_t>(detail::alignment_of(*dtype)) == 0;
   BorrowOptions options{.owner = buffer, .read_only = view.readonly != 0};
   if (view.strides != nullptr) {
     Strides& strides = options.strides.emplace();
@@ -103,7 +106,8 @@ bool is_nested(nb::handle object) {
 /// Reads nested lists whose leaves are all numbers or, if some are arrays, stacks those.
 class NestedReader {
  public:
-  explicit NestedReader(std::optional<DType> dtype) : dtype_(dtype) {}
+  explicit NestedReader(std::optional<DType> dtype, bool may_turn_complex = false)
+      : dtype_(dtype), may_turn_complex_(may_turn_complex) {}
 
   Tensor read(nb::handle object) {
     visit(object, 0);
@@ -134,8 +138,9 @@ class NestedReader {
     const std::optional<Scalar> scalar =
         tensor_in(object) != nullptr
             ? std::nullopt
-            : to_scalar(object, dtype_ ? is_floating(*dtype_) : highest_ && is_floating(highest_->dtype()));
+            : to_scalar(object, dtype_ ? is_inexact(*dtype_) : highest_ && is_inexact(highest_->dtype()));
     if (scalar) {
+      if (may_turn_complex_ && is_complex(scalar->dtype())) dtype_ = detail::complex_dtype(*dtype_);
       if (!is_numpy_scalar(object)) {
         if (!highest_ || outranks(scalar->dtype(), highest_->dtype())) highest_ = scalar;
       } else if (!object.type().is(last_type_)) {
@@ -156,8 +161,7 @@ class NestedReader {
 
   /// As in arithmetic, Python's numbers count only if they are of a higher kind than the leaves that have a dtype.
   DType inferred_dtype() const {
-    if (highest_ && (!typed_ || detail::kind_of(highest_->dtype()) > detail::kind_of(*typed_)))
-      return detail::default_dtype(*highest_);
+    if (highest_) return detail::promote_scalar(*highest_, typed_.value_or(DType::boolean));
     return typed_.value_or(DType::float32);
   }
 
@@ -183,6 +187,7 @@ class NestedReader {
   }
 
   std::optional<DType> dtype_;
+  bool may_turn_complex_;
   Shape shape_;
   std::optional<std::size_t> leaf_depth_;
   /// One for each leaf; an array's is a placeholder.
@@ -195,6 +200,8 @@ class NestedReader {
 };
 
 }  // namespace
+
+Tensor to_tensor_beside(nb::handle lists, DType dtype) { return NestedReader(dtype, true).read(lists); }
 
 Tensor to_tensor(nb::handle object, std::optional<DType> dtype, std::optional<bool> copy) {
   const auto refuse_copy = [&](std::string_view reason) {

@@ -48,6 +48,55 @@ TensorList split_either(const Tensor& x, nb::handle sections, std::int64_t axis)
   return split(x, positions, axis);
 }
 
+TensorList tensors_in(const nb::args& arguments) {
+  TensorList tensors;
+  for (const nb::handle argument : arguments) tensors.push_back(to_tensor(argument));
+  return tensors;
+}
+
+TensorList meshgrid_named(const nb::args& tensors, std::string_view indexing) {
+  if (indexing != "xy" && indexing != "ij")
+    fail<ArgumentError>(R"(meshgrid: expected the indexing "xy" or "ij", got "{}")", indexing);
+  return meshgrid(tensors_in(tensors), indexing == "xy" ? GridIndexing::xy : GridIndexing::ij);
+}
+
+Tensor repeat_either(const Tensor& x, OperandArgument repeats, std::optional<std::int64_t> axis) {
+  if (std::int64_t count = 0; to_integer(repeats.object, count)) return repeat(x, count, axis);
+  return repeat(x, to_tensor(repeats.object), axis);
+}
+
+void bind_rearranging(nb::module_& module, TensorClass& tensor) {
+  module
+      .def(
+          "unstack", [](const Tensor& x, std::int64_t axis) { return to_tuple(unstack(x, axis)); }, "x"_a, "axis"_a = 0,
+          "Views of each position along an axis, without that axis.")
+      .def(
+          "moveaxis",
+          [](const Tensor& x, const Axes& source, const Axes& destination) { return moveaxis(x, source, destination); },
+          "x"_a, "source"_a, "destination"_a, "A view with some axes moved, and the others in their order.")
+      .def(
+          "broadcast_arrays", [](const nb::args& tensors) { return broadcast_arrays(tensors_in(tensors)); },
+          nb::sig("def broadcast_arrays(*tensors: _Operand) -> list[Tensor]"),
+          "Views of the tensors in the shape that they broadcast to.")
+      .def("meshgrid", meshgrid_named, "tensors"_a, "indexing"_a = "xy",
+           nb::sig("def meshgrid(*tensors: _Operand, indexing: str = 'xy') -> list[Tensor]"),
+           R"(Each vector repeated along the axes of the others. "xy" swaps the first two axes, and "ij" does not.)")
+      .def(
+          "roll",
+          [](const Tensor& x, const Shape& shift, const std::optional<Axes>& axis) {
+            return roll(x, shift, selected(axis));
+          },
+          "x"_a, "shift"_a, "axis"_a = nb::none(),
+          "A copy with the elements moved on cyclically, along the axes or flattened.")
+      .def("tile", tile, "x"_a, "repetitions"_a, "A copy repeated as a whole, so many times along each axis.")
+      .def("repeat", repeat_either, "x"_a, "repeats"_a, "axis"_a = nb::none(),
+           "A copy with each element repeated, along an axis or flattened.");
+  def_with_method(module, tensor, "tril", tril, "k"_a = 0, "A copy with zeros above the diagonal `k`.");
+  def_with_method(module, tensor, "triu", triu, "k"_a = 0, "A copy with zeros below the diagonal `k`.");
+  def_with_method(module, tensor, "fold", fold, "axis"_a, "step"_a = 1, "extent"_a = nb::none(),
+                  "The adjoint of `unfold`: adds the windows up where they came from.");
+}
+
 }  // namespace
 
 void bind_manipulation(nb::module_& module, TensorClass& tensor) {
@@ -58,8 +107,6 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
       .def("split", split_either, "x"_a, "indices_or_sections"_a, "axis"_a = 0,
            nb::sig("def split(x: Tensor, indices_or_sections: _Shape, axis: int = 0) -> list[Tensor]"),
            "Views of that many equal parts, or of the parts between the given positions.")
-      .def("index_add", index_add, "x"_a, "indices"_a, "values"_a, "axis"_a = 0,
-           "A copy of x with values added at the indices along an axis.")
       .def(
           "pad", pad_named, "x"_a, "widths"_a, "mode"_a = "constant", "value"_a = 0,
           nb::sig("def pad(x: Tensor, widths: _Shape | Sequence[_Shape], mode: str = 'constant', value: _Scalar = 0) "
@@ -72,8 +119,7 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
           "shape_of",
           [](const Tensor& x, std::optional<DType> dtype) { return shape_of(x, dtype.value_or(DType::int32)); }, "x"_a,
           "dtype"_a = nb::none(), "The extents as a vector of int32, or of int64.");
-  def_with_method(module, tensor, "take", take, "indices"_a, "axis"_a = nb::none(),
-                  "The slices at integer indices along an axis or, with None, of x flattened.");
+  bind_rearranging(module, tensor);
 }
 
 }  // namespace tenslet::python

@@ -37,6 +37,7 @@ NB_MODULE(_core, module) {
   bind_tensor(tensor);
   bind_exchange(module, tensor);
   bind_views(module, tensor);
+  bind_indexing(module, tensor);
   bind_creation(module);
   bind_random(module);
   bind_elementwise(module, tensor);

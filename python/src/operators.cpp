@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "base/fail.h"
 #include "bindings.h"
 
@@ -23,23 +25,30 @@ void def_binary(TensorClass& tensor, const std::string& name, Binary function, b
   });
 }
 
-void def_arithmetic(TensorClass& tensor, const std::string& name, Binary function, InPlace update) {
-  def_binary(tensor, name, function);
-  def_binary(tensor, "r" + name, function, true);
-  if (update == nullptr) return;
+template <class Update>
+void def_in_place(TensorClass& tensor, const std::string& name, Update update) {
   def_operator(tensor, "__i" + name + "__", [update](nb::pointer_and_handle<Tensor> self, nb::handle other) {
     std::optional<Operand> operand = to_operand(other, self.p);
     if (!operand) return not_implemented();
-    (self.p->*update)(std::move(*operand));
+    std::invoke(update, *self.p, std::move(*operand));
     return nb::borrow(self.h);
   });
 }
 
-Tensor matmul_operands(Operand x1, Operand x2) {
-  if (x1.is_scalar() || x2.is_scalar())
-    detail::fail<ShapeError>("matmul: expected at least one axis each, got a number");
-  return matmul(std::move(x1).tensor(), std::move(x2).tensor());
+void def_arithmetic(TensorClass& tensor, const std::string& name, Binary function, InPlace update) {
+  def_binary(tensor, name, function);
+  def_binary(tensor, "r" + name, function, true);
+  def_in_place(tensor, name, update);
 }
+
+Tensor matrix_in(Operand operand) {
+  if (operand.is_scalar()) detail::fail<ShapeError>("matmul: expected at least one axis each, got a number");
+  return std::move(operand).tensor();
+}
+
+Tensor matmul_operands(Operand x1, Operand x2) { return matmul(matrix_in(std::move(x1)), matrix_in(std::move(x2))); }
+
+void multiply_in_place(Tensor& self, Operand other) { self.matmul_in_place(matrix_in(std::move(other))); }
 
 }  // namespace
 
@@ -56,7 +65,9 @@ void bind_operators(TensorClass& tensor) {
   def_arithmetic(tensor, "xor", bitwise_xor, &Tensor::operator^=);
   def_arithmetic(tensor, "lshift", bitwise_left_shift, &Tensor::operator<<=);
   def_arithmetic(tensor, "rshift", bitwise_right_shift, &Tensor::operator>>=);
-  def_arithmetic(tensor, "matmul", matmul_operands, nullptr);
+  def_binary(tensor, "matmul", matmul_operands);
+  def_binary(tensor, "rmatmul", matmul_operands, true);
+  def_in_place(tensor, "matmul", multiply_in_place);
   def_binary(tensor, "eq", equal);
   def_binary(tensor, "ne", not_equal);
   def_binary(tensor, "lt", less);
@@ -64,7 +75,15 @@ void bind_operators(TensorClass& tensor) {
   def_binary(tensor, "gt", greater);
   def_binary(tensor, "ge", greater_equal);
   tensor.def("__neg__", negative)
-      .def("__pos__", &Tensor::copy)
+      .def("__pos__", positive)
+      .def("__divmod__",
+           [](const Tensor& self, OperandArgument other) {
+             return to_tuple({floor_divide(self, other.beside(&self)), remainder(self, other.beside(&self))});
+           })
+      .def("__rdivmod__",
+           [](const Tensor& self, OperandArgument other) {
+             return to_tuple({floor_divide(other.beside(&self), self), remainder(other.beside(&self), self)});
+           })
       .def("__abs__", static_cast<Tensor (*)(Tensor)>(abs))
       .def("__invert__", bitwise_invert);
 }

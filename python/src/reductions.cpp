@@ -5,8 +5,6 @@ namespace {
 
 using OptionalAxes = std::optional<Axes>;
 
-AxisSelection selected(const OptionalAxes& axis) { return axis ? AxisSelection(*axis) : all_axes; }
-
 class Binder {
  public:
   Binder(nb::module_& module, TensorClass& tensor) : module_(module), tensor_(tensor) {}
@@ -55,6 +53,16 @@ class Binder {
         "initial"_a = nb::none());
   }
 
+  void def_running(const char* name, const char* doc,
+                   Tensor (*scan)(const Tensor&, std::optional<std::int64_t>, const CumulativeOptions&)) {
+    def_with_method(
+        module_, tensor_, name,
+        [scan](const Tensor& x, std::optional<std::int64_t> axis, std::optional<DType> dtype, bool include_initial) {
+          return scan(x, axis, {dtype, include_initial});
+        },
+        "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "include_initial"_a = false, doc);
+  }
+
  private:
   nb::module_& module_;
   TensorClass& tensor_;
@@ -80,6 +88,7 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
   binder.def("argmin", "The position of the first NaN, or else of the first least element.", tenslet::argmin);
   binder.def("any", "Whether any element is not zero.", tenslet::any);
   binder.def("all", "Whether no element is zero.", tenslet::all);
+  binder.def("count_nonzero", "How many elements are not zero.", count_nonzero);
   binder.def(
       "vector_norm", "sum(abs(x) ** ord) ** (1 / ord).",
       [](const Tensor& x, const OptionalAxes& axis, double ord, bool keepdims) {
@@ -87,13 +96,20 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
       },
       "ord"_a = 2.0);
 
-  def_with_method(
-      module, tensor, "cumulative_sum",
-      [](const Tensor& x, std::optional<std::int64_t> axis, std::optional<DType> dtype, bool include_initial) {
-        return cumulative_sum(x, axis, {dtype, include_initial});
+  binder.def_running("cumulative_sum", "Running sums along an axis, which a vector need not name.", cumulative_sum);
+  binder.def_running("cumulative_prod", "Running products along an axis, which a vector need not name.",
+                     cumulative_prod);
+  module.def(
+      "diff",
+      [](const Tensor& x, std::int64_t axis, std::int64_t n, std::optional<OperandArgument> prepend,
+         std::optional<OperandArgument> append) {
+        const auto end = [&x](std::optional<OperandArgument> given) {
+          return given ? std::optional(given->tensor_beside(x)) : std::nullopt;
+        };
+        return diff(x, axis, {n, end(prepend), end(append)});
       },
-      "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "include_initial"_a = false,
-      "Running sums along an axis, which a vector need not name.");
+      "x"_a, nb::kw_only(), "axis"_a = -1, "n"_a = 1, "prepend"_a = nb::none(), "append"_a = nb::none(),
+      "The differences between neighbours along an axis, taken `n` times.");
   def_with_method(module, tensor, "softmax", over_axes<softmax>, "axis"_a.none() = -1,
                   "exp(x) / sum(exp(x)) over the axes, without overflow.");
   def_with_method(module, tensor, "log_softmax", over_axes<log_softmax>, "axis"_a.none() = -1,

@@ -69,6 +69,9 @@ void bind_tensor(TensorClass& tensor) {
           nb::sig("def tolist(self) -> Any"), "The elements as nested lists of Python numbers.")
       .def("__bool__", truth)
       .def("__float__", [](const Tensor& self) { return self.item<double>(); })
+      .def(
+          "__complex__", [](const Tensor& self) { return from_scalar(self.item<std::complex<double>>()); },
+          nb::sig("def __complex__(self) -> builtins.complex"))
       .def("__int__", [](const Tensor& self) { return nb::int_(from_scalar(self.item())); })
       .def(
           "__round__",

@@ -1,13 +1,22 @@
 """Tenslet: a small tensor library in which any op on any view runs near memory speed."""
 
-from tenslet import _core, _numpy_protocols
+from tenslet import _array_api, _core, _numpy_protocols
 from tenslet import random as random
+from tenslet._array_api import __array_api_version__ as __array_api_version__
+from tenslet._array_api import __array_namespace_info__ as __array_namespace_info__
+from tenslet._array_api import e as e
+from tenslet._array_api import inf as inf
+from tenslet._array_api import isdtype as isdtype
+from tenslet._array_api import nan as nan
+from tenslet._array_api import newaxis as newaxis
+from tenslet._array_api import pi as pi
 from tenslet._core import *  # noqa: F403
 from tenslet.autograd import Function as Function
 from tenslet.autograd import FunctionContext as FunctionContext
 from tenslet.autograd import enable_grad as enable_grad
 from tenslet.autograd import no_grad as no_grad
 
+_array_api.install()
 _numpy_protocols.install()
 
 __version__ = _core.version()

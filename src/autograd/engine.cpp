@@ -10,6 +10,7 @@
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/reduction.h"
+#include "tenslet/unary.h"
 
 namespace tenslet::detail {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 Tensor fit_gradient(const Node& node, std::size_t input, Tensor gradient) {
   const TensorSpec& spec = node.inputs[input].spec;
   if (!gradient.defined()) return zeros(spec.shape, spec.dtype);
+  if (is_complex(gradient.dtype()) && !is_complex(spec.dtype)) gradient = real(gradient);
   if (gradient.shape() != spec.shape) {
     if (!broadcasts_to(spec.shape, gradient.shape())) {
       fail<AutogradError>("{}: expected a gradient of shape {} for input {}, got {}", node.name(), spec.shape, input,

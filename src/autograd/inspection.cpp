@@ -103,7 +103,7 @@ std::vector<GraphValue> GraphNode::inputs() const {
 std::vector<GraphValue> GraphNode::outputs() const {
   std::vector<GraphValue> values;
   for (const Node::Output& output : node_->outputs) {
-    values.push_back({output.id, output.spec.shape, output.spec.dtype, is_floating(output.spec.dtype), *this});
+    values.push_back({output.id, output.spec.shape, output.spec.dtype, is_inexact(output.spec.dtype), *this});
   }
   return values;
 }

@@ -31,12 +31,25 @@ double round_to_odd_double(Integer value) {
   return static_cast<double>((value & ~low_bits) | (low_bits + 1));
 }
 
+/// Whether `cast` is defined: the imaginary part of a number is never dropped unasked.
+constexpr bool is_convertible(DType from, DType to) {
+  return !is_complex(from) || is_complex(to) || to == DType::boolean;
+}
+
 /// The one definition of `astype`: floats round to nearest, integers wrap, and floats saturate into integers, with NaN
-/// as 0. No input is undefined behaviour.
+/// as 0. No input is undefined behaviour. A complex number converts to bool, and to no other real type.
 template <class To, class From>
 inline To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
+  } else if constexpr (is_complex_type<From>) {
+    if constexpr (std::is_same_v<To, bool>) {
+      return value.real() != 0 || value.imag() != 0;
+    } else {
+      return {cast<typename To::value_type>(value.real()), cast<typename To::value_type>(value.imag())};
+    }
+  } else if constexpr (is_complex_type<To>) {
+    return {cast<typename To::value_type>(value), 0};
   } else if constexpr (is_half<From>) {
     return cast<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {

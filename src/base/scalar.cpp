@@ -11,7 +11,13 @@ namespace tenslet {
 void Scalar::store(DType dtype, void* destination) const {
   detail::visit_dtype(dtype, [&]<class T>() {
     T value;
-    if (dtype_ == DType::float64) {
+    if (dtype_ == DType::complex128) {
+      if constexpr (detail::is_convertible(DType::complex128, dtype_of<T>)) {
+        value = detail::cast<T>(std::complex(std::bit_cast<double>(bits_), std::bit_cast<double>(imaginary_bits_)));
+      } else {
+        detail::fail<DTypeError>("scalar: expected a real number, got {}", *this);
+      }
+    } else if (dtype_ == DType::float64) {
       value = detail::cast<T>(std::bit_cast<double>(bits_));
     } else if (dtype_ == DType::int64) {
       value = detail::cast<T>(static_cast<std::int64_t>(bits_));
@@ -31,6 +37,10 @@ std::string to_string(const Scalar& scalar) {
     case DType::boolean: return scalar.as<bool>() ? "true" : "false";
     case DType::int64: return std::to_string(scalar.as<std::int64_t>());
     case DType::uint64: return std::to_string(scalar.as<std::uint64_t>());
+    case DType::complex128: {
+      const auto value = scalar.as<std::complex<double>>();
+      return detail::text("({}{:+}j)", value.real(), value.imag());
+    }
     default: break;
   }
   const std::string digits = detail::text("{}", scalar.as<double>());

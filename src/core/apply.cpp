@@ -30,14 +30,15 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   detail::Call call(op, attributes, inputs);
   auto& declared = call.declared_outputs();
   const bool differentiable =
-      std::ranges::any_of(declared, [](const auto& output) { return is_floating(output.spec.dtype); });
+      std::ranges::any_of(declared, [](const auto& output) { return is_inexact(output.spec.dtype); });
   const bool recording = differentiable && detail::must_record(op.name, inputs);
 
   TensorList outputs;
   if (op.flags.view) {
     for (auto& output : declared) {
       detail::check_in_storage(op.name, inputs[0], output.spec, output.offset);
-      outputs.push_back(detail::make_view(inputs[0], output.spec.shape, output.spec.strides, output.offset));
+      outputs.push_back(
+          detail::make_view(inputs[0], output.spec.dtype, output.spec.shape, output.spec.strides, output.offset));
     }
   } else {
     const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;

@@ -1,5 +1,7 @@
 #include "core/copy.h"
 
+#include "base/cast.h"
+#include "base/fail.h"
 #include "core/call.h"
 #include "core/tensor_impl.h"
 #include "tenslet/op_attributes.h"
@@ -10,6 +12,10 @@ namespace {
 void copy_rule(ShapeContext& context) {
   const auto& attributes = context.attributes<CopyAttributes>();
   const DType dtype = attributes.dtype.value_or(context.input().dtype);
+  if (!detail::is_convertible(context.input().dtype, dtype)) {
+    detail::fail<DTypeError>("copy: converting {} to {} would drop the imaginary part; take real, imag or abs first",
+                             context.input().dtype, dtype);
+  }
   return attributes.row_major ? context.add_output(dtype, context.input().shape)
                               : context.add_elementwise_output(dtype);
 }

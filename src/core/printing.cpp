@@ -62,33 +62,35 @@ class Printer {
     }
   }
 
-  /// All floats get the same notation and number of decimals, so that the points line up.
+  /// All floats, and both parts of complex numbers, get the same notation and decimals, so that the points line up.
   void format_floats() {
     double smallest = HUGE_VAL;
     double largest = 0;
     bool whole = true;
     for (const Scalar& scalar : values_) {
-      const double magnitude = std::abs(scalar.as<double>());
-      if (!std::isfinite(magnitude) || magnitude == 0) continue;
-      smallest = std::min(smallest, magnitude);
-      largest = std::max(largest, magnitude);
-      whole = whole && magnitude == std::floor(magnitude);
-    }
-    const bool scientific = largest >= 1e8 || smallest < 1e-4;
-    for (const Scalar& scalar : values_) {
-      const auto value = scalar.as<double>();
-      if (!std::isfinite(value)) {
-        cells_.push_back(std::isnan(value) ? "nan" : text("{}", value));
-      } else if (scientific) {
-        cells_.push_back(text("{:.4e}", value));
-      } else {
-        cells_.push_back(whole ? text("{:.0f}.", value) : text("{:.4f}", value));
+      const auto value = scalar.as<std::complex<double>>();
+      for (const double magnitude : {std::abs(value.real()), std::abs(value.imag())}) {
+        if (!std::isfinite(magnitude) || magnitude == 0) continue;
+        smallest = std::min(smallest, magnitude);
+        largest = std::max(largest, magnitude);
+        whole = whole && magnitude == std::floor(magnitude);
       }
+    }
+    const auto format = [&](double value) -> std::string {
+      if (!std::isfinite(value)) return std::isnan(value) ? "nan" : text("{}", value);
+      if (largest >= 1e8 || smallest < 1e-4) return text("{:.4e}", value);
+      return whole ? text("{:.0f}.", value) : text("{:.4f}", value);
+    };
+    for (const Scalar& scalar : values_) {
+      const auto value = scalar.as<std::complex<double>>();
+      std::string& cell = cells_.emplace_back(format(value.real()));
+      if (is_complex(tensor_.dtype))
+        cell += text("{}{}j", std::signbit(value.imag()) ? '-' : '+', format(std::abs(value.imag())));
     }
   }
 
   void format_values() {
-    if (is_floating(tensor_.dtype)) {
+    if (is_inexact(tensor_.dtype)) {
       format_floats();
     } else {
       for (const Scalar& scalar : values_) cells_.push_back(to_string(scalar));

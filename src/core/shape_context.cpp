@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "layout/shape.h"
 
@@ -48,8 +49,16 @@ void ShapeContext::add_elementwise_output(DType dtype) {
 }
 
 void ShapeContext::add_view(const Shape& shape, const Strides& strides, std::int64_t offset) {
+  add_view(input(0).dtype, shape, strides, offset);
+}
+
+void ShapeContext::add_view(DType dtype, const Shape& shape, const Strides& strides, std::int64_t offset) {
+  if (dtype != input(0).dtype && itemsize(dtype) > detail::alignment_of(input(0).dtype)) {
+    detail::fail<DTypeError>("{}: cannot view {} as {}, whose elements would be misaligned", op(), input(0).dtype,
+                             dtype);
+  }
   detail::checked_size(op(), shape);
-  outputs_.emplace_back(input(0).dtype, shape, strides, offset);
+  outputs_.emplace_back(dtype, shape, strides, offset);
 }
 
 }  // namespace tenslet

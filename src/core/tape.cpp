@@ -15,7 +15,7 @@ bool keeps_input(const Node& node, std::size_t index) {
   switch (node.op->keep) {
     case Keep::inputs:
     case Keep::inputs_and_outputs: return true;
-    case Keep::discrete_inputs: return !is_floating(node.inputs[index].spec.dtype);
+    case Keep::discrete_inputs: return !is_inexact(node.inputs[index].spec.dtype);
     case Keep::other_inputs:
       return std::ranges::any_of(
           node.inputs, [&](const Node::Input& other) { return &other != &node.inputs[index] && other.edge.node; });
@@ -25,7 +25,7 @@ bool keeps_input(const Node& node, std::size_t index) {
 
 void add_output(const std::shared_ptr<Node>& node, const Tensor& tensor) {
   Node::Output& output = node->outputs.emplace_back(tensor);
-  if (!is_floating(tensor.dtype())) return;
+  if (!is_inexact(tensor.dtype())) return;
   std::shared_ptr<GradState>& state = impl_of(tensor).grad;
   state = std::make_shared<GradState>(Edge{node, node->outputs.size() - 1});
   output.holder = state;
@@ -108,7 +108,7 @@ Tensor restore(const Node& node, const Saved& saved, const Edge& edge, std::stri
         "{}: {} {} (shape {}) was changed after it was saved for the gradient; it was at version {} and is at {}",
         node.name(), what, index, saved.value.shape(), saved.version, saved.value.version());
   }
-  if (!grad_enabled || !edge.node || !is_floating(saved.value.dtype())) return saved.value;
+  if (!grad_enabled || !edge.node || !is_inexact(saved.value.dtype())) return saved.value;
   Tensor value = saved.value.detach();
   impl_of(value).grad = std::make_shared<GradState>(edge);
   impl_of(value).id = edge.node->outputs[edge.output].id;
@@ -147,7 +147,7 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
     impl_->grad = nullptr;
     return *this;
   }
-  if (!is_floating(dtype())) fail<DTypeError>("requires_grad: expected a floating dtype, got {}", dtype());
+  if (!is_inexact(dtype())) fail<DTypeError>("requires_grad: expected a floating or complex dtype, got {}", dtype());
   // A leaf starts a history of its own, so a view becomes a root.
   if (impl_->base.defined()) {
     impl_->owned_storage = detail::StorageRef(*impl_->storage);

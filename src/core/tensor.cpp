@@ -2,6 +2,7 @@
 
 #include "tenslet/tensor.h"
 
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/copy.h"
 #include "core/tape.h"
@@ -99,8 +100,8 @@ Tensor borrow(void* data, DType dtype, const Shape& shape, BorrowOptions options
   std::int64_t bytes = 0;
   if (size > 0) {
     if (data == nullptr) fail<ArgumentError>("borrow: expected memory for shape {}, got a null pointer", shape);
-    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(element_bytes) != 0) {
-      fail<ArgumentError>("borrow: expected an address aligned to {} bytes for {}", element_bytes, dtype);
+    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(detail::alignment_of(dtype)) != 0) {
+      fail<ArgumentError>("borrow: expected an address aligned to {} bytes for {}", detail::alignment_of(dtype), dtype);
     }
     first += span.low * element_bytes;
     bytes = (span.high - span.low + 1) * element_bytes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/cast.h"
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 
@@ -56,18 +57,20 @@ Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data) {
 void check_in_storage(std::string_view op, const Tensor& source, const TensorSpec& view, std::int64_t offset) {
   const Span span = checked_span(op, view.shape, view.strides);
   if (view.size() == 0) return;
-  const std::int64_t capacity = impl_of(source).storage->bytes / itemsize(view.dtype);
-  const std::int64_t origin = source.offset() + std::clamp(offset, -2 * largest_count, 2 * largest_count);
+  const TensorImpl& from = impl_of(source);
+  const std::int64_t capacity = from.storage->bytes / itemsize(view.dtype);
+  const std::int64_t origin = (static_cast<std::byte*>(from.raw.data) - from.storage->data) / itemsize(view.dtype) +
+                              std::clamp(offset, -2 * largest_count, 2 * largest_count);
   if (origin + span.low < 0 || origin + span.high >= capacity) {
     fail<ShapeError>("{}: shape {} with strides {} at offset {} reaches outside the storage, which has {} elements", op,
                      view.shape, view.strides, origin, capacity);
   }
 }
 
-Tensor make_view(const Tensor& source, const Shape& shape, const Strides& strides, std::int64_t offset) {
+Tensor make_view(const Tensor& source, DType dtype, const Shape& shape, const Strides& strides, std::int64_t offset) {
   const TensorImpl& from = impl_of(source);
-  auto impl = std::make_unique<TensorImpl>(from.raw.dtype, shape, strides);
-  impl->raw.data = static_cast<std::byte*>(from.raw.data) + (impl->size > 0 ? offset * itemsize(from.raw.dtype) : 0);
+  auto impl = std::make_unique<TensorImpl>(dtype, shape, strides);
+  impl->raw.data = static_cast<std::byte*>(from.raw.data) + (impl->size > 0 ? offset * itemsize(dtype) : 0);
   impl->storage = from.storage;
   impl->base = root_of(source);
   impl->epoch = from.epoch;
@@ -106,9 +109,19 @@ bool scalar_fits(const Scalar& value, DType dtype) {
 }
 
 void check_scalar_fits(std::string_view op, const Scalar& value, DType dtype) {
+  if (!is_convertible(value.dtype(), dtype))
+    fail<DTypeError>("{}: expected a real number for {}, got {}", op, dtype, value);
   if (!scalar_fits(value, dtype)) fail<DTypeError>("{}: the integer {} is out of range for {}", op, value, dtype);
 }
 
-DType default_dtype(const Scalar& value) { return is_floating(value.dtype()) ? DType::float32 : value.dtype(); }
+DType default_dtype(const Scalar& value) {
+  if (is_complex(value.dtype())) return DType::complex64;
+  return is_floating(value.dtype()) ? DType::float32 : value.dtype();
+}
+
+DType promote_scalar(const Scalar& value, DType dtype) {
+  if (kind_of(value.dtype()) <= kind_of(dtype)) return dtype;
+  return is_complex(value.dtype()) ? complex_dtype(dtype) : default_dtype(value);
+}
 
 }  // namespace tenslet::detail

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/storage.h"
+#include "layout/shape.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/tensor.h"
 
@@ -17,20 +18,14 @@ struct GradState;
 /// one to its root: a recorded write through a view has to change the root's history.
 struct TensorImpl {
   /// The shape has been checked.
-  TensorImpl(DType dtype, const Shape& shape, const Strides& strides) : raw{{dtype, shape, strides}} {
-    std::int64_t count = 1;
-    bool in_order = true;
-    for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis])
-      in_order &= shape[axis] == 1 || strides[axis] == count;
-    size = count;
-    row_major = in_order || count == 0;
-  }
+  TensorImpl(DType dtype, const Shape& shape, const Strides& strides)
+      : raw{{dtype, shape, strides}}, size(raw.size()), row_major(is_row_major(shape, strides)) {}
 
   std::atomic<std::int64_t> references = 1;
   /// Never changes, so that threads can share it.
   RawTensor raw;
-  std::int64_t size = 0;
-  bool row_major = false;
+  std::int64_t size;
+  bool row_major;
   Storage* storage = nullptr;
   /// Set in a root.
   StorageRef owned_storage;
@@ -77,11 +72,12 @@ Tensor allocate_tensor(const TensorSpec& spec);
 /// A root over existing storage.
 Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data);
 
-/// Throws ShapeError if a view `offset` elements from the origin of `source` would leave its storage.
+/// Throws ShapeError if a view `offset` of its own elements from the origin of `source` would leave its storage.
 void check_in_storage(std::string_view op, const Tensor& source, const TensorSpec& view, std::int64_t offset);
 
-/// A view `offset` elements from the origin of `source`. Its shape has been checked, and it stays in the storage.
-Tensor make_view(const Tensor& source, const Shape& shape, const Strides& strides, std::int64_t offset);
+/// A view `offset` of its own elements from the origin of `source`. Its shape has been checked, and it stays in the
+/// storage.
+Tensor make_view(const Tensor& source, DType dtype, const Shape& shape, const Strides& strides, std::int64_t offset);
 
 /// Whether no one but the holder of this handle can see the memory, all of which the tensor covers.
 bool is_exclusive(const Tensor& tensor);
@@ -92,10 +88,13 @@ Tensor scalar_tensor(const Scalar& value, DType dtype);
 /// Whether the value is anything but an integer that an integer `dtype` cannot hold.
 bool scalar_fits(const Scalar& value, DType dtype);
 
-/// Throws DTypeError unless `scalar_fits`.
+/// Throws DTypeError unless `scalar_fits`, and for a complex value with a real dtype.
 void check_scalar_fits(std::string_view op, const Scalar& value, DType dtype);
 
-/// bool, int64 or float32, by the scalar's kind; uint64 if it takes that.
+/// bool, int64, float32 or complex64, by the scalar's kind; uint64 if it takes that.
 DType default_dtype(const Scalar& value);
+
+/// The dtype in which a plain number combines with a tensor of `dtype`.
+DType promote_scalar(const Scalar& value, DType dtype);
 
 }  // namespace tenslet::detail

@@ -23,6 +23,8 @@ using KernelList = std::vector<KernelEntry>;
 inline constexpr std::span<const DType> numeric_dtypes = std::span(all_dtypes).subspan(1);
 inline constexpr std::span<const DType> integer_dtypes = std::span(all_dtypes).subspan(1, 8);
 inline constexpr std::span<const DType> floating_dtypes = std::span(all_dtypes).subspan(9, 4);
+inline constexpr std::span<const DType> inexact_dtypes = std::span(all_dtypes).subspan(9);
+inline constexpr std::span<const DType> real_dtypes = std::span(all_dtypes).first(13);
 
 inline void add_kernels(KernelList& list, std::string_view op, std::span<const DType> dtypes, KernelFunction function,
                         const void* data = nullptr) {
@@ -35,6 +37,7 @@ void list_reference_elementwise(KernelList& list);
 void list_reference_reductions(KernelList& list);
 void list_reference_matmul(KernelList& list);
 void list_reference_movement(KernelList& list);
+void list_reference_indexing(KernelList& list);
 void list_reference_generators(KernelList& list);
 
 // The tuned kernels. They convert their inputs as they read them.
@@ -45,7 +48,8 @@ void list_simd_elementwise(KernelList& list);
 void list_simd_reductions(KernelList& list);
 void list_simd_scans(KernelList& list);
 void list_simd_matmul(KernelList& list);
-void list_simd_take(KernelList& list);
+void list_simd_gather(KernelList& list);
+void list_simd_mask(KernelList& list);
 void list_simd_scatter(KernelList& list);
 void list_simd_arange(KernelList& list);
 void list_simd_random(KernelList& list);

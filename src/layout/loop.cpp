@@ -1,8 +1,6 @@
 #include "layout/loop.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 
 #include "base/integer_math.h"
 #include "layout/shape.h"
@@ -16,13 +14,6 @@ constexpr std::int64_t tile_bytes = 8192;
 /// Shorter runs starve the hardware prefetcher.
 constexpr std::int64_t leading_run_bytes = 1024;
 constexpr std::int64_t crossing_run_bytes = 256;
-/// Such a tile must still fit the level-2 cache several times over.
-constexpr std::int64_t largest_tile_bytes = 131072;
-
-/// A stride of 0 sorts last: nothing is gained by having it innermost.
-std::int64_t sort_key(std::int64_t stride) {
-  return stride == 0 ? std::numeric_limits<std::int64_t>::max() : std::abs(stride);
-}
 
 std::int64_t product(const Shape& extents) {
   std::int64_t size = 1;

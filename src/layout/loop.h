@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <span>
 
 #include "tenslet/kernel_call.h"
@@ -18,6 +19,12 @@ inline constexpr std::size_t max_operands = 4;
 
 /// A stride or an offset for each operand, in elements.
 using PerOperand = std::array<std::int64_t, max_operands>;
+
+/// Even a tile over operands that run in different orders fits the level-2 cache several times over.
+inline constexpr std::int64_t largest_tile_bytes = 131072;
+
+/// Orders strides from the fastest. One of 0 sorts last: nothing is gained by having it innermost.
+inline std::int64_t sort_key(std::int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); }
 
 struct LoopAxis {
   std::int64_t extent = 1;

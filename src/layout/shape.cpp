@@ -99,16 +99,6 @@ Strides dense_strides(const Shape& shape, const Strides& order) {
   return strides;
 }
 
-bool is_row_major(const Shape& shape, const Strides& strides) {
-  std::int64_t expected = 1;
-  bool matches = true;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    matches = matches && (shape[axis] == 1 || strides[axis] == expected);
-    expected *= shape[axis];
-  }
-  return matches || expected == 0;
-}
-
 bool same_steps(const Shape& shape, const Strides& first, const Strides& second) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && first[axis] != second[axis]) return false;

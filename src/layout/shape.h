@@ -14,7 +14,7 @@
 namespace tenslet::detail {
 
 /// The bound on element counts, strides and spans. It leaves room for a byte count, and for the sum of two.
-inline constexpr std::int64_t largest_count = std::int64_t{1} << 59U;
+inline constexpr std::int64_t largest_count = std::int64_t{1} << 58U;
 
 /// One bit for each axis.
 using AxisMask = std::bitset<max_rank>;
@@ -31,7 +31,13 @@ Strides row_major_strides(const Shape& shape);
 /// by a stride of 0 or an extent of 1, keeps its row-major place.
 Strides dense_strides(const Shape& shape, const Strides& order);
 
-bool is_row_major(const Shape& shape, const Strides& strides);
+inline bool is_row_major(const Shape& shape, const Strides& strides) {
+  std::int64_t expected = 1;
+  bool matches = true;
+  for (std::size_t axis = shape.size(); axis-- > 0; expected *= shape[axis])
+    matches &= shape[axis] == 1 || strides[axis] == expected;
+  return matches || expected == 0;
+}
 
 /// Whether the strides agree on every axis that is longer than 1.
 bool same_steps(const Shape& shape, const Strides& first, const Strides& second);

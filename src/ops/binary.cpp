@@ -19,14 +19,14 @@ class Step {
 
   bool is_first() const { return operand_ == 0; }
   const Tensor& g() const { return context_.grad(); }
-  /// The operand whose gradient is wanted, and the other one, both in the dtype of the arithmetic.
+  /// The operand whose gradient is wanted, and the other one, both conjugated and in the dtype of the arithmetic.
   Tensor self() const { return input(operand_); }
   Tensor other() const { return input(1 - operand_); }
-  /// The other operand as it is, for a formula of one step.
-  Tensor plain_other() const { return context_.input(1 - operand_); }
+  /// The other operand in its own dtype, for a formula of one step.
+  Tensor plain_other() const { return conjugated(context_.input(1 - operand_)); }
 
  private:
-  Tensor input(std::size_t index) const { return widened(context_.input(index).astype(g().dtype())); }
+  Tensor input(std::size_t index) const { return conjugated(widened(context_.input(index).astype(g().dtype()))); }
 
   const GradientContext& context_;
   std::size_t operand_;
@@ -35,6 +35,8 @@ class Step {
 Tensor zero_gradient(const Step& /*step*/) { return {}; }
 Tensor add_gradient(const Step& step) { return step.g(); }
 Tensor subtract_gradient(const Step& step) { return step.is_first() ? step.g() : -step.g(); }
+Tensor nextafter_gradient(const Step& step) { return step.is_first() ? step.g() : Tensor(); }
+Tensor complex_gradient(const Step& step) { return step.is_first() ? real(step.g()) : imag(step.g()); }
 Tensor multiply_gradient(const Step& step) { return step.g() * step.plain_other(); }
 
 Tensor divide_gradient(const Step& step) {
@@ -54,7 +56,7 @@ Tensor pow_gradient(const Step& step) {
   const Tensor base = step.is_first() ? step.self() : step.other();
   const Tensor exponent = step.is_first() ? step.other() : step.self();
   if (step.is_first()) return step.g() * exponent * pow(base, where((base == 0) & (exponent == 0), 0, exponent - 1));
-  return step.g() * pow(base, exponent) * log(where((base == 0) & (exponent >= 0), 1, base));
+  return step.g() * pow(base, exponent) * log(where((base == 0) & (real(exponent) >= 0), 1, base));
 }
 
 Tensor shared_on_ties(const Step& step, const Tensor& loses) {
@@ -102,7 +104,7 @@ constexpr auto gradient_rule() -> void (*)(GradientContext&) {
 Tensor apply_binary(const BinaryOp& op, Operand& x1, Operand& x2) {
   // Squaring is by far the commonest power, and a multiplication gives the same bits at a fraction of the cost.
   if (&op == &pow_op && x2.is_scalar() && !x1.is_scalar() && is_floating(x1.tensor().dtype()) &&
-      x2.scalar().as<double>() == 2) {
+      !is_complex(x2.scalar().dtype()) && x2.scalar().as<double>() == 2) {
     return square(std::move(x1).tensor());
   }
   return apply_one(op.definition, {}, op.inputs(x1, x2));

@@ -6,7 +6,9 @@
 #include "core/call.h"
 #include "core/copy.h"
 #include "layout/shape.h"
+#include "ops/elementwise.h"
 #include "ops/families.h"
+#include "tenslet/binary.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/unary.h"
 
@@ -14,6 +16,8 @@ namespace tenslet {
 namespace {
 
 using namespace detail;
+
+using Complex = std::complex<double>;
 
 /// Holds any int64 or uint64, and the difference of two.
 __extension__ using WideInteger = __int128;
@@ -75,6 +79,27 @@ std::int64_t floating_count(double start, double stop, double step) {
   return static_cast<std::int64_t>(std::clamp(count, 0.0, 2.0 * static_cast<double>(largest_count)));
 }
 
+/// Checks the arguments of `linspace` and its kin, and returns the result's dtype.
+DType spaced_dtype(std::string_view op, const Scalar& start, const Scalar& stop, std::int64_t num,
+                   std::optional<DType> asked) {
+  checked_size(op, {num});
+  const DType dtype = asked.value_or(promote_scalar(start, promote_scalar(stop, DType::float32)));
+  if (dtype == DType::boolean) fail<DTypeError>("{}: expected a numeric dtype, got bool", op);
+  if (!is_complex(dtype) && (is_complex(start.dtype()) || is_complex(stop.dtype()))) {
+    fail<DTypeError>("{}: expected real ends for {}, got {} and {}", op, dtype, start, stop);
+  }
+  return dtype;
+}
+
+DType widest_of_kind(DType dtype) { return is_complex(dtype) ? DType::complex128 : DType::float64; }
+
+/// The ends are exact, whatever the rounding of the steps between them.
+Tensor with_exact_ends(Tensor values, const Scalar& start, const Scalar& stop, bool endpoint) {
+  if (values.size() > 0) copy_into(values.select(0, 0), scalar_tensor(start, values.dtype()));
+  if (values.size() > 1 && endpoint) copy_into(values.select(0, -1), scalar_tensor(stop, values.dtype()));
+  return values;
+}
+
 }  // namespace
 
 Tensor zeros(const Shape& shape, DType dtype) { return filled("zeros", shape, 0, dtype); }
@@ -99,6 +124,7 @@ Tensor eye(std::int64_t n_rows, const EyeOptions& options) {
 }
 
 Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) {
+  for (const Scalar* number : {&start, &stop, &step}) check_real("arange", number->dtype());
   if (step.as<double>() == 0) fail<ShapeError>("arange: expected a step that is not 0");
   const bool integral = !is_floating(start.dtype()) && !is_floating(stop.dtype()) && !is_floating(step.dtype());
   ArangeAttributes attributes{start, step, 0, dtype.value_or(integral ? DType::int64 : DType::float32)};
@@ -114,19 +140,43 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
 
 Tensor arange(Scalar stop, std::optional<DType> dtype) { return arange(0, stop, 1, dtype); }
 
-Tensor linspace(double start, double stop, std::int64_t num, const LinspaceOptions& options) {
-  checked_size("linspace", {num});
-  if (options.dtype == DType::boolean) fail<DTypeError>("linspace: expected a numeric dtype, got bool");
-  if (is_integer(options.dtype))
-    return floor(linspace(start, stop, num, {options.endpoint, DType::float64})).astype(options.dtype);
-
+Tensor linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options) {
+  const DType dtype = spaced_dtype("linspace", start, stop, num, options.dtype);
+  if (is_integer(dtype)) return floor(linspace(start, stop, num, {options.endpoint, DType::float64})).astype(dtype);
+  const auto first = start.as<Complex>();
+  const auto last = stop.as<Complex>();
   const auto intervals = static_cast<double>(std::max<std::int64_t>(options.endpoint ? num - 1 : num, 1));
-  const double step = std::isfinite(stop - start) ? (stop - start) / intervals : stop / intervals - start / intervals;
-  Tensor result = apply_one(arange_op, ArangeAttributes{start, step, num, options.dtype}, {});
-  // The ends are exact, whatever the step's rounding.
-  if (num > 0) copy_into(result.select(0, 0), scalar_tensor(start, options.dtype));
-  if (num > 1 && options.endpoint) copy_into(result.select(0, -1), scalar_tensor(stop, options.dtype));
-  return result;
+  const auto part = [&](double from, double to) {
+    const double step = std::isfinite(to - from) ? (to - from) / intervals : to / intervals - from / intervals;
+    return apply_one(arange_op, ArangeAttributes{from, step, num, real_dtype(dtype)}, {});
+  };
+  Tensor result = part(first.real(), last.real());
+  if (is_complex(dtype)) result = complex(result, part(first.imag(), last.imag()));
+  return with_exact_ends(std::move(result), start, stop, options.endpoint);
+}
+
+Tensor logspace(Scalar start, Scalar stop, std::int64_t num, const LogspaceOptions& options) {
+  const DType dtype = spaced_dtype("logspace", start, stop, num, options.dtype);
+  return pow(options.base, linspace(start, stop, num, {options.endpoint, widest_of_kind(dtype)})).astype(dtype);
+}
+
+Tensor geomspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options) {
+  const DType dtype = spaced_dtype("geomspace", start, stop, num, options.dtype);
+  const auto first = start.as<Complex>();
+  const auto last = stop.as<Complex>();
+  if (first == 0.0 || last == 0.0 || (!is_complex(dtype) && (first.real() < 0) != (last.real() < 0))) {
+    fail<ArgumentError>("geomspace: expected ends that are not 0 and, if real, have one sign, got {} and {}", start,
+                        stop);
+  }
+  // Turning the start onto the positive axis keeps real ends real, and takes complex ones the short way round.
+  const Complex direction = first / std::abs(first);
+  const auto narrowed = [&](Complex value) { return is_complex(dtype) ? Scalar(value) : Scalar(value.real()); };
+  Tensor result = logspace(std::log10(std::abs(first)), narrowed(std::log10(last / direction)), num,
+                           {.endpoint = options.endpoint, .dtype = widest_of_kind(dtype)}) *
+                  narrowed(direction);
+  if (is_integer(dtype)) result = round(with_exact_ends(std::move(result), start, stop, options.endpoint));
+  return is_integer(dtype) ? result.astype(dtype)
+                           : with_exact_ends(result.astype(dtype), start, stop, options.endpoint);
 }
 
 Tensor shape_of(const Tensor& x, DType dtype) { return apply_one(shape_op, ShapeAttributes{dtype}, list_of(x)); }

@@ -9,13 +9,26 @@
 namespace tenslet::detail {
 namespace {
 
+bool gives_bool(Typing typing) { return typing == Typing::predicate || typing == Typing::real_predicate; }
+
+bool takes_complex(Typing typing) {
+  using enum Typing;
+  return typing == any || typing == numeric || typing == floating || typing == magnitude || typing == predicate;
+}
+
+/// The dtype that an op computes in, given that of its operands.
+DType working_dtype(Typing typing, DType dtype) {
+  if (typing == Typing::parts) return computed_dtype(floating_dtype(dtype));
+  return typing == Typing::floating || typing == Typing::real_floating ? floating_dtype(dtype) : dtype;
+}
+
 /// The tensor that stands for a plain number beside tensors of dtype `common`.
 Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, DType common) {
   if (typing == Typing::logical) return scalar_tensor(value, DType::boolean);
-  DType dtype = kind_of(value.dtype()) <= kind_of(common) ? common : default_dtype(value);
-  if (typing == Typing::floating) dtype = floating_dtype(dtype);
-  if (typing == Typing::predicate && !is_floating(common)) {
+  const DType dtype = working_dtype(typing, promote_scalar(value, common));
+  if (gives_bool(typing) && !is_inexact(common)) {
     // float32 could round either side, and an integer out of range compares as an infinity does.
+    if (is_complex(dtype)) return scalar_tensor(value, DType::complex128);
     const bool is_exact = itemsize(common) <= 2 && value.as<float>() == value.as<double>();
     if (is_floating(dtype) && !is_exact) return scalar_tensor(value, DType::float64);
     if (!scalar_fits(value, dtype)) return scalar_tensor(std::copysign(HUGE_VAL, value.as<double>()), DType::float32);
@@ -26,21 +39,29 @@ Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, D
 
 }  // namespace
 
+void check_real(std::string_view op, DType dtype) {
+  if (is_complex(dtype)) fail<DTypeError>("{}: expected a real dtype, got {}; take real, imag or abs first", op, dtype);
+}
+
 void infer_elementwise(ShapeContext& context, Typing typing) {
   DType dtype = typing == Typing::logical ? DType::boolean : context.input(0).dtype;
   for (std::size_t index = 1; typing != Typing::logical && index < context.input_count(); ++index) {
     dtype = promote(context.op(), dtype, context.input(index).dtype);
   }
-  if (typing == Typing::floating) dtype = floating_dtype(dtype);
-  if (typing == Typing::numeric && dtype == DType::boolean) {
+  dtype = working_dtype(typing, dtype);
+  if ((typing == Typing::numeric || typing == Typing::real_numeric) && dtype == DType::boolean) {
     fail<DTypeError>("{}: expected a numeric dtype, got bool; use a logical op, or cast with astype", context.op());
   }
-  if (typing == Typing::bits && is_floating(dtype))
+  if (typing == Typing::bits && is_inexact(dtype))
     fail<DTypeError>("{}: expected bool or an integer dtype, got {}", context.op(), dtype);
   if (typing == Typing::integer && !is_integer(dtype))
     fail<DTypeError>("{}: expected an integer dtype, got {}", context.op(), dtype);
+  if (is_complex(dtype) && !takes_complex(typing)) check_real(context.op(), dtype);
+
   context.promote_inputs(dtype);
-  context.add_elementwise_output(typing == Typing::predicate ? DType::boolean : dtype);
+  if (typing == Typing::magnitude) dtype = real_dtype(dtype);
+  if (typing == Typing::parts) dtype = complex_dtype(dtype);
+  context.add_elementwise_output(gives_bool(typing) ? DType::boolean : dtype);
 }
 
 void append_operands(std::string_view op, Typing typing, std::span<Operand* const> operands, TensorList& tensors) {
@@ -55,8 +76,7 @@ void append_operands(std::string_view op, Typing typing, std::span<Operand* cons
     for (const Operand* operand : operands) {
       if (!operand->is_scalar()) common = promote(op, common.value_or(DType::boolean), operand->tensor().dtype());
     }
-    if (!common || (typing != Typing::predicate && kind_of(highest->dtype()) > kind_of(*common)))
-      common = default_dtype(*highest);
+    if (!common || !gives_bool(typing)) common = promote_scalar(*highest, common.value_or(DType::boolean));
   }
   for (Operand* operand : operands) {
     tensors.push_back(operand->is_scalar()

@@ -7,6 +7,7 @@
 #include "base/dtype_dispatch.h"
 #include "tenslet/op.h"
 #include "tenslet/tensor.h"
+#include "tenslet/unary.h"
 
 // What the elementwise families share.
 
@@ -18,17 +19,31 @@ enum class Typing : std::uint8_t {
   any,
   /// Refuses bool.
   numeric,
-  /// Refuses floats.
+  /// Refuses complex numbers.
+  real,
+  /// Refuses complex numbers and bool.
+  real_numeric,
+  /// Takes bool and integers.
   bits,
-  /// Refuses floats and bool.
   integer,
   /// Turns bools and integers into float32.
   floating,
+  /// The same, and refuses complex numbers.
+  real_floating,
+  /// Gives a complex number's real dtype, and keeps any other.
+  magnitude,
+  /// Takes real numbers, and gives complex ones.
+  parts,
   /// Gives bool.
   predicate,
+  /// The same, and refuses complex numbers.
+  real_predicate,
   /// Reads every input as bool.
   logical,
 };
+
+/// Throws DTypeError for a complex dtype.
+void check_real(std::string_view op, DType dtype);
 
 void infer_elementwise(ShapeContext& context, Typing typing);
 
@@ -48,5 +63,10 @@ void append_operands(std::string_view op, Typing typing, std::span<Operand* cons
 
 /// A 16-bit float as float32, for a gradient whose steps would overflow or round away in 16 bits.
 inline Tensor widened(const Tensor& x) { return x.astype(computed_dtype(x.dtype())); }
+
+/// The conjugate, without the copy that `conj` makes of a real tensor. The gradient of a complex function is the
+/// arriving one times the conjugate of the derivative, so a formula for real numbers holds once its operands are
+/// conjugated.
+inline Tensor conjugated(Tensor x) { return is_complex(x.dtype()) ? conj(std::move(x)) : std::move(x); }
 
 }  // namespace tenslet::detail

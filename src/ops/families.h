@@ -16,7 +16,8 @@ void register_reduction_ops(KernelRegistry& registry);
 void register_scan_ops(KernelRegistry& registry);
 void register_matmul_ops(KernelRegistry& registry);
 void register_join_ops(KernelRegistry& registry);
-void register_take_ops(KernelRegistry& registry);
+void register_gather_ops(KernelRegistry& registry);
+void register_mask_ops(KernelRegistry& registry);
 void register_pad_ops(KernelRegistry& registry);
 void register_strided_ops(KernelRegistry& registry);
 

@@ -1,7 +1,10 @@
 // Assignment and in-place arithmetic, and how the tape follows them.
 
+#include "ops/in_place.h"
+
 #include <array>
 
+#include "base/cast.h"
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/copy.h"
@@ -12,6 +15,7 @@
 #include "ops/binary.h"
 #include "ops/strided.h"
 #include "tenslet/autograd.h"
+#include "tenslet/matmul.h"
 
 namespace tenslet {
 namespace {
@@ -41,7 +45,7 @@ ViewLayout region_in(const Tensor& root, const Tensor& view) {
 
 /// Whether a write is to be recorded. Throws if it needs to be and cannot.
 bool must_record_write(std::string_view op, const Tensor& destination, const Tensor& value) {
-  if (!grad_enabled || !is_floating(destination.dtype())) return false;
+  if (!grad_enabled || !is_inexact(destination.dtype())) return false;
   const Tensor& root = root_of(destination);
   if (root.requires_grad() && root.is_leaf()) {
     fail<AutogradError>("{}: cannot write to a leaf that requires gradients, or to a view of one; write under no_grad",
@@ -49,6 +53,10 @@ bool must_record_write(std::string_view op, const Tensor& destination, const Ten
   }
   if ((!must_record(op, {&value, 1}) && !root.requires_grad()) || destination.size() == 0) return false;
 
+  if (destination.dtype() != root.dtype()) {
+    fail<AutogradError>("{}: cannot record a write to the real or imaginary part of a tensor; build it with complex",
+                        op);
+  }
   const Span outer = checked_span(op, root.shape(), root.strides());
   const Span inner = checked_span(op, destination.shape(), destination.strides());
   const std::int64_t offset = destination.offset() - root.offset();
@@ -87,6 +95,21 @@ void write(const Tensor& destination, const Tensor& value, bool recorded) {
   if (recorded) record_write(destination, value);
 }
 
+void check_result_fits(std::string_view op, const Tensor& destination, const TensorSpec& result) {
+  if (result.shape != destination.shape()) {
+    fail<ShapeError>("{}: cannot write a result of shape {} in place to shape {}", op, result.shape,
+                     destination.shape());
+  }
+  if (kind_of(result.dtype) > kind_of(destination.dtype())) {
+    fail<DTypeError>("{}: cannot write a {} result in place to a tensor of {}", op, result.dtype, destination.dtype());
+  }
+}
+
+/// The gradient must not keep memory that is about to be overwritten.
+Tensor kept_apart(const Tensor& input, const Tensor& destination) {
+  return input.shares_storage(destination) ? input.copy() : input;
+}
+
 Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   const OpDef& op = binary.definition;
   check_writable(op.name, destination);
@@ -95,30 +118,15 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   const Attributes none;
   Call call(op, none, inputs);
   const TensorSpec& result = call.declared_outputs()[0].spec;
-  if (result.shape != destination.shape()) {
-    fail<ShapeError>("{}: cannot write a result of shape {} in place to shape {}", op.name, result.shape,
-                     destination.shape());
-  }
-  if (kind_of(result.dtype) > kind_of(destination.dtype())) {
-    fail<DTypeError>("{}: cannot write a {} result in place to a tensor of {}", op.name, result.dtype,
-                     destination.dtype());
-  }
-
-  const bool recorded = must_record_write(op.name, destination, inputs[1]);
+  check_result_fits(op.name, destination, result);
+  const bool recorded = must_record_update(op.name, destination, inputs[1]);
   if (!recorded && result.dtype == destination.dtype()) {
     call.run_into(list_of(destination));
     destination.mark_changed();
     return destination;
   }
-  if (recorded) {
-    must_record(op.name, inputs);
-    if (!destination.requires_grad() && root_of(destination).requires_grad()) {
-      fail<AutogradError>("{}: the view was taken while gradients were not recorded; take it again", op.name);
-    }
-    // The gradient must not keep the memory that is about to be overwritten.
-    for (Tensor& input : inputs) {
-      if (op.keep != Keep::nothing && input.shares_storage(destination)) input = input.copy();
-    }
+  if (recorded && op.keep != Keep::nothing) {
+    for (Tensor& input : inputs) input = kept_apart(input, destination);
   }
   write(destination, apply_one(op, none, std::move(inputs)), recorded);
   return destination;
@@ -126,14 +134,30 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
 
 }  // namespace
 
+Tensor detail::written_value(std::string_view op, Operand value, DType dtype, std::int64_t rank) {
+  if (value.is_scalar()) {
+    check_scalar_fits(op, value.scalar(), dtype);
+    return scalar_tensor(value.scalar(), dtype);
+  }
+  Tensor source = std::move(value).tensor();
+  if (!is_convertible(source.dtype(), dtype)) check_real(op, source.dtype());
+  while (source.ndim() > rank && source.size(0) == 1) source = source.squeeze(0);
+  return source;
+}
+
+bool detail::must_record_update(std::string_view op, const Tensor& destination, const Tensor& value) {
+  if (!must_record_write(op, destination, value)) return false;
+  if (!must_record(op, {&destination, 1}) && root_of(destination).requires_grad()) {
+    fail<AutogradError>("{}: the view was taken while gradients were not recorded; take it again", op);
+  }
+  return true;
+}
+
 Tensor& Tensor::assign(Operand value) {
   check_writable("assign", *this);
-  if (value.is_scalar()) check_scalar_fits("assign", value.scalar(), dtype());
-  Tensor source = value.is_scalar() ? scalar_tensor(value.scalar(), dtype()) : std::move(value).tensor();
-  const Shape given = source.shape();
-  while (source.ndim() > ndim() && source.size(0) == 1) source = source.squeeze(0);
+  const Tensor source = written_value("assign", std::move(value), dtype(), ndim());
   if (!broadcasts_to(source.shape(), shape()))
-    fail<ShapeError>("assign: cannot broadcast shape {} to {}", given, shape());
+    fail<ShapeError>("assign: cannot broadcast shape {} to {}", source.shape(), shape());
   write(*this, source, must_record_write("assign", *this, source));
   return *this;
 }
@@ -150,5 +174,14 @@ Tensor& Tensor::operator<<=(Operand value) { return update(bitwise_left_shift_op
 Tensor& Tensor::operator>>=(Operand value) { return update(bitwise_right_shift_op, *this, value); }
 Tensor& Tensor::floor_divide_in_place(Operand value) { return update(floor_divide_op, *this, value); }
 Tensor& Tensor::pow_in_place(Operand value) { return update(pow_op, *this, value); }
+
+Tensor& Tensor::matmul_in_place(const Tensor& value) {
+  check_writable("matmul", *this);
+  const bool recorded = must_record_update("matmul", *this, value);
+  const Tensor product = recorded ? matmul(copy(), kept_apart(value, *this)) : matmul(*this, value);
+  check_result_fits("matmul", *this, impl_of(product).raw);
+  write(*this, product, recorded);
+  return *this;
+}
 
 }  // namespace tenslet

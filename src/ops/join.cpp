@@ -118,6 +118,14 @@ TensorList split(const Tensor& x, std::int64_t sections, std::int64_t axis) {
   return split(x, positions, axis);
 }
 
+TensorList unstack(const Tensor& x, std::int64_t axis) {
+  const std::int64_t extent = x.shape()[normalize_axis("unstack", axis, x.shape().size())];
+  // One split has one gradient, where selecting each position would make a tensor of zeros for each.
+  TensorList parts = extent == 0 ? TensorList() : split(x, extent, axis);
+  for (Tensor& part : parts) part = part.squeeze(axis);
+  return parts;
+}
+
 void detail::register_join_ops(KernelRegistry& registry) {
   registry.add(concat_op);
   registry.add(split_op);

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "layout/shape.h"
+#include "ops/elementwise.h"
 #include "ops/families.h"
 #include "tenslet/manipulation.h"
 
@@ -57,11 +58,12 @@ Tensor stacked(const Tensor& batch) {
 
 void matmul_gradient(GradientContext& context) {
   const Tensor& grad = context.grad();
-  if (context.needs(0)) context.set(0, product_like(context.input_spec(0), grad, matrix_transpose(context.input(1))));
+  if (context.needs(0))
+    context.set(0, product_like(context.input_spec(0), grad, matrix_transpose(conjugated(context.input(1)))));
   if (context.needs(1)) {
     // One matrix shared by a batch gets the sum over the batch from a single product.
     const bool shared = context.input_spec(1).shape.size() == 2 && grad.ndim() > 2;
-    const Tensor left = shared ? stacked(context.input(0)) : context.input(0);
+    const Tensor left = conjugated(shared ? stacked(context.input(0)) : context.input(0));
     context.set(1, product_like(context.input_spec(1), matrix_transpose(left), shared ? stacked(grad) : grad));
   }
 }

@@ -4,6 +4,7 @@
 #include "layout/shape.h"
 #include "ops/families.h"
 #include "tenslet/creation.h"
+#include "tenslet/indexing.h"
 #include "tenslet/manipulation.h"
 
 namespace tenslet {

@@ -34,12 +34,16 @@ TensorSpec reduced_spec(const TensorSpec& input, const AxisMask& mask, bool keep
   return result;
 }
 
-template <DType (*result_dtype)(DType), bool needs_elements = false>
+/// What a reduction asks of its input: nothing, real numbers, or real numbers and at least one.
+enum class Needs : std::uint8_t { nothing, reals, candidates };
+
+template <DType (*result_dtype)(DType), Needs needs = Needs::nothing>
 void reduction_rule(ShapeContext& context) {
   const auto& attributes = context.attributes<ReduceAttributes>();
   const TensorSpec& input = context.input();
   const AxisMask mask = axis_mask(context.op(), attributes.axes, input.shape.size());
-  if (needs_elements && masked_size(input.shape, mask) == 0) {
+  if (needs != Needs::nothing) check_real(context.op(), input.dtype);
+  if (needs == Needs::candidates && masked_size(input.shape, mask) == 0) {
     fail<ShapeError>("{}: expected at least one element along the reduced axes, got shape {}", context.op(),
                      input.shape);
   }
@@ -97,7 +101,9 @@ Tensor product_of_others(const Tensor& x) {
 
 Tensor sum_gradient(const Step& step) { return step.g().broadcast_to(step.shape()); }
 Tensor mean_gradient(const Step& step) { return (widened(step.g()) / step.count()).broadcast_to(step.shape()); }
-Tensor prod_gradient(const Step& step) { return step.g() * with_axes_last(step.x(), step.mask(), &product_of_others); }
+Tensor prod_gradient(const Step& step) {
+  return step.g() * with_axes_last(conjugated(step.x()), step.mask(), &product_of_others);
+}
 Tensor var_gradient(const Step& step) { return step.centred() * (widened(step.g()) * (2 / step.degrees_of_freedom())); }
 Tensor norm_gradient(const Step& step) { return divide_unless_zero(step.x(), step.y()) * step.g(); }
 
@@ -119,17 +125,18 @@ void gradient_rule(GradientContext& context) {
 constinit const OpDef sum_op{"sum", 1, reduction_rule<summed_dtype>, gradient_rule<sum_gradient>};
 constinit const OpDef prod_op{"prod", 1, reduction_rule<summed_dtype>, gradient_rule<prod_gradient>, Keep::inputs};
 constinit const OpDef mean_op{"mean", 1, reduction_rule<floating_dtype>, gradient_rule<mean_gradient>};
-constinit const OpDef var_op{"var", 1, reduction_rule<floating_dtype>, gradient_rule<var_gradient>, Keep::inputs};
-constinit const OpDef std_op{"std", 1, reduction_rule<floating_dtype>, gradient_rule<std_gradient>,
+constinit const OpDef var_op{"var", 1, reduction_rule<floating_dtype, Needs::reals>, gradient_rule<var_gradient>,
+                             Keep::inputs};
+constinit const OpDef std_op{"std", 1, reduction_rule<floating_dtype, Needs::reals>, gradient_rule<std_gradient>,
                              Keep::inputs_and_outputs};
-constinit const OpDef norm_op{"vector_norm", 1, reduction_rule<floating_dtype>, gradient_rule<norm_gradient>,
-                              Keep::inputs_and_outputs};
-constinit const OpDef max_op{"max", 1, reduction_rule<same_dtype, true>, gradient_rule<extremum_gradient>,
+constinit const OpDef norm_op{"vector_norm", 1, reduction_rule<floating_dtype, Needs::reals>,
+                              gradient_rule<norm_gradient>, Keep::inputs_and_outputs};
+constinit const OpDef max_op{"max", 1, reduction_rule<same_dtype, Needs::candidates>, gradient_rule<extremum_gradient>,
                              Keep::inputs_and_outputs};
-constinit const OpDef min_op{"min", 1, reduction_rule<same_dtype, true>, gradient_rule<extremum_gradient>,
+constinit const OpDef min_op{"min", 1, reduction_rule<same_dtype, Needs::candidates>, gradient_rule<extremum_gradient>,
                              Keep::inputs_and_outputs};
-constinit const OpDef argmax_op{"argmax", 1, reduction_rule<index_dtype, true>};
-constinit const OpDef argmin_op{"argmin", 1, reduction_rule<index_dtype, true>};
+constinit const OpDef argmax_op{"argmax", 1, reduction_rule<index_dtype, Needs::candidates>};
+constinit const OpDef argmin_op{"argmin", 1, reduction_rule<index_dtype, Needs::candidates>};
 constinit const OpDef any_op{"any", 1, reduction_rule<truth_dtype>};
 constinit const OpDef all_op{"all", 1, reduction_rule<truth_dtype>};
 
@@ -145,6 +152,7 @@ Tensor accumulate(const OpDef& op, const Tensor& x, const AxisSelection& axes, c
 Tensor extremum(const OpDef& op, Tensor (*combine)(Operand, Operand), const Tensor& x, const AxisSelection& axes,
                 const ExtremumOptions& options) {
   if (!options.initial) return reduce(op, x, axes, options.keepdims);
+  check_real(op.name, x.dtype());
   check_scalar_fits(op.name, *options.initial, x.dtype());
   if (is_floating(options.initial->dtype()) && !is_floating(x.dtype()))
     fail<DTypeError>("{}: expected an integer as the initial value for {}, got {}", op.name, x.dtype(),
@@ -191,9 +199,11 @@ Tensor mean(const Tensor& x, const AxisSelection& axes, const ReduceOptions& opt
   return reduce(mean_op, x, axes, options.keepdims);
 }
 Tensor var(const Tensor& x, const AxisSelection& axes, const VarianceOptions& options) {
+  if (is_complex(x.dtype())) return var(real(x), axes, options) + var(imag(x), axes, options);
   return reduce(var_op, x, axes, options.keepdims, options.correction);
 }
 Tensor std(const Tensor& x, const AxisSelection& axes, const VarianceOptions& options) {
+  if (is_complex(x.dtype())) return hypot(std(real(x), axes, options), std(imag(x), axes, options));
   return reduce(std_op, x, axes, options.keepdims, options.correction);
 }
 Tensor max(const Tensor& x, const AxisSelection& axes, const ExtremumOptions& options) {
@@ -215,7 +225,13 @@ Tensor all(const Tensor& x, const AxisSelection& axes, const ReduceOptions& opti
   return reduce(all_op, x, axes, options.keepdims);
 }
 
+Tensor count_nonzero(const Tensor& x, const AxisSelection& axes, const ReduceOptions& options) {
+  axis_mask("count_nonzero", axes.listed(), x.shape().size());
+  return reduce(sum_op, x.astype(DType::boolean), axes, options.keepdims);
+}
+
 Tensor vector_norm(const Tensor& x, const AxisSelection& axes, const NormOptions& options) {
+  if (is_complex(x.dtype())) return vector_norm(abs(x), axes, options);
   if (options.ord == 2) return reduce(norm_op, x, axes, options.keepdims);
   if (std::isnan(options.ord)) fail<ArgumentError>("vector_norm: expected an order, got NaN");
   axis_mask("vector_norm", axes.listed(), x.shape().size());

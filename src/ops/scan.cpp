@@ -1,4 +1,4 @@
-// Ops that map each line along an axis to a line of the same length: running sums and softmax.
+// Ops that map each line along an axis to another line: running sums and products, differences, and softmax.
 
 #include "base/fail.h"
 #include "core/call.h"
@@ -23,9 +23,10 @@ void add_line_output(ShapeContext& context, DType dtype) {
   context.add_output(dtype, input.shape, input.strides);
 }
 
-void cumulative_sum_rule(ShapeContext& context) { add_line_output(context, summed_dtype(context.input().dtype)); }
+void cumulative_rule(ShapeContext& context) { add_line_output(context, summed_dtype(context.input().dtype)); }
 
 void softmax_rule(ShapeContext& context) {
+  check_real(context.op(), context.input().dtype);
   context.promote_inputs(floating_dtype(context.input().dtype));
   add_line_output(context, floating_dtype(context.input().dtype));
 }
@@ -33,6 +34,20 @@ void softmax_rule(ShapeContext& context) {
 void cumulative_sum_gradient(GradientContext& context) {
   const std::int64_t axis = context.attributes<AxisAttributes>().axis;
   context.set(0, cumulative_sum(context.grad().flip(axis), axis).flip(axis));
+}
+
+/// Element `k` gets the product of those before it, times `s[k] = g[k] + x[k + 1] * s[k + 1]`. That recurrence is
+/// solved by doubling its reach, which divides by nothing, and so is right to any order when there are zeros.
+void cumulative_prod_gradient(GradientContext& context) {
+  const std::int64_t axis = context.attributes<AxisAttributes>().axis;
+  const Tensor x = conjugated(widened(context.input()));
+  Tensor sums = widened(context.grad());
+  Tensor factors = x.slice(axis, 1);
+  for (std::int64_t reach = 1; reach < x.size(axis); reach *= 2) {
+    sums = concat({sums.slice(axis, 0, -reach) + factors * sums.slice(axis, reach), sums.slice(axis, -reach)}, axis);
+    factors = factors.slice(axis, 0, -reach) * factors.slice(axis, reach);
+  }
+  context.set(0, cumulative_prod(x, axis, {.include_initial = true}).slice(axis, 0, -1) * sums);
 }
 
 Tensor line_sum(const GradientContext& context, const Tensor& x) {
@@ -48,9 +63,21 @@ void log_softmax_gradient(GradientContext& context) {
   context.set(0, context.grad() - exp(widened(context.output())) * line_sum(context, widened(context.grad())));
 }
 
-constinit const OpDef cumulative_sum_op{"cumulative_sum", 1, cumulative_sum_rule, cumulative_sum_gradient};
+constinit const OpDef cumulative_sum_op{"cumulative_sum", 1, cumulative_rule, cumulative_sum_gradient};
+constinit const OpDef cumulative_prod_op{"cumulative_prod", 1, cumulative_rule, cumulative_prod_gradient, Keep::inputs};
 constinit const OpDef softmax_op{"softmax", 1, softmax_rule, softmax_gradient, Keep::outputs};
 constinit const OpDef log_softmax_op{"log_softmax", 1, softmax_rule, log_softmax_gradient, Keep::outputs};
+
+Tensor accumulate(const OpDef& op, int identity, const Tensor& x, std::optional<std::int64_t> axis,
+                  const CumulativeOptions& options) {
+  if (!axis && x.ndim() != 1) fail<ShapeError>("{}: expected an axis or a vector, got shape {}", op.name, x.shape());
+  Tensor result = apply_one(op, AxisAttributes{axis.value_or(0)}, list_of(x.astype(options.dtype.value_or(x.dtype()))));
+  if (options.dtype) result = result.astype(*options.dtype);
+  if (!options.include_initial) return result;
+  std::vector<PadWidth> widths(x.shape().size());
+  widths[normalize_axis(op.name, axis.value_or(0), widths.size())].before = 1;
+  return pad(result, widths, PadMode::constant, identity);
+}
 
 Tensor normalize(const OpDef& op, const Tensor& x, const AxisSelection& axes) {
   const std::optional<Axes>& listed = axes.listed();
@@ -62,21 +89,35 @@ Tensor normalize(const OpDef& op, const Tensor& x, const AxisSelection& axes) {
 }  // namespace
 
 Tensor cumulative_sum(const Tensor& x, std::optional<std::int64_t> axis, const CumulativeOptions& options) {
-  if (!axis && x.ndim() != 1) fail<ShapeError>("cumulative_sum: expected an axis or a vector, got shape {}", x.shape());
-  Tensor result = apply_one(cumulative_sum_op, AxisAttributes{axis.value_or(0)},
-                            list_of(x.astype(options.dtype.value_or(x.dtype()))));
-  if (options.dtype) result = result.astype(*options.dtype);
-  if (!options.include_initial) return result;
-  std::vector<PadWidth> widths(x.shape().size());
-  widths[normalize_axis("cumulative_sum", axis.value_or(0), widths.size())].before = 1;
-  return pad(result, widths);
+  return accumulate(cumulative_sum_op, 0, x, axis, options);
+}
+
+Tensor cumulative_prod(const Tensor& x, std::optional<std::int64_t> axis, const CumulativeOptions& options) {
+  return accumulate(cumulative_prod_op, 1, x, axis, options);
+}
+
+Tensor diff(const Tensor& x, std::int64_t axis, const DiffOptions& options) {
+  if (options.n < 0) fail<ArgumentError>("diff: expected an order that is not negative, got {}", options.n);
+  Shape slice = x.shape();
+  slice[normalize_axis("diff", axis, slice.size())] = 1;
+  TensorList parts;
+  for (const std::optional<Tensor>& part : {options.prepend, std::optional(x), options.append}) {
+    if (part) parts.push_back(part->ndim() == 0 ? part->broadcast_to(slice) : *part);
+  }
+  Tensor result = parts.size() > 1 || options.n == 0 ? concat(parts, axis) : x;
+  // Once the axis is empty, further rounds change nothing.
+  for (std::int64_t rounds = std::min(options.n, result.size(axis) + 1); rounds > 0; --rounds) {
+    result =
+        (result.dtype() == DType::boolean ? not_equal : subtract)(result.slice(axis, 1), result.slice(axis, 0, -1));
+  }
+  return result;
 }
 
 Tensor softmax(const Tensor& x, const AxisSelection& axes) { return normalize(softmax_op, x, axes); }
 Tensor log_softmax(const Tensor& x, const AxisSelection& axes) { return normalize(log_softmax_op, x, axes); }
 
 void detail::register_scan_ops(KernelRegistry& registry) {
-  for (const OpDef* op : {&cumulative_sum_op, &softmax_op, &log_softmax_op}) registry.add(*op);
+  for (const OpDef* op : {&cumulative_sum_op, &cumulative_prod_op, &softmax_op, &log_softmax_op}) registry.add(*op);
 }
 
 }  // namespace tenslet

@@ -43,7 +43,7 @@ constinit const OpDef where_op{.name = "where",
                                .gradient = where_gradient,
                                .keep = Keep::discrete_inputs,
                                .flags = {.elementwise = true}};
-constinit const OpDef clip_op = elementwise_definition<Typing::any>("clip", 3, clip_gradient, Keep::inputs);
+constinit const OpDef clip_op = elementwise_definition<Typing::real>("clip", 3, clip_gradient, Keep::inputs);
 
 /// The least or the greatest value of a dtype.
 Scalar extreme(DType dtype, double infinity) {
@@ -74,15 +74,16 @@ Tensor clip(Tensor x, std::optional<Operand> min, std::optional<Operand> max) {
     const Operand& given = **bound;
     if (!given.is_scalar()) {
       dtype = promote("clip", dtype, given.tensor().dtype());
-    } else if (kind_of(given.scalar().dtype()) > kind_of(dtype)) {
-      dtype = default_dtype(given.scalar());
+    } else {
+      dtype = promote_scalar(given.scalar(), dtype);
     }
   }
+  check_real("clip", dtype);
   Operand value = std::move(x);
   Operand low = min && binds(min, dtype, -1) ? std::move(*min) : Operand(extreme(dtype, -HUGE_VAL));
   Operand high = max && binds(max, dtype, 1) ? std::move(*max) : Operand(extreme(dtype, HUGE_VAL));
   TensorList inputs;
-  append_operands("clip", Typing::any, std::array{&value, &low, &high}, inputs);
+  append_operands("clip", Typing::real, std::array{&value, &low, &high}, inputs);
   return apply_one(clip_op, {}, std::move(inputs));
 }
 

@@ -56,7 +56,6 @@ void as_strided_gradient(GradientContext& context) {
 void scatter_strided_rule(ShapeContext& context) {
   const auto& attributes = context.attributes<ScatterStridedAttributes>();
   const TensorSpec& input = context.input();
-  if (!is_floating(input.dtype)) fail<DTypeError>("{}: expected a floating dtype, got {}", context.op(), input.dtype);
   context.add_output(input.dtype, {attributes.size});
   const Span span = checked_span(context.op(), input.shape, attributes.strides);
   if (input.size() > 0 && (attributes.offset < -span.low || attributes.offset >= attributes.size - span.high)) {
@@ -122,6 +121,10 @@ tenslet::Tensor tenslet::Tensor::as_strided(const Shape& shape, const Strides& s
   detail::AsStrided attributes{{shape, strides, offset ? *offset - this->offset() : 0}};
   TensorList inputs{*this};
   if (const Tensor& root = detail::root_of(*this); requires_grad() && !detail::same_tensor(root, *this)) {
+    if (root.dtype() != dtype()) {
+      detail::fail<AutogradError>(
+          "as_strided: cannot record it for the real or imaginary part of a tensor; copy the part first");
+    }
     inputs.push_back(root);
     attributes.root_offset = root.offset() - this->offset();
   }

@@ -2,7 +2,9 @@
 
 #include <numbers>
 
+#include "base/fail.h"
 #include "core/call.h"
+#include "core/copy.h"
 #include "ops/elementwise.h"
 #include "ops/families.h"
 #include "ops/unary_table.h"
@@ -18,14 +20,15 @@ using std::numbers::ln10;
 using std::numbers::ln2;
 using std::numbers::sqrt2;
 
-/// What a gradient formula reads: the arriving gradient `g`, the input `x` and the output `y`.
+/// What a gradient formula reads: the arriving gradient `g`, and the conjugates of the input `x` and the output `y`.
 class Step {
  public:
   explicit Step(const GradientContext& context) : context_(context) {}
 
   const Tensor& g() const { return context_.grad(); }
-  Tensor x() const { return widened(context_.input()); }
-  Tensor y() const { return widened(context_.output()); }
+  Tensor x() const { return conjugated(plain_x()); }
+  Tensor y() const { return conjugated(widened(context_.output())); }
+  Tensor plain_x() const { return widened(context_.input()); }
   double parameter() const { return context_.attributes<ParameterAttributes>().value; }
 
  private:
@@ -36,8 +39,9 @@ class Step {
 Tensor one_minus_square(const Tensor& x) { return (1 - x) * (1 + x); }
 
 Tensor zero_gradient(const Step& /*step*/) { return {}; }
-Tensor abs_gradient(const Step& step) { return step.g() * sign(step.x()); }
+Tensor abs_gradient(const Step& step) { return step.g() * sign(step.plain_x()); }
 Tensor negative_gradient(const Step& step) { return -step.g(); }
+Tensor conj_gradient(const Step& step) { return conj(step.g()); }
 Tensor square_gradient(const Step& step) { return step.g() * step.x() * 2; }
 Tensor relu_gradient(const Step& step) { return where(step.y() <= 0, 0, step.g()); }
 Tensor sqrt_gradient(const Step& step) { return step.g() / (2 * step.y()); }
@@ -59,7 +63,7 @@ Tensor atan_gradient(const Step& step) { return step.g() / (1 + square(step.x())
 Tensor sinh_gradient(const Step& step) { return step.g() * cosh(step.x()); }
 Tensor cosh_gradient(const Step& step) { return step.g() * sinh(step.x()); }
 Tensor tanh_gradient(const Step& step) { return step.g() * (1 - square(step.y())); }
-Tensor asinh_gradient(const Step& step) { return step.g() / hypot(step.x(), 1); }
+
 Tensor acosh_gradient(const Step& step) { return step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1); }
 Tensor atanh_gradient(const Step& step) { return step.g() / one_minus_square(step.x()); }
 Tensor erf_gradient(const Step& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
@@ -68,6 +72,18 @@ Tensor sigmoid_gradient(const Step& step) { return step.g() * step.y() * (1 - st
 Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x()); }
 
 Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
+
+Tensor asinh_gradient(const Step& step) {
+  return step.g() / (is_complex(step.g().dtype()) ? sqrt(1 + square(step.x())) : hypot(step.x(), 1));
+}
+
+/// A complex sign moves along the unit circle, so it passes on the part of the gradient that is tangent to it.
+Tensor sign_gradient(const Step& step) {
+  if (!is_complex(step.g().dtype())) return {};
+  const Tensor x = step.plain_x();
+  const Tensor tangent = sign(x) * std::complex<double>(0, 1);
+  return tangent * real(conj(tangent) * step.g()) / where(x == 0, 1, abs(x));
+}
 
 Tensor elu_gradient(const Step& step) {
   const Tensor x = step.x();
@@ -111,11 +127,14 @@ constexpr OpDef unary_definition(std::string_view name, Keep keep) {
 #define TENSLET_DEFINE(name, typing, keep, gradient, doc) \
   constinit const OpDef name##_op = unary_definition<Typing::typing, gradient>(#name, Keep::keep);
 TENSLET_UNARY_OPS(TENSLET_DEFINE)
-TENSLET_DEFINE(leaky_relu, floating, inputs, leaky_relu_gradient, )
-TENSLET_DEFINE(elu, floating, inputs, elu_gradient, )
-TENSLET_DEFINE(gelu, floating, inputs, gelu_gradient, )
-TENSLET_DEFINE(gelu_tanh, floating, inputs, gelu_tanh_gradient, )
+TENSLET_DEFINE(conj, any, nothing, conj_gradient, )
+TENSLET_DEFINE(leaky_relu, real_floating, inputs, leaky_relu_gradient, )
+TENSLET_DEFINE(elu, real_floating, inputs, elu_gradient, )
+TENSLET_DEFINE(gelu, real_floating, inputs, gelu_gradient, )
+TENSLET_DEFINE(gelu_tanh, real_floating, inputs, gelu_tanh_gradient, )
 #undef TENSLET_DEFINE
+
+Tensor copy_in_order(const Tensor& x) { return apply_one(copy_op, CopyAttributes{.row_major = false}, list_of(x)); }
 
 Tensor apply_unary(const OpDef& op, Tensor& x, const Attributes& attributes = {}) {
   return apply_one(op, attributes, list_of(std::move(x)));
@@ -127,6 +146,15 @@ Tensor apply_unary(const OpDef& op, Tensor& x, const Attributes& attributes = {}
   Tensor name(Tensor x) { return apply_unary(name##_op, x); }
 TENSLET_UNARY_OPS(TENSLET_FUNCTION)
 #undef TENSLET_FUNCTION
+
+Tensor positive(const Tensor& x) {
+  if (x.dtype() == DType::boolean) fail<DTypeError>("positive: expected a numeric dtype, got bool");
+  return copy_in_order(x);
+}
+
+Tensor conj(Tensor x) { return is_complex(x.dtype()) ? apply_unary(conj_op, x) : copy_in_order(x); }
+
+Tensor angle(const Tensor& x) { return atan2(imag(x), real(x)); }
 
 Tensor leaky_relu(Tensor x, double negative_slope) {
   return apply_unary(leaky_relu_op, x, ParameterAttributes{negative_slope});
@@ -142,7 +170,7 @@ void detail::register_unary_ops(KernelRegistry& registry) {
 #define TENSLET_ADD(name, ...) registry.add(name##_op);
   TENSLET_UNARY_OPS(TENSLET_ADD)
 #undef TENSLET_ADD
-  for (const OpDef* op : {&leaky_relu_op, &elu_op, &gelu_op, &gelu_tanh_op}) registry.add(*op);
+  for (const OpDef* op : {&conj_op, &leaky_relu_op, &elu_op, &gelu_op, &gelu_tanh_op}) registry.add(*op);
 }
 
 }  // namespace tenslet

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/tape.h"
@@ -8,7 +9,10 @@
 #include "layout/view_algebra.h"
 #include "ops/families.h"
 #include "ops/strided.h"
+#include "tenslet/binary.h"
+#include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
+#include "tenslet/unary.h"
 
 namespace tenslet {
 namespace {
@@ -122,8 +126,8 @@ void flip_gradient(GradientContext& context) {
   context.set(0, axes ? context.grad().flip(*axes) : context.grad().flip());
 }
 
-/// The engine sums it over the broadcast axes.
-void broadcast_gradient(GradientContext& context) { context.set(0, context.grad()); }
+/// The engine sums it over the broadcast axes, and converts it.
+void unchanged_gradient(GradientContext& context) { context.set(0, context.grad()); }
 
 template <class View>
 constexpr OpDef view_definition(std::string_view name, void (*gradient)(GradientContext&) = scattered_gradient<View>) {
@@ -134,7 +138,7 @@ constinit const OpDef view_op = view_definition<Reshape>("view", reshape_gradien
 constinit const OpDef reshape_op = view_definition<Reshape>("reshape", reshape_gradient);
 constinit const OpDef permute_op = view_definition<Permute>("permute", permute_gradient);
 constinit const OpDef flip_op = view_definition<Flip>("flip", flip_gradient);
-constinit const OpDef broadcast_op = view_definition<Broadcast>("broadcast_to", broadcast_gradient);
+constinit const OpDef broadcast_op = view_definition<Broadcast>("broadcast_to", unchanged_gradient);
 constinit const OpDef slice_op = view_definition<SliceAxis>("slice");
 constinit const OpDef select_op = view_definition<Select>("select");
 constinit const OpDef index_op = view_definition<BasicIndex>("index");
@@ -142,13 +146,29 @@ constinit const OpDef diagonal_op = view_definition<Diagonal>("diagonal");
 constinit const OpDef unfold_op = view_definition<Unfold>("unfold");
 constinit const OpDef sliding_window_op = view_definition<Unfold>("sliding_window");
 
+template <std::int64_t part>
+void part_rule(ShapeContext& context) {
+  const TensorSpec& input = context.input();
+  if (!is_complex(input.dtype)) fail<DTypeError>("{}: expected a complex dtype, got {}", context.op(), input.dtype);
+  Strides strides = input.strides;
+  for (std::int64_t& stride : strides) stride *= 2;
+  context.add_view(real_dtype(input.dtype), input.shape, strides, part);
+}
+
+void imag_gradient(GradientContext& context) { context.set(0, complex(0, context.grad())); }
+
+constinit const OpDef real_op{
+    .name = "real", .shape_rule = part_rule<0>, .gradient = unchanged_gradient, .flags = {.view = true}};
+constinit const OpDef imag_op{
+    .name = "imag", .shape_rule = part_rule<1>, .gradient = imag_gradient, .flags = {.view = true}};
+
 /// `apply`, less the lists and the type erasure when nothing is recorded: they would cost more than the view itself.
 /// These views stay within their source, so its storage needs no check.
 template <class View>
 Tensor apply_view(const OpDef& op, const View& view, const Tensor& x) {
   if (is_recorded(x)) return apply_one(op, view, list_of(x));
   const ViewLayout layout = view.layout(op.name, impl_of(x).raw);
-  return make_view(x, layout.shape, layout.strides, layout.offset);
+  return make_view(x, x.dtype(), layout.shape, layout.strides, layout.offset);
 }
 
 Axes identity_axes(const Tensor& x) {
@@ -234,6 +254,10 @@ Tensor Tensor::diagonal(std::int64_t offset, std::int64_t axis1, std::int64_t ax
   return apply_view(diagonal_op, Diagonal{offset, axis1, axis2}, *this);
 }
 
+Tensor real(const Tensor& x) { return is_complex(x.dtype()) ? apply_one(real_op, {}, list_of(x)) : x; }
+
+Tensor imag(const Tensor& x) { return is_complex(x.dtype()) ? apply_one(imag_op, {}, list_of(x)) : zeros_like(x); }
+
 Tensor matrix_transpose(const Tensor& x) {
   if (x.ndim() < 2) fail<ShapeError>("matrix_transpose: expected at least 2 axes, got shape {}", x.shape());
   return x.transpose(-2, -1);
@@ -248,7 +272,7 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
 
 void detail::register_view_ops(KernelRegistry& registry) {
   for (const OpDef* op : {&view_op, &reshape_op, &permute_op, &flip_op, &broadcast_op, &slice_op, &select_op, &index_op,
-                          &diagonal_op, &unfold_op, &sliding_window_op}) {
+                          &diagonal_op, &unfold_op, &sliding_window_op, &real_op, &imag_op}) {
     registry.add(*op);
   }
 }

@@ -54,8 +54,8 @@ TEST_P(LargeOperands, CopiesAndElementwiseOps) {
         [](const TensorList& in) {
           Tensor updated = in[0].t().copy().t().flip();
           updated *= in[1];
-          return TensorList{in[0].copy(), in[1].astype(DType::float32), where(in[0] > in[1], in[0], in[1].select(0, 1)),
-                            updated};
+          return TensorList{in[0].copy(), in[1].astype(is_complex(in[1].dtype()) ? DType::complex64 : DType::float32),
+                            where(real(in[0]) > real(in[1]), in[0], in[1].select(0, 1)), updated};
         },
         {draw(), draw()}, 0);
   }
@@ -69,10 +69,10 @@ TEST_P(LargeOperands, ReductionsAndScans) {
         [&](const TensorList& in) {
           return TensorList{sum(in[0], axes),
                             var(in[0], axes),
-                            argmax(in[0], axes),
-                            min(in[0], axes),
+                            argmax(real(in[0]), axes),
+                            min(real(in[0]), axes),
                             cumulative_sum(in[0], axis),
-                            log_softmax(in[0], axis)};
+                            log_softmax(real(in[0]), axis)};
         },
         {shuffled_axes(shape, GetParam(), {0, 1}, random_)}, 64);
   }
@@ -86,6 +86,28 @@ TEST_P(LargeOperands, Products) {
   for (const auto& [left, right] : products) {
     check([](const TensorList& in) { return TensorList{matmul(in[0], in[1])}; },
           {shuffled_axes(left, GetParam(), {0, 1}, random_), shuffled_axes(right, dtype, {0, 1}, random_)}, 64);
+  }
+}
+
+TEST_P(LargeOperands, Selections) {
+  for (const Shape& shape : {Shape{70'001}, Shape{301, 259}, Shape{20'011, 3}, Shape{30, 17, 40}}) {
+    const auto axis = static_cast<std::int64_t>(random_() % shape.size());
+    const std::int64_t extent = shape[static_cast<std::size_t>(axis)];
+    Generator source(random_());
+    const Tensor list = random::integers(-extent, extent, {extent + 5}, {.generator = &source});
+    const Tensor paired = random::integers(0, extent, shape, {DType::int32, &source});
+    const Tensor mask = rand(shape, {.generator = &source}) < 0.3;
+    check(
+        [&](const TensorList& in) {
+          const Tensor taken = take(in[0], list, axis);
+          return TensorList{taken,
+                            index_add(in[1], list, taken, axis),
+                            gather(in[0], paired, axis),
+                            scatter(in[0], paired, in[1], axis),
+                            in[0](mask),
+                            nonzero(mask).back()};
+        },
+        {shuffled_axes(shape, GetParam(), {0, 1}, random_), shuffled_axes(shape, GetParam(), {0, 1}, random_)}, 4);
   }
 }
 

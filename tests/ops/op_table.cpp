@@ -1,48 +1,10 @@
 #include "ops/op_table.h"
 
+#include "ops/op_rows.h"
 #include "ops/strided.h"
 
 namespace tenslet::testing {
 namespace {
-
-using In = const TensorList&;
-using X = const Tensor&;
-constexpr Takes every = Takes::all;
-constexpr Takes numeric = Takes::numeric;
-constexpr Takes floating = Takes::floating;
-constexpr Takes bits = Takes::bits;
-constexpr Takes integer = Takes::integer;
-
-constexpr Domain anything{.extremes = true};
-constexpr Domain ordinary{};
-constexpr Domain positive{0.2, 3, true};
-constexpr Domain unit{-0.9, 0.9, true};
-
-OpRow unary(const char* name, Tensor (*function)(Tensor), Takes takes = every, Domain domain = anything,
-            double ulps = 0) {
-  return {name, 1, [function](In in) { return TensorList{function(in[0])}; }, takes, domain, ulps};
-}
-
-OpRow math(const char* name, Tensor (*function)(Tensor), Domain domain = anything) {
-  return unary(name, function, every, domain, 4);
-}
-
-OpRow binary(const char* name, Tensor (*function)(Operand, Operand), Takes takes = every, Domain domain = anything,
-             double ulps = 0) {
-  return {name, 2, [function](In in) { return TensorList{function(in[0], in[1])}; }, takes, domain, ulps};
-}
-
-/// A function of one tensor with at least `rank` axes.
-OpRow on(const char* name, std::size_t rank, Tensor (*function)(X), bool needs_elements = false) {
-  return {name, 1, [function](In in) { return TensorList{function(in[0])}; }, every, anything, 0, rank, needs_elements};
-}
-
-OpRow inexact(OpRow row, double ulps, Domain domain = ordinary, Takes takes = every) {
-  row.ulps = ulps;
-  row.domain = domain;
-  row.takes = takes;
-  return row;
-}
 
 /// An op that takes only the shape and dtype of the tensor.
 OpRow generator(const char* name, Takes takes, double ulps, Tensor (*function)(X, const RandomOptions&)) {
@@ -69,41 +31,39 @@ void add_reduction(std::vector<OpRow>& rows, const std::string& name,
   add(" outer", {0, -1}, 3, false);
 }
 
-/// Some indices, negative and repeated ones too, for an axis with elements.
-Tensor indices_for(std::int64_t extent) { return tensor({extent - 1, -extent, extent / 2, extent - 1}, {2, 2}); }
-
-TensorList add_taken(In in, std::int64_t axis) {
-  const Tensor indices = indices_for(in[0].size(axis));
-  return {index_add(in[0], indices, take(in[1], indices, axis), axis)};
-}
-
 std::vector<OpRow> elementwise_rows() {
   return {
       unary("abs", abs),
       unary("negative", negative, numeric),
       unary("sign", sign, numeric),
       unary("square", square, numeric),
-      unary("floor", floor),
-      unary("ceil", ceil),
-      unary("trunc", trunc),
+      unary("conj", conj),
+      on("real", 0, real),
+      on("imag", 0, imag),
+      on("copy positive", 0, [](X x) { return positive(x + 0); }),
+      real_only(binary("complex", complex)),
+      real_only(binary("nextafter", nextafter)),
+      real_only(unary("floor", floor)),
+      real_only(unary("ceil", ceil)),
+      real_only(unary("trunc", trunc)),
       unary("round", round),
-      unary("relu", relu, numeric),
+      real_only(unary("relu", relu, numeric)),
       unary("bitwise_invert", bitwise_invert, bits),
-      unary("sqrt", sqrt, every, positive),
-      unary("rsqrt", rsqrt, every, positive),
-      unary("reciprocal", reciprocal, every, positive),
+      unary("sqrt", sqrt, every, above_zero),
+      unary("rsqrt", rsqrt, every, above_zero),
+      unary("reciprocal", reciprocal, every, above_zero),
       unary("logical_not", logical_not),
       unary("isnan", isnan),
       unary("isinf", isinf),
       unary("isfinite", isfinite),
-      unary("signbit", signbit),
-      unary("leaky_relu", [](Tensor x) { return leaky_relu(std::move(x), 0.2); }),
+      real_only(unary("signbit", signbit)),
+      real_only(unary("leaky_relu", [](Tensor x) { return leaky_relu(std::move(x), 0.2); })),
       math("exp", exp),
       math("exp2", exp2),
       math("expm1", expm1),
-      math("log", log, positive),
-      math("log2", log2, positive),
-      math("log10", log10, positive),
+      math("log", log, above_zero),
+      math("log2", log2, above_zero),
+      math("log10", log10, above_zero),
       math("log1p", log1p, unit),
       math("sin", sin),
       math("cos", cos),
@@ -117,35 +77,35 @@ std::vector<OpRow> elementwise_rows() {
       math("asinh", asinh),
       math("acosh", acosh, {1.1, 5, true}),
       math("atanh", atanh, unit),
-      math("erf", erf),
-      math("erfc", erfc),
-      math("sigmoid", sigmoid),
-      math("silu", silu),
-      math("softplus", softplus),
-      math("elu", [](Tensor x) { return elu(std::move(x), 1.5); }),
-      math("gelu", [](Tensor x) { return gelu(std::move(x)); }),
-      math("gelu_tanh", [](Tensor x) { return gelu(std::move(x), GeluApproximation::tanh); }),
+      real_only(math("erf", erf)),
+      real_only(math("erfc", erfc)),
+      real_only(math("sigmoid", sigmoid)),
+      real_only(math("silu", silu)),
+      real_only(math("softplus", softplus)),
+      real_only(math("elu", [](Tensor x) { return elu(std::move(x), 1.5); })),
+      real_only(math("gelu", [](Tensor x) { return gelu(std::move(x)); })),
+      real_only(math("gelu_tanh", [](Tensor x) { return gelu(std::move(x), GeluApproximation::tanh); })),
       binary("add", add),
       binary("subtract", subtract, numeric),
       binary("multiply", multiply),
-      binary("divide", divide, every, positive),
-      binary("floor_divide", floor_divide, numeric),
-      binary("trunc_divide", trunc_divide, numeric),
-      binary("remainder", remainder, numeric),
-      binary("fmod", fmod, numeric),
+      binary("divide", divide, every, above_zero),
+      real_only(binary("floor_divide", floor_divide, numeric)),
+      real_only(binary("trunc_divide", trunc_divide, numeric)),
+      real_only(binary("remainder", remainder, numeric)),
+      real_only(binary("fmod", fmod, numeric)),
       binary("pow", pow, numeric, {0.5, 2, true}, 1),
-      binary("maximum", maximum),
-      binary("minimum", minimum),
-      binary("atan2", atan2, every, anything, 4),
-      binary("hypot", hypot, every, anything, 2),
-      binary("logaddexp", logaddexp, every, anything, 4),
-      binary("copysign", copysign),
+      real_only(binary("maximum", maximum)),
+      real_only(binary("minimum", minimum)),
+      real_only(binary("atan2", atan2, every, anything, 4)),
+      real_only(binary("hypot", hypot, every, anything, 2)),
+      real_only(binary("logaddexp", logaddexp, every, anything, 4)),
+      real_only(binary("copysign", copysign)),
       binary("equal", equal),
       binary("not_equal", not_equal),
-      binary("less", less),
-      binary("less_equal", less_equal),
-      binary("greater", greater),
-      binary("greater_equal", greater_equal),
+      real_only(binary("less", less)),
+      real_only(binary("less_equal", less_equal)),
+      real_only(binary("greater", greater)),
+      real_only(binary("greater_equal", greater_equal)),
       binary("logical_and", logical_and),
       binary("logical_or", logical_or),
       binary("logical_xor", logical_xor),
@@ -159,11 +119,11 @@ std::vector<OpRow> elementwise_rows() {
           "add row", 1, [](X x) { return x + x.select(0, 0); }, true),
       on(
           "add column", 1, [](X x) { return x + x.slice(-1, 0, 1); }, true),
-      {"where", 3, [](In in) { return TensorList{where(in[0] > 0, in[1], in[2])}; }},
-      {"clip", 3, [](In in) { return TensorList{clip(in[0], in[1], in[2])}; }},
+      {"where", 3, [](In in) { return TensorList{where(real(in[0]) > 0, in[1], in[2])}; }},
+      real_only({"clip", 3, [](In in) { return TensorList{clip(in[0], in[1], in[2])}; }}),
       {.name = "add promoted",
        .arity = 2,
-       .function = [](In in) { return TensorList{in[0] + in[1].astype(DType::float16)}; },
+       .function = [](In in) { return TensorList{in[0] + real(in[1]).astype(DType::float16)}; },
        .differentiable = false},
   };
 }
@@ -202,7 +162,9 @@ std::vector<OpRow> movement_rows() {
        .function =
            [](In in) {
              TensorList results;
-             for (const DType dtype : all_dtypes) results.push_back(in[0].astype(dtype));
+             for (const DType dtype : all_dtypes) {
+               results.push_back((is_complex(dtype) || dtype == DType::boolean ? in[0] : real(in[0])).astype(dtype));
+             }
              return results;
            },
        .domain = {-300, 70000, true},
@@ -218,13 +180,7 @@ std::vector<OpRow> movement_rows() {
           "pad edge", 0, [](X x) { return pad(x, {{2, 1}}, PadMode::edge); }, true),
       on(
           "pad wrap", 0, [](X x) { return pad(x, {{1, 5}}, PadMode::wrap); }, true),
-      on(
-          "take first", 1, [](X x) { return take(x, indices_for(x.size(0)), 0); }, true),
-      on(
-          "take last", 1, [](X x) { return take(x, indices_for(x.size(-1)).t(), -1); }, true),
-      {"index_add first", 2, [](In in) { return add_taken(in, 0); }, every, ordinary, 4, 1, true},
-      {"index_add last", 2, [](In in) { return add_taken(in, -1); }, every, ordinary, 4, 1, true},
-      inexact(on("scatter_strided", 0, overlapped), 64, ordinary, floating),
+      inexact(on("scatter_strided", 0, overlapped), 64),
       on("shape", 0, [](X x) { return shape_of(x); }),
       generator("arange", numeric, 0,
                 [](X x, const RandomOptions& options) {
@@ -232,10 +188,12 @@ std::vector<OpRow> movement_rows() {
                 }),
       generator("arange integers", numeric, 0,
                 [](X x, const RandomOptions& options) { return arange(x.size() % 100, 0, -3, options.dtype); }),
-      generator("uniform", floating, 0,
-                [](X x, const RandomOptions& options) { return random::uniform(-1, 2, x.shape(), options); }),
-      generator("normal", floating, 32,
-                [](X x, const RandomOptions& options) { return random::normal(1, 0.5, x.shape(), options); }),
+      real_only(
+          generator("uniform", floating, 0,
+                    [](X x, const RandomOptions& options) { return random::uniform(-1, 2, x.shape(), options); })),
+      real_only(
+          generator("normal", floating, 32,
+                    [](X x, const RandomOptions& options) { return random::normal(1, 0.5, x.shape(), options); })),
       generator("integers", integer, 0,
                 [](X x, const RandomOptions& options) { return random::integers(3, 101, x.shape(), options); }),
       generator("permutation", integer, 0,
@@ -248,11 +206,14 @@ std::vector<OpRow> reduction_rows() {
   std::vector<OpRow> rows{
       inexact(on("cumulative_sum first", 1, [](X x) { return cumulative_sum(x, 0); }), 64),
       inexact(on("cumulative_sum last", 1, [](X x) { return cumulative_sum(x, -1, {.include_initial = true}); }), 64),
-      inexact(on("softmax first", 1, [](X x) { return softmax(x, 0); }), 4, anything),
-      inexact(on("softmax last", 1, [](X x) { return softmax(x); }), 4, anything),
-      inexact(on("softmax all", 0, [](X x) { return softmax(x, all_axes); }), 4),
-      inexact(on("log_softmax first", 1, [](X x) { return log_softmax(x, 0); }), 4, anything),
-      inexact(on("log_softmax last", 1, [](X x) { return log_softmax(x); }), 4, anything),
+      inexact(on("cumulative_prod first", 1, [](X x) { return cumulative_prod(x, 0); }), 64, {0.98, 1.02}),
+      inexact(on("cumulative_prod last", 1, [](X x) { return cumulative_prod(x, -1, {.include_initial = true}); }), 64,
+              {0.98, 1.02}),
+      real_only(inexact(on("softmax first", 1, [](X x) { return softmax(x, 0); }), 4, anything)),
+      real_only(inexact(on("softmax last", 1, [](X x) { return softmax(x); }), 4, anything)),
+      real_only(inexact(on("softmax all", 0, [](X x) { return softmax(x, all_axes); }), 4)),
+      real_only(inexact(on("log_softmax first", 1, [](X x) { return log_softmax(x, 0); }), 4, anything)),
+      real_only(inexact(on("log_softmax last", 1, [](X x) { return log_softmax(x); }), 4, anything)),
       {"matmul",
        2,
        [](In in) { return TensorList{matmul(in[0], matrix_transpose(in[1])), matmul(matrix_transpose(in[0]), in[1])}; },
@@ -276,12 +237,14 @@ std::vector<OpRow> reduction_rows() {
   add_reduction(rows, "std", tenslet::std, {}, anything, 16);
   add_reduction(rows, "vector_norm", vector_norm, {}, anything, 16);
   add_reduction(rows, "vector_norm cubic", vector_norm, {.ord = 3}, ordinary, 16);
+  add_reduction(rows, "any", any, {}, anything, 0);
+  add_reduction(rows, "all", all, {}, anything, 0);
+  const auto first_extremum = std::ssize(rows);
   add_reduction(rows, "max", max, {}, anything, 0, true);
   add_reduction(rows, "min", min, {.initial = 1}, ordinary, 0);
   add_reduction(rows, "argmax", argmax, {}, anything, 0, true);
   add_reduction(rows, "argmin", argmin, {}, ordinary, 0, true);
-  add_reduction(rows, "any", any, {}, anything, 0);
-  add_reduction(rows, "all", all, {}, anything, 0);
+  std::transform(rows.begin() + first_extremum, rows.end(), rows.begin() + first_extremum, real_only);
   return rows;
 }
 
@@ -290,7 +253,7 @@ std::vector<OpRow> reduction_rows() {
 const std::vector<OpRow>& op_table() {
   static const std::vector<OpRow> table = [] {
     std::vector<OpRow> rows;
-    for (const auto family : {elementwise_rows, view_rows, movement_rows, reduction_rows}) {
+    for (const auto family : {elementwise_rows, view_rows, movement_rows, reduction_rows, indexing_rows}) {
       for (OpRow& row : family()) rows.push_back(std::move(row));
     }
     return rows;

@@ -8,7 +8,7 @@
 
 namespace tenslet::testing {
 
-/// Which dtypes an op takes. It must refuse the others with a DTypeError.
+/// Which real dtypes an op takes. It must refuse the others with a DTypeError.
 enum class Takes : std::uint8_t { all, numeric, floating, bits, integer };
 
 /// One way to call an op. op_table_test.cpp runs it over every dtype, layout and SIMD target against the reference
@@ -27,6 +27,8 @@ struct OpRow {
   bool needs_elements = false;
   /// The result is a function of the inputs' values that has a gradient, if it is floating.
   bool differentiable = true;
+  /// Complex numbers count as numeric and as floating. Otherwise they must be refused.
+  bool takes_complex = true;
 };
 
 const std::vector<OpRow>& op_table();

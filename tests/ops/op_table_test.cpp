@@ -11,11 +11,12 @@ const std::vector<Shape> shapes{{},     {0},    {1},      {3},     {7},     {8},
                                 {17},   {31},   {33},     {63},    {64},    {65},      {129},     {3, 0},
                                 {0, 3}, {1, 1}, {17, 19}, {70, 3}, {4, 70}, {2, 3, 4}, {5, 1, 34}};
 
-bool is_taken(Takes takes, DType dtype) {
-  switch (takes) {
+bool is_taken(const OpRow& row, DType dtype) {
+  if (is_complex(dtype) && !row.takes_complex) return false;
+  switch (row.takes) {
     case Takes::numeric: return dtype != DType::boolean;
-    case Takes::floating: return is_floating(dtype);
-    case Takes::bits: return !is_floating(dtype);
+    case Takes::floating: return is_inexact(dtype);
+    case Takes::bits: return !is_inexact(dtype);
     case Takes::integer: return is_integer(dtype);
     default: return true;
   }
@@ -51,7 +52,7 @@ class OpTable : public ::testing::TestWithParam<std::size_t> {
 TEST_P(OpTable, EveryTargetMatchesTheReference) {
   std::mt19937_64 random(GetParam());
   for (const DType dtype : all_dtypes) {
-    if (!is_taken(row().takes, dtype)) {
+    if (!is_taken(row(), dtype)) {
       EXPECT_THROW(row().function(inputs_for(row(), {2, 3, 4}, dtype, Layout::contiguous, random)), DTypeError)
           << dtype;
       continue;
@@ -85,15 +86,15 @@ TEST_P(OpTable, EveryTargetMatchesTheReference) {
   }
 }
 
-/// The rows whose float64 result is floating, and depends on the inputs' values.
+/// The rows whose float64 result is floating or complex, and depends on the inputs' values.
 std::vector<std::size_t> differentiable_rows() {
   std::vector<std::size_t> rows;
   for (std::size_t index = 0; index < op_table().size(); ++index) {
     const OpRow& row = op_table()[index];
-    if (!row.differentiable || !is_taken(row.takes, DType::float64)) continue;
+    if (!row.differentiable || !is_taken(row, DType::float64)) continue;
     TensorList inputs;
     inputs.resize(row.arity, ones({2, 2, 2}, DType::float64));
-    if (is_floating(row.function(inputs)[0].dtype())) rows.push_back(index);
+    if (is_inexact(row.function(inputs)[0].dtype())) rows.push_back(index);
   }
   return rows;
 }
@@ -114,11 +115,13 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
     return row().function(views);
   };
   for (const Shape& shape : {Shape{}, Shape{5}, Shape{3, 0}, Shape{3, 4}, Shape{2, 3, 2}}) {
-    if (!fits(row(), shape)) continue;
-    const TensorList leaves = leaves_for(row(), shape, DType::float64, random);
-    // The variance of one element, say, is not a number and has no derivative.
-    if (TensorSpec{.shape = shape}.size() < 2 && std::isnan(projected(on_views(leaves)).item<double>())) continue;
-    EXPECT_TRUE(matches_differences_twice(on_views, leaves)) << shape;
+    for (const DType dtype : {DType::float64, DType::complex128}) {
+      if (!fits(row(), shape) || !is_taken(row(), dtype)) continue;
+      const TensorList leaves = leaves_for(row(), shape, dtype, random);
+      // The variance of one element, say, is not a number and has no derivative.
+      if (TensorSpec{.shape = shape}.size() < 2 && std::isnan(projected(on_views(leaves)).item<double>())) continue;
+      EXPECT_TRUE(matches_differences_twice(on_views, leaves)) << dtype << shape;
+    }
   }
 }
 

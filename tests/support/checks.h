@@ -13,6 +13,7 @@
 namespace tenslet::testing {
 
 using Values = std::vector<double>;
+using Complex = std::complex<double>;
 using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
 using ::testing::AssertionSuccess;
@@ -31,7 +32,8 @@ inline AssertionResult holds(const Tensor& tensor, const Shape& shape, const Val
   bool same = tensor.shape() == shape && actual.size() == values.size();
   for (std::size_t index = 0; same && index < values.size(); ++index) {
     const double expected = tensor.dtype() == DType::boolean ? static_cast<double>(values[index] != 0) : values[index];
-    same = actual[index].as<double>() == expected || (std::isnan(expected) && std::isnan(actual[index].as<double>()));
+    const auto value = actual[index].as<Complex>();
+    same = value == expected || (std::isnan(expected) && std::isnan(value.real()));
   }
   return same ? AssertionSuccess() : AssertionFailure() << "got shape " << tensor.shape() << ": " << tensor;
 }
@@ -39,10 +41,11 @@ inline AssertionResult holds(const Tensor& tensor, const Shape& shape, const Val
 inline double epsilon(DType dtype) {
   if (dtype == DType::float16) return 0x1p-10;
   if (dtype == DType::bfloat16) return 0x1p-7;
-  return dtype == DType::float32 ? 0x1p-23 : 0x1p-52;
+  return dtype == DType::float32 || dtype == DType::complex64 ? 0x1p-23 : 0x1p-52;
 }
 
-/// Whether two tensors agree: integers exactly, and floats within `tolerance` times `max(|expected|, floor)`.
+/// Whether two tensors agree: integers exactly, and floats within `tolerance` times `max(|expected|, floor)`. Both
+/// parts of a complex number are measured by the greater one.
 inline AssertionResult agrees(const Tensor& actual, const Tensor& expected, double tolerance = 0, double floor = 1) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return AssertionFailure() << "got " << actual.dtype() << actual.shape() << ", expected " << expected.dtype()
@@ -52,11 +55,14 @@ inline AssertionResult agrees(const Tensor& actual, const Tensor& expected, doub
   const std::vector<Scalar> wanted = elements(expected);
   for (std::size_t index = 0; index < got.size(); ++index) {
     if (got[index] == wanted[index]) continue;
-    const auto a = got[index].as<double>();
-    const auto b = wanted[index].as<double>();
-    const bool close = a == b || (std::isnan(a) && std::isnan(b)) ||
-                       (std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(std::abs(b), floor));
-    if (!is_floating(actual.dtype()) || !close) {
+    const auto x = got[index].as<Complex>();
+    const auto y = wanted[index].as<Complex>();
+    const auto finite = [](double part) { return std::isfinite(part) ? std::abs(part) : 0; };
+    const double allowed = tolerance * std::max({finite(y.real()), finite(y.imag()), floor});
+    const auto close = [&](double a, double b) {
+      return a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= allowed;
+    };
+    if (!is_inexact(actual.dtype()) || !close(x.real(), y.real()) || !close(x.imag(), y.imag())) {
       return AssertionFailure() << "element " << index << " is " << to_string(got[index]) << ", expected "
                                 << to_string(wanted[index]);
     }

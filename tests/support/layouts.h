@@ -22,6 +22,12 @@ struct Domain {
 };
 
 inline Scalar random_element(DType dtype, const Domain& domain, std::mt19937_64& random) {
+  if (is_complex(dtype)) {
+    const auto real = random_element(DType::float64, domain, random).as<double>();
+    // The imaginary parts are centred on 0, so that a product of many numbers near 1 stays near 1.
+    const double reach = (domain.high - domain.low) / 2;
+    return std::complex(real, random_element(DType::float64, {-reach, reach, domain.extremes}, random).as<double>());
+  }
   const std::uint64_t bits = random();
   const bool extreme = domain.extremes && bits % 16 == 0;
   if (is_floating(dtype)) {

@@ -74,6 +74,28 @@ void convert_through_float(void* to, const void* from, std::int64_t count) {
   }
 }
 
+/// Converts to the type of a part, and then gives each number an imaginary part of 0.
+template <class To, class From>
+void convert_to_complex(void* to, const void* from, std::int64_t count) {
+  using Part = typename To::value_type;
+  constexpr std::int64_t piece = 512;
+  alignas(64) Part parts[piece];
+  for (std::int64_t done = 0; done < count; done += piece) {
+    const std::int64_t length = std::min(piece, count - done);
+    convert_row(parts, dtype_of<Part>, static_cast<const Bits<From>*>(from) + done, dtype_of<From>, length);
+    Part* HWY_RESTRICT const pairs = static_cast<Part*>(to) + 2 * done;
+    for (std::int64_t index = 0; index < length; ++index) {
+      pairs[2 * index] = parts[index];
+      pairs[2 * index + 1] = 0;
+    }
+  }
+}
+
+template <class To, class From>
+void convert_parts(void* to, const void* from, std::int64_t count) {
+  convert<typename To::value_type, typename From::value_type>(to, from, 2 * count);
+}
+
 template <std::size_t size>
 void copy_bytes(void* to, const void* from, std::int64_t count) {
   std::memcpy(to, from, static_cast<std::size_t>(count) * size);
@@ -84,6 +106,12 @@ constexpr auto converter() -> void (*)(void*, const void*, std::int64_t) {
   constexpr bool integers = std::is_integral_v<To> && std::is_integral_v<From> && !std::is_same_v<To, bool>;
   if constexpr (std::is_same_v<To, From> || (integers && sizeof(To) == sizeof(From) && !std::is_same_v<From, bool>)) {
     return copy_bytes<sizeof(To)>;
+  } else if constexpr (!is_convertible(dtype_of<From>, dtype_of<To>)) {
+    return nullptr;
+  } else if constexpr (is_complex_type<To> && is_complex_type<From>) {
+    return convert_parts<To, From>;
+  } else if constexpr (is_complex_type<To>) {
+    return convert_to_complex<To, From>;
   } else if constexpr (integers) {
     // Wrapping gives a signed destination the same bits as an unsigned one.
     return convert<std::make_unsigned_t<To>, From>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
 #include "cpu/copy/plane.h"
 #include "cpu/kernel_list.h"
@@ -46,7 +47,7 @@ void copy_tensor(const RawTensor& to, const RawTensor& from, const KernelContext
 }
 
 void fill_tensor(const RawTensor& to, const Scalar& value, const KernelContext& context) {
-  alignas(8) std::byte element[8];
+  alignas(8) std::byte element[largest_itemsize];
   value.store(to.dtype, element);
   copy_tensor(to, {{to.dtype}, element}, context);
 }

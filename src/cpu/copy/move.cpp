@@ -183,15 +183,20 @@ void shuffle_short_rows(Block<T>& block) {
 }
 
 template <class T>
+Block<T> block_of(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
+  return {reinterpret_cast<T*>(to.data),
+          to.row_stride,
+          to.column_stride,
+          reinterpret_cast<const T*>(from.data),
+          from.row_stride,
+          from.column_stride,
+          rows,
+          columns};
+}
+
+template <class T>
 void move_block(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  Block<T> block{reinterpret_cast<T*>(to.data),
-                 to.row_stride,
-                 to.column_stride,
-                 reinterpret_cast<const T*>(from.data),
-                 from.row_stride,
-                 from.column_stride,
-                 rows,
-                 columns};
+  Block<T> block = block_of<T>(to, from, rows, columns);
   if (block.to_column != 1 || columns == 1) return move_one_by_one(block);
 
   const bool crosses = rows > 1 && std::abs(block.from_row) == 1 && std::abs(block.from_column) > 1;
@@ -210,10 +215,19 @@ void move_block(const Plane& to, const Plane& from, std::int64_t rows, std::int6
   }
 }
 
+/// An element of 16 bytes fills a vector by itself, and a contiguous row of them is a row of twice as many words.
+void move_pairs(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
+  if (to.column_stride != 1 || from.column_stride != 1) {
+    return move_one_by_one(block_of<std::array<std::uint64_t, 2>>(to, from, rows, columns));
+  }
+  move_block<std::uint64_t>({to.data, DType::uint64, 2 * to.row_stride},
+                            {from.data, DType::uint64, 2 * from.row_stride}, rows, 2 * columns);
+}
+
 }  // namespace
 
 constexpr std::array movers{move_block<std::uint8_t>, move_block<std::uint16_t>, move_block<std::uint32_t>,
-                            move_block<std::uint64_t>};
+                            move_block<std::uint64_t>, move_pairs};
 
 }  // namespace tenslet::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
 
 namespace tenslet::detail {
@@ -13,13 +14,11 @@ namespace {
 constexpr std::int64_t piece_elements = 1024;
 /// Shorter rows are gathered into one before they are converted.
 constexpr std::int64_t long_row = 32;
-/// No tile has more elements.
-constexpr std::int64_t largest_matrix = 131072;
 
 /// Rearranges in the source's dtype, converts, and rearranges again, skipping whichever step is not needed.
 void convert_piece(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  alignas(64) std::byte gathered[piece_elements * 8];
-  alignas(64) std::byte converted[piece_elements * 8];
+  alignas(64) std::byte gathered[piece_elements * largest_itemsize];
+  alignas(64) std::byte converted[piece_elements * largest_itemsize];
   const auto is_flat = [&](const Plane& plane) {
     return plane.column_stride == 1 && (rows == 1 || plane.row_stride == columns);
   };
@@ -95,9 +94,7 @@ void copy_planes(std::byte* to, DType to_dtype, std::byte* from, DType from_dtyp
 /// source's runs are gathered into a matrix, which is transposed whole, and its rows are the destination's runs.
 /// Returns false if the box is not of that kind.
 bool copy_through_matrix(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
-  const auto source_step = [](const LoopAxis& axis) {
-    return axis.stride[1] == 0 ? INT64_MAX : std::abs(axis.stride[1]);
-  };
+  const auto source_step = [](const LoopAxis& axis) { return sort_key(axis.stride[1]); };
   LoopAxes others = box;
   LoopAxes source_run;
   while (point_count(source_run) < long_row && others.size() > 1) {
@@ -108,7 +105,7 @@ bool copy_through_matrix(std::byte* to, DType to_dtype, std::byte* from, DType f
   }
   const std::int64_t rows = point_count(source_run);
   const std::int64_t columns = point_count(others);
-  if (rows < 16 || columns < 16 || rows * columns > largest_matrix ||
+  if (rows < 16 || columns < 16 || rows * columns > largest_tile_bytes ||
       (source_run[0].extent >= 16 && box[0].extent >= 16))
     return false;
 

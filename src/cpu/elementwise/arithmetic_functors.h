@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "cpu/elementwise/functor.h"
@@ -106,6 +107,27 @@ struct CopySign : Functor<2, floats> {
   }
 };
 
+/// Floats of one sign are in the order of their bits, so the neighbour is one more or one less.
+struct NextAfter : Functor<2, floats> {
+  static constexpr std::string_view name = "nextafter";
+  static constexpr bool widens = false;
+  template <class T>
+  static T scalar(T from, T toward) {
+    using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t,
+                                    std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+    constexpr auto sign = static_cast<Bits>(Bits{1} << (8 * sizeof(T) - 1));
+    const Computed<T> a = from;
+    const Computed<T> b = toward;
+    const auto bits = std::bit_cast<Bits>(from);
+    const auto target = std::bit_cast<Bits>(toward);
+    const auto neighbour = static_cast<Bits>(a == 0               ? (target & sign) | 1U
+                                             : (a < b) == (a > 0) ? bits + 1U
+                                                                  : bits - 1U);
+    const Bits unmoved = std::isnan(a) ? bits : target;
+    return std::bit_cast<T>(a < b || a > b ? neighbour : unmoved);
+  }
+};
+
 struct BitwiseAnd : WrappingFunctor<2, bools | integers> {
   static constexpr std::string_view name = "bitwise_and";
   template <class T>
@@ -153,6 +175,6 @@ struct RightShift : Functor<2, integers> {
 
 using ArithmeticFunctors =
     FunctorList<Add, Subtract, Multiply, Divide, CopySign, BitwiseAnd, BitwiseOr, BitwiseXor, LeftShift, RightShift>;
-using DivisionFunctors = FunctorList<FloorDivide, TruncDivide, IntegerRemainder, IntegerFmod, IntegerPow>;
+using DivisionFunctors = FunctorList<NextAfter, FloorDivide, TruncDivide, IntegerRemainder, IntegerFmod, IntegerPow>;
 
 }  // namespace tenslet::detail::functors

@@ -18,12 +18,15 @@ namespace tenslet::detail {
 inline constexpr unsigned bools = 1;
 inline constexpr unsigned integers = 2;
 inline constexpr unsigned floats = 4;
+inline constexpr unsigned complexes = 8;
 
 template <std::size_t operands, unsigned kinds>
 struct Functor {
   static constexpr std::size_t arity = operands;
   /// Signed integers can use the code for unsigned ones, where overflow wraps.
   static constexpr bool ignores_sign = false;
+  /// 16-bit floats are computed in float32.
+  static constexpr bool widens = true;
   /// `scalar` has a last argument, the value of ParameterAttributes.
   static constexpr bool has_parameter = false;
   /// The first operand is bool, whatever the dtype.
@@ -44,7 +47,7 @@ struct FunctorList {};
 /// The type that a functor computes elements of `T` in.
 template <class F, class T>
 using LaneOf = typename std::conditional_t<F::ignores_sign && is_signed_integer(dtype_of<T>), std::make_unsigned<T>,
-                                           std::type_identity<Computed<T>>>::type;
+                                           std::type_identity<std::conditional_t<F::widens, Computed<T>, T>>>::type;
 
 /// Bools lie in memory as bytes, of which any but 0 is true.
 template <class T>
@@ -77,17 +80,15 @@ struct RowKernel {
   std::string_view op;
   DType dtype;
   RowFunction function;
-  bool gives_bool;
+  /// The dtypes that the function reads and writes.
+  DType lane;
+  DType output_lane;
   bool has_condition;
   bool has_parameter;
   /// It takes many instructions an element, so it is worth sharing among threads sooner.
   bool is_costly = false;
 
-  /// The dtypes that the function reads and writes.
-  DType input_lane(std::size_t operand) const {
-    return has_condition && operand == 0 ? DType::boolean : computed_dtype(dtype);
-  }
-  DType output_lane() const { return gives_bool ? DType::boolean : computed_dtype(dtype); }
+  DType input_lane(std::size_t operand) const { return has_condition && operand == 0 ? DType::boolean : lane; }
 };
 
 /// Calls `add` with a RowKernel for each functor and each dtype that it takes; `Rows<F, T>::run` is the code.
@@ -97,8 +98,11 @@ void for_each_row_kernel(FunctorList<Functors...> /*functors*/, Add add) {
     const auto add_type = [&]<class T>(T /*element*/) {
       if constexpr (F::template takes<T>) {
         using Lane = LaneOf<F, T>;
-        add(RowKernel{F::name, dtype_of<T>, Rows<F, Lane>::run, std::is_same_v<ResultOf<F, Lane>, bool>,
-                      F::has_condition, F::has_parameter});
+        using Result = ResultOf<F, Lane>;
+        // Code for unsigned integers runs on signed ones as they lie.
+        constexpr DType lane = std::is_integral_v<T> ? dtype_of<T> : dtype_of<Lane>;
+        add(RowKernel{F::name, dtype_of<T>, Rows<F, Lane>::run, lane,
+                      std::is_same_v<Result, Lane> ? lane : dtype_of<Result>, F::has_condition, F::has_parameter});
       }
     };
     std::apply([&](auto... elements) { (add_type(elements), ...); }, ElementTypes());

@@ -13,8 +13,8 @@ namespace {
 const RowKernelList& row_kernels() {
   static const Immortal<RowKernelList> all([] {
     RowKernelList list;
-    for (const auto family :
-         {list_unary_rows, list_arithmetic_rows, list_division_rows, list_comparison_rows, list_math_rows}) {
+    for (const auto family : {list_unary_rows, list_arithmetic_rows, list_division_rows, list_comparison_rows,
+                              list_math_rows, list_complex_rows}) {
       family(list);
     }
     return list;

@@ -29,7 +29,7 @@ struct Operands {
 };
 
 bool try_small(const RowKernel& kernel, double parameter, const Operands& operands, std::int64_t size) {
-  alignas(64) std::byte repeated[max_operands - 1][small_size * 8];
+  alignas(64) std::byte repeated[max_operands - 1][small_size * largest_itemsize];
   std::array<const void*, max_operands> rows{};
   for (std::size_t index = 0; index < operands.count; ++index) {
     const RawTensor& tensor = *operands.tensor[index];
@@ -162,7 +162,7 @@ class TiledMap {
 
 void map_rows(const RowKernel& kernel, double parameter, const RawTensor& output,
               std::span<const RawTensor* const> inputs, const KernelContext& context) {
-  Operands operands{inputs.size() + 1, {&output}, {kernel.output_lane()}};
+  Operands operands{inputs.size() + 1, {&output}, {kernel.output_lane}};
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     operands.tensor[index + 1] = inputs[index];
     operands.lane[index + 1] = kernel.input_lane(index);

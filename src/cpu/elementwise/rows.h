@@ -28,6 +28,7 @@ void list_arithmetic_rows(RowKernelList& list);
 void list_division_rows(RowKernelList& list);
 void list_comparison_rows(RowKernelList& list);
 void list_math_rows(RowKernelList& list);
+void list_complex_rows(RowKernelList& list);
 
 /// The kernel of an op and a dtype that it takes, for the target in use.
 const RowKernel& find_row_kernel(std::string_view op, DType dtype);

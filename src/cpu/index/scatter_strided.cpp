@@ -62,8 +62,6 @@ void scatter_strided_kernel(const KernelCall& call) {
 
 }  // namespace
 
-void list_simd_scatter(KernelList& list) {
-  add_kernels(list, "scatter_strided", floating_dtypes, scatter_strided_kernel);
-}
+void list_simd_scatter(KernelList& list) { add_kernels(list, "scatter_strided", all_dtypes, scatter_strided_kernel); }
 
 }  // namespace tenslet::detail

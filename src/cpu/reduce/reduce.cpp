@@ -128,7 +128,9 @@ class TiledReduction {
     reduced_block_ = plan_.vectors_along ? width : height;
   }
 
-  std::int64_t partials_bytes() const { return 2 * round_up(8 * kept_block_, 64); }
+  std::int64_t partials_bytes() const {
+    return 2 * round_up(std::max<std::int64_t>(8, itemsize(reducer_.result)) * kept_block_, 64);
+  }
   std::int64_t work_bytes() const {
     return partials_bytes() + (staged_ ? kept_block_ * reduced_block_ * itemsize(reducer_.lane) : 0);
   }
@@ -215,13 +217,13 @@ class TiledReduction {
   std::size_t reduced_place_ = 0;
 };
 
-Scalar result_of_nothing(Reduction reduction) {
+Scalar result_of_nothing(Reduction reduction, DType dtype) {
   switch (reduction) {
     case Reduction::prod:
     case Reduction::all: return 1;
     case Reduction::mean:
     case Reduction::var:
-    case Reduction::std: return NAN;
+    case Reduction::std: return is_complex(dtype) ? Scalar(std::complex<float>(NAN, NAN)) : Scalar(NAN);
     default: return 0;
   }
 }
@@ -233,7 +235,8 @@ void reduce_kernel(const KernelCall& call) {
   const std::int64_t count = masked_size(call.input().shape, mask);
   const bool corrected = reduction == Reduction::var || reduction == Reduction::std;
   const double divisor = static_cast<double>(count) - (corrected ? attributes.correction : 0);
-  if (count == 0 || divisor <= 0) return fill_tensor(call.output(), result_of_nothing(reduction), call.context());
+  if (count == 0 || divisor <= 0)
+    return fill_tensor(call.output(), result_of_nothing(reduction, call.dtype()), call.context());
   TiledReduction(call, mask, reduction, divisor).run(call.context());
 }
 
@@ -244,13 +247,13 @@ void list_simd_reductions(KernelList& list) {
   add_kernels(list, "sum", all_dtypes, reduce_kernel<sum>);
   add_kernels(list, "prod", all_dtypes, reduce_kernel<prod>);
   add_kernels(list, "mean", all_dtypes, reduce_kernel<mean>);
-  add_kernels(list, "var", all_dtypes, reduce_kernel<var>);
-  add_kernels(list, "std", all_dtypes, reduce_kernel<Reduction::std>);
-  add_kernels(list, "vector_norm", all_dtypes, reduce_kernel<norm>);
-  add_kernels(list, "max", all_dtypes, reduce_kernel<max>);
-  add_kernels(list, "min", all_dtypes, reduce_kernel<min>);
-  add_kernels(list, "argmax", all_dtypes, reduce_kernel<argmax>);
-  add_kernels(list, "argmin", all_dtypes, reduce_kernel<argmin>);
+  add_kernels(list, "var", real_dtypes, reduce_kernel<var>);
+  add_kernels(list, "std", real_dtypes, reduce_kernel<Reduction::std>);
+  add_kernels(list, "vector_norm", real_dtypes, reduce_kernel<norm>);
+  add_kernels(list, "max", real_dtypes, reduce_kernel<max>);
+  add_kernels(list, "min", real_dtypes, reduce_kernel<min>);
+  add_kernels(list, "argmax", real_dtypes, reduce_kernel<argmax>);
+  add_kernels(list, "argmin", real_dtypes, reduce_kernel<argmin>);
   add_kernels(list, "any", all_dtypes, reduce_kernel<any>);
   add_kernels(list, "all", all_dtypes, reduce_kernel<all>);
 }

@@ -20,8 +20,8 @@ struct ReduceTile {
   std::int64_t index_step;
 };
 
-/// The state of several results part of the way through, as two arrays of at most 8 bytes an element. `first` ends up
-/// as the result. `second` is the mean for a variance, and the best value for an argmax.
+/// The state of several results part of the way through, as two arrays. `first` ends up as the result. `second`, of
+/// at most 8 bytes an element, is the mean for a variance, and the best value for an argmax.
 struct Partials {
   std::byte* first;
   std::byte* second;

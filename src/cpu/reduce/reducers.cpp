@@ -1,7 +1,9 @@
 // The reduction of one tile, for each kind of reduction and each lane type.
 
 #include <cmath>
+#include <numeric>
 
+#include "base/complex_math.h"
 #include "base/dtype_dispatch.h"
 #include "cpu/reduce/reducer.h"
 #include "cpu/simd/config.h"
@@ -250,6 +252,75 @@ void finish(Partials results, std::int64_t count, double divisor) {
   }
 }
 
+/// Sums complex numbers of `T` as rows of twice as many real ones.
+template <class T>
+struct ComplexSum {
+  using Parts = Folding<SumFold<T>>;
+
+  static void rows(const ReduceTile& tile, Partials results) {
+    const hn::ScalableTag<T> d;
+    constexpr std::int64_t lanes = lanes_of<decltype(d)>;
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      const T* const from = static_cast<const T*>(tile.data) + 2 * row * tile.row_stride;
+      hn::Vec<decltype(d)> chains[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+      std::int64_t index = 0;
+      for (; index + 4 * lanes <= 2 * tile.columns; index += 4 * lanes) {
+        for (int chain = 0; chain < 4; ++chain)
+          chains[chain] = hn::Add(chains[chain], hn::LoadU(d, from + index + chain * lanes));
+      }
+      T sums[lanes];
+      hn::StoreU(hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3])), d, sums);
+      std::complex<double> total;
+      for (std::int64_t lane = 0; lane < lanes; lane += 2) total += std::complex<double>(sums[lane], sums[lane + 1]);
+      for (; index < 2 * tile.columns; index += 2) total += std::complex<double>(from[index], from[index + 1]);
+      array_of<std::complex<double>>(results.first)[row] = total;
+    }
+  }
+
+  static void columns(const ReduceTile& tile, Partials results) {
+    Parts::columns({tile.data, 2 * tile.row_stride, tile.rows, 2 * tile.columns, 0, 0}, results);
+  }
+
+  static void merge(Partials into, Partials from, std::int64_t count, std::int64_t seen, std::int64_t added) {
+    Parts::merge(into, from, 2 * count, seen, added);
+  }
+
+  static void divide(Partials results, std::int64_t count, double divisor) {
+    finish<true, false>(results, 2 * count, divisor);
+  }
+
+  static constexpr Reducer reducer{dtype_of<std::complex<T>>, DType::complex128, rows, columns, merge};
+};
+
+struct ComplexProduct {
+  using T = std::complex<double>;
+
+  static void rows(const ReduceTile& tile, Partials results) {
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      const T* const from = static_cast<const T*>(tile.data) + row * tile.row_stride;
+      array_of<T>(results.first)[row] =
+          std::accumulate(from + 1, from + tile.columns, from[0], complex_product<double>);
+    }
+  }
+
+  static void multiply(T* into, const T* from, std::int64_t count) {
+    for (std::int64_t index = 0; index < count; ++index) into[index] = complex_product(into[index], from[index]);
+  }
+
+  static void columns(const ReduceTile& tile, Partials results) {
+    const T* const from = static_cast<const T*>(tile.data);
+    std::copy_n(from, tile.columns, array_of<T>(results.first));
+    for (std::int64_t row = 1; row < tile.rows; ++row)
+      multiply(array_of<T>(results.first), from + row * tile.row_stride, tile.columns);
+  }
+
+  static void merge(Partials into, Partials from, std::int64_t count, std::int64_t /*seen*/, std::int64_t /*added*/) {
+    multiply(array_of<T>(into.first), array_of<T>(from.first), count);
+  }
+
+  static constexpr Reducer reducer{DType::complex128, DType::complex128, rows, columns, merge};
+};
+
 template <class T>
 using FloatingLane = std::conditional_t<std::is_same_v<Computed<T>, float>, float, double>;
 
@@ -275,6 +346,7 @@ Reducer over_bools(Reducer reducer) {
 }
 
 template <class T>
+  requires(!is_complex_type<T>)
 Reducer reducer_for(Reduction reduction) {
   switch (reduction) {
     case Reduction::sum: return Folding<SumFold<SummedLane<T>>>::reducer;
@@ -293,9 +365,21 @@ Reducer reducer_for(Reduction reduction) {
   return over_bools(Folding<ExtremumFold<std::uint8_t, false>>::reducer);
 }
 
+template <class T>
+  requires is_complex_type<T>
+Reducer reducer_for(Reduction reduction) {
+  using Sum = ComplexSum<typename T::value_type>;
+  switch (reduction) {
+    case Reduction::sum: return Sum::reducer;
+    case Reduction::mean: return finished(Sum::reducer, Sum::divide);
+    case Reduction::prod: return ComplexProduct::reducer;
+    default: return reducer_for<bool>(reduction);
+  }
+}
+
 template <class... Types>
 constexpr auto finders_for(std::tuple<Types...> /*types*/) {
-  return std::array{reducer_for<Types>...};
+  return std::array<Reducer (*)(Reduction), sizeof...(Types)>{reducer_for<Types>...};
 }
 
 }  // namespace

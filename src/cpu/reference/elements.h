@@ -42,27 +42,52 @@ inline void write(const RawTensor& tensor, const Shape& index, const Scalar& val
   value.store(tensor.dtype, address_of(tensor, index));
 }
 
-/// A sum or a product so far: in extended precision for floats, and wrapping for integers.
+/// A sum or a product so far: in extended precision for floats and complex numbers, and wrapping for integers.
 class Total {
  public:
   explicit Total(DType dtype, int start = 0)
-      : floating_(is_floating(dtype)), real_(start), bits_(static_cast<std::uint64_t>(start)) {}
+      : dtype_(dtype), number_(start), bits_(static_cast<std::uint64_t>(start)) {}
 
-  void add(const Scalar& value, const Scalar& factor = 1) {
-    real_ += static_cast<long double>(value.as<double>()) * factor.as<double>();
-    bits_ += value.as<std::uint64_t>() * factor.as<std::uint64_t>();
+  void add(const Scalar& value) {
+    if (is_inexact(dtype_)) {
+      number_ += extended(value);
+    } else {
+      bits_ += value.as<std::uint64_t>();
+    }
   }
 
-  void multiply(const Scalar& value) {
-    real_ *= value.as<double>();
-    bits_ *= value.as<std::uint64_t>();
+  void add(const Scalar& value, const Scalar& factor) {
+    if (is_inexact(dtype_)) {
+      number_ += times(extended(value), factor);
+    } else {
+      bits_ += value.as<std::uint64_t>() * factor.as<std::uint64_t>();
+    }
   }
 
-  Scalar value() const { return floating_ ? Scalar(static_cast<double>(real_)) : Scalar(bits_); }
+  void multiply(const Scalar& factor) {
+    if (is_inexact(dtype_)) {
+      number_ = times(number_, factor);
+    } else {
+      bits_ *= factor.as<std::uint64_t>();
+    }
+  }
+
+  Scalar value() const {
+    if (is_complex(dtype_)) return std::complex<double>(number_);
+    return is_floating(dtype_) ? Scalar(static_cast<double>(number_.real())) : Scalar(bits_);
+  }
 
  private:
-  bool floating_;
-  long double real_;
+  using Extended = std::complex<long double>;
+
+  static Extended extended(const Scalar& value) { return value.as<std::complex<double>>(); }
+
+  Extended times(Extended value, const Scalar& factor) const {
+    return is_complex(dtype_) ? value * extended(factor) : Extended(value.real() * factor.as<double>());
+  }
+
+  DType dtype_;
+  Extended number_;
   std::uint64_t bits_;
 };
 

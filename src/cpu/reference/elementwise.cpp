@@ -3,6 +3,7 @@
 #include "base/immortal.h"
 #include "cpu/elementwise/arithmetic_functors.h"
 #include "cpu/elementwise/comparison_functors.h"
+#include "cpu/elementwise/complex_functors.h"
 #include "cpu/elementwise/math_functors.h"
 #include "cpu/elementwise/unary_functors.h"
 #include "cpu/kernel_list.h"
@@ -25,12 +26,12 @@ void elementwise_kernel(const KernelCall& call) {
   const auto& kernel = *static_cast<const RowKernel*>(call.kernel_data());
   const double parameter = kernel.has_parameter ? call.attributes<ParameterAttributes>().value : 0;
   for_each_index(call.output().shape, [&](const Shape& index) {
-    alignas(8) std::byte elements[4][8];
+    alignas(8) std::byte elements[4][largest_itemsize];
     const void* const inputs[] = {elements[0], elements[1], elements[2]};
     for (std::size_t input = 0; input < call.input_count(); ++input)
       read(call.input(input), index).store(kernel.input_lane(input), elements[input]);
     kernel.function(elements[3], inputs, 1, parameter);
-    write(call.output(), index, Scalar::load(kernel.output_lane(), elements[3]));
+    write(call.output(), index, Scalar::load(kernel.output_lane, elements[3]));
   });
 }
 
@@ -46,6 +47,8 @@ void list_reference_elementwise(KernelList& list) {
   for_each_row_kernel<OneElement>(functors::DivisionFunctors(), add);
   for_each_row_kernel<OneElement>(functors::ComparisonFunctors(), add);
   for_each_row_kernel<OneElement>(functors::MathFunctors(), add);
+  for_each_row_kernel<OneElement>(functors::ComplexFunctors(), add);
+  for_each_row_kernel<OneElement>(functors::ComplexMathFunctors(), add);
 }
 
 }  // namespace tenslet::detail

@@ -55,46 +55,6 @@ void pad_kernel(const KernelCall& call) {
   });
 }
 
-/// Calls `visit(taken, source)` with each index of the taken shape, and the index in the first input that it stands
-/// for.
-template <class Visit>
-void for_each_taken(std::string_view op, const KernelCall& call, const Shape& taken_shape, Visit visit) {
-  const std::size_t axis = axis_of(call);
-  const RawTensor& indices = call.input(1);
-  const auto position = [&](const Shape& index) {
-    const Scalar value = read(indices, index);
-    return normalize_index(op, value.dtype() == DType::uint64 ? INT64_MAX : value.as<std::int64_t>(), axis,
-                           call.input().shape[axis]);
-  };
-  // Every index is checked before anything is written.
-  for_each_index(indices.shape, position);
-  for_each_index(taken_shape, [&](const Shape& taken) {
-    const std::int64_t* const middle = taken.begin() + axis;
-    const std::int64_t* const rest = middle + indices.shape.size();
-    Shape source(taken.begin(), middle);
-    source.push_back(position(Shape(middle, rest)));
-    for (const std::int64_t later : Shape(rest, taken.end())) source.push_back(later);
-    visit(taken, source);
-  });
-}
-
-void take_kernel(const KernelCall& call) {
-  for_each_taken("take", call, call.output().shape, [&](const Shape& taken, const Shape& source) {
-    write(call.output(), taken, read(call.input(), source));
-  });
-}
-
-void index_add_kernel(const KernelCall& call) {
-  std::vector<Total> totals;
-  for_each_index(call.output().shape,
-                 [&](const Shape& index) { totals.emplace_back(call.dtype()).add(read(call.input(), index)); });
-  const Strides strides = row_major_strides(call.output().shape);
-  for_each_taken("index_add", call, call.input(2).shape, [&](const Shape& taken, const Shape& source) {
-    totals[offset_of(source, strides)].add(read(call.input(2), taken));
-  });
-  write_totals(call.output(), totals);
-}
-
 void scatter_strided_kernel(const KernelCall& call) {
   const auto& attributes = call.attributes<ScatterStridedAttributes>();
   std::vector<Total> totals(static_cast<std::size_t>(attributes.size), Total(call.dtype()));
@@ -110,9 +70,7 @@ void list_reference_movement(KernelList& list) {
   add_kernels(list, "copy", all_dtypes, copy_kernel);
   add_kernels(list, "concat", all_dtypes, concat_kernel);
   add_kernels(list, "pad", all_dtypes, pad_kernel);
-  add_kernels(list, "take", all_dtypes, take_kernel);
-  add_kernels(list, "index_add", all_dtypes, index_add_kernel);
-  add_kernels(list, "scatter_strided", floating_dtypes, scatter_strided_kernel);
+  add_kernels(list, "scatter_strided", all_dtypes, scatter_strided_kernel);
 }
 
 }  // namespace tenslet::detail

@@ -70,7 +70,10 @@ Scalar product(const Line& line, const KernelCall& call) {
   return total.value();
 }
 
-Scalar mean(const Line& line, const KernelCall& /*call*/) { return static_cast<double>(mean_of(line)); }
+Scalar mean(const Line& line, const KernelCall& call) {
+  if (!is_complex(call.dtype())) return static_cast<double>(mean_of(line));
+  return sum(line, call).as<std::complex<double>>() / static_cast<double>(line.size());
+}
 
 template <bool root>
 Scalar variance(const Line& line, const KernelCall& call) {
@@ -111,10 +114,11 @@ void reduce_kernel(const KernelCall& call) {
   });
 }
 
-void cumulative_sum(Line& line, DType dtype) {
-  Total total(dtype);
+template <bool multiplies>
+void cumulative(Line& line, DType dtype) {
+  Total total(dtype, multiplies ? 1 : 0);
   for (Scalar& value : line) {
-    total.add(value);
+    multiplies ? total.multiply(value) : total.add(value);
     value = total.value();
   }
 }
@@ -147,16 +151,17 @@ void list_reference_reductions(KernelList& list) {
   add_kernels(list, "sum", all_dtypes, reduce_kernel<sum>);
   add_kernels(list, "prod", all_dtypes, reduce_kernel<product>);
   add_kernels(list, "mean", all_dtypes, reduce_kernel<mean>);
-  add_kernels(list, "var", all_dtypes, reduce_kernel<variance<false>>);
-  add_kernels(list, "std", all_dtypes, reduce_kernel<variance<true>>);
-  add_kernels(list, "vector_norm", all_dtypes, reduce_kernel<norm>);
-  add_kernels(list, "max", all_dtypes, reduce_kernel<extremum<true>>);
-  add_kernels(list, "min", all_dtypes, reduce_kernel<extremum<false>>);
-  add_kernels(list, "argmax", all_dtypes, reduce_kernel<position<true>>);
-  add_kernels(list, "argmin", all_dtypes, reduce_kernel<position<false>>);
+  add_kernels(list, "var", real_dtypes, reduce_kernel<variance<false>>);
+  add_kernels(list, "std", real_dtypes, reduce_kernel<variance<true>>);
+  add_kernels(list, "vector_norm", real_dtypes, reduce_kernel<norm>);
+  add_kernels(list, "max", real_dtypes, reduce_kernel<extremum<true>>);
+  add_kernels(list, "min", real_dtypes, reduce_kernel<extremum<false>>);
+  add_kernels(list, "argmax", real_dtypes, reduce_kernel<position<true>>);
+  add_kernels(list, "argmin", real_dtypes, reduce_kernel<position<false>>);
   add_kernels(list, "any", all_dtypes, reduce_kernel<any>);
   add_kernels(list, "all", all_dtypes, reduce_kernel<all>);
-  add_kernels(list, "cumulative_sum", all_dtypes, scan_kernel<cumulative_sum>);
+  add_kernels(list, "cumulative_sum", all_dtypes, scan_kernel<cumulative<false>>);
+  add_kernels(list, "cumulative_prod", all_dtypes, scan_kernel<cumulative<true>>);
   add_kernels(list, "softmax", floating_dtypes, scan_kernel<softmax<false>>);
   add_kernels(list, "log_softmax", floating_dtypes, scan_kernel<softmax<true>>);
 }

@@ -120,6 +120,7 @@ void scan_kernel(const KernelCall& call) {
 
 void list_simd_scans(KernelList& list) {
   add_kernels(list, "cumulative_sum", all_dtypes, scan_kernel<Scan::cumulative_sum>);
+  add_kernels(list, "cumulative_prod", all_dtypes, scan_kernel<Scan::cumulative_prod>);
   add_kernels(list, "softmax", floating_dtypes, scan_kernel<Scan::softmax>);
   add_kernels(list, "log_softmax", floating_dtypes, scan_kernel<Scan::log_softmax>);
 }

@@ -7,7 +7,7 @@
 
 namespace tenslet::detail {
 
-enum class Scan : std::uint8_t { cumulative_sum, softmax, log_softmax };
+enum class Scan : std::uint8_t { cumulative_sum, cumulative_prod, softmax, log_softmax };
 
 /// Contiguous rows of a scanner's lane dtype, in and out. The two do not overlap.
 struct ScanPanel {

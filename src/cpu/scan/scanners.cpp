@@ -1,8 +1,9 @@
-// Running sums and softmax over one panel.
+// Running sums and products, and softmax, over one panel.
 
 #include <algorithm>
 #include <cmath>
 
+#include "base/complex_math.h"
 #include "base/dtype_dispatch.h"
 #include "cpu/scan/scanner.h"
 #include "cpu/simd/config.h"
@@ -28,7 +29,49 @@ T* output_row(const ScanPanel& panel, std::int64_t row) {
   return reinterpret_cast<T*>(panel.output) + row * panel.output_stride;
 }
 
-/// Floats run in doubles, so that a long sum does not drift.
+/// A running sum or product, one element of each line at a time. Floats run in doubles, so that a long one does not
+/// drift.
+template <class T, bool multiplies>
+struct Running {
+  using Total = std::conditional_t<is_complex_type<T>, std::complex<double>, Widest<T>>;
+  static constexpr Total identity = multiplies ? 1 : 0;
+
+  static HWY_INLINE T advance(Total& total, T x) {
+    if constexpr (multiplies && is_complex_type<T>) {
+      total = complex_product<double>(total, x);
+    } else {
+      total = multiplies ? total * Total(x) : total + Total(x);
+    }
+    return static_cast<T>(total);
+  }
+
+  static void rows(const ScanPanel& panel) {
+    for (std::int64_t row = 0; row < panel.rows; ++row) {
+      const T* const from = input_row<T>(panel, row);
+      T* const to = output_row<T>(panel, row);
+      Total& state = reinterpret_cast<Total*>(panel.state)[row];
+      Total total = panel.starts ? identity : state;
+      for (std::int64_t index = 0, count = panel.columns; index < count; ++index)
+        to[index] = advance(total, from[index]);
+      state = total;
+    }
+  }
+
+  static void columns(const ScanPanel& panel) {
+    Total* HWY_RESTRICT const totals = reinterpret_cast<Total*>(panel.state);
+    const std::int64_t count = panel.columns;
+    if (panel.starts) std::fill_n(totals, count, identity);
+    for (std::int64_t row = 0; row < panel.rows; ++row) {
+      const T* HWY_RESTRICT const from = input_row<T>(panel, row);
+      T* HWY_RESTRICT const to = output_row<T>(panel, row);
+      for (std::int64_t column = 0; column < count; ++column) to[column] = advance(totals[column], from[column]);
+    }
+  }
+
+  static constexpr Scanner scanner{dtype_of<T>, rows, columns, true};
+};
+
+/// A running sum of real numbers, a vector of a row at a time.
 template <class T>
 struct RunningSum {
   using Sum = Widest<T>;
@@ -70,19 +113,7 @@ struct RunningSum {
     }
   }
 
-  static void columns(const ScanPanel& panel) {
-    Sum* HWY_RESTRICT const totals = reinterpret_cast<Sum*>(panel.state);
-    const std::int64_t count = panel.columns;
-    if (panel.starts) std::fill_n(totals, count, Sum{0});
-    for (std::int64_t row = 0; row < panel.rows; ++row) {
-      const T* HWY_RESTRICT const from = input_row<T>(panel, row);
-      T* HWY_RESTRICT const to = output_row<T>(panel, row);
-      for (std::int64_t column = 0; column < count; ++column)
-        to[column] = static_cast<T>(totals[column] += from[column]);
-    }
-  }
-
-  static constexpr Scanner scanner{dtype_of<T>, rows, columns, true};
+  static constexpr Scanner scanner{dtype_of<T>, rows, Running<T, false>::columns, true};
 };
 
 /// Three passes over lines that stay in cache: the maximum, the exponentials and their sum, and the scaling.
@@ -176,18 +207,23 @@ struct Softmax {
 };
 
 template <class T>
-Scanner floating_scanner(Scan scan) {
-  if (scan == Scan::cumulative_sum) return RunningSum<T>::scanner;
-  return scan == Scan::softmax ? Softmax<T, false>::scanner : Softmax<T, true>::scanner;
+Scanner scanner_of(Scan scan) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (scan == Scan::softmax) return Softmax<T, false>::scanner;
+    if (scan == Scan::log_softmax) return Softmax<T, true>::scanner;
+  }
+  if (scan == Scan::cumulative_prod) return Running<T, true>::scanner;
+  return std::conditional_t<is_complex_type<T>, Running<T, false>, RunningSum<T>>::scanner;
 }
 
 }  // namespace
 
 Scanner scanner_for(Scan scan, DType dtype) {
-  if (is_floating(dtype))
-    return dtype == DType::float64 ? floating_scanner<double>(scan) : floating_scanner<float>(scan);
-  // Signed sums wrap to the same bits as unsigned ones.
-  Scanner scanner = RunningSum<std::uint64_t>::scanner;
+  if (dtype == DType::complex128) return scanner_of<std::complex<double>>(scan);
+  if (dtype == DType::complex64) return scanner_of<std::complex<float>>(scan);
+  if (is_floating(dtype)) return dtype == DType::float64 ? scanner_of<double>(scan) : scanner_of<float>(scan);
+  // Signed sums and products wrap to the same bits as unsigned ones.
+  Scanner scanner = scanner_of<std::uint64_t>(scan);
   scanner.lane = dtype;
   return scanner;
 }

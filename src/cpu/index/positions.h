@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "layout/selection.h"
+#include "tenslet/kernel_call.h"
+
+namespace tenslet::detail {
+
+/// Turns a position into a distance in the source.
+struct PositionScale {
+  std::int64_t extent;
+  std::int64_t stride;
+
+  /// Counts from the front. The positions have been checked, but may be the caller's own memory, and the bound keeps a
+  /// thread that writes there meanwhile from leading a kernel astray.
+  std::int64_t normalized(std::int64_t position) const {
+    const auto wrapped = static_cast<std::uint64_t>(position + (position < 0 ? extent : 0));
+    return static_cast<std::int64_t>(std::min(wrapped, static_cast<std::uint64_t>(extent - 1)));
+  }
+};
+
+/// A call's index tensors as one row-major int64 tensor, all in range. A single one that is laid out so is used where
+/// it lies; several are combined into distances.
+class Positions {
+ public:
+  /// Throws IndexError for the first index that is out of range.
+  Positions(const KernelCall& call, const RawTensor& source, std::size_t first_index, const Selection& selection);
+
+  /// It broadcasts to the selection.
+  const RawTensor& raw() const { return raw_; }
+  const PositionScale& scale() const { return scale_; }
+  /// Where position 0 lies, in elements from the source's origin.
+  std::int64_t origin() const { return origin_; }
+
+ private:
+  RawTensor raw_;
+  Scratch memory_;
+  PositionScale scale_{1, 1};
+  std::int64_t origin_ = 0;
+};
+
+}  // namespace tenslet::detail

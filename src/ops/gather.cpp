@@ -1,0 +1,145 @@
+#include "ops/gather.h"
+
+#include <algorithm>
+
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
+#include "core/call.h"
+#include "core/write.h"
+#include "layout/overlap.h"
+#include "layout/selection.h"
+#include "layout/shape.h"
+#include "ops/families.h"
+#include "ops/in_place.h"
+#include "tenslet/binary.h"
+#include "tenslet/creation.h"
+
+namespace tenslet::detail {
+namespace {
+
+void gather_rule(ShapeContext& context) {
+  const Selection selection = select_layout(context, context.input(), 1);
+  context.add_output(context.input().dtype, selection.shape, selection.dense_strides);
+}
+
+void scatter_rule(ShapeContext& context) {
+  const TensorSpec& x = context.input();
+  const Selection selection = select_layout(context, x, 2);
+  const TensorSpec& values = context.input(1);
+  const std::string& op = context.attributes<IndexAttributes>().caller;
+  if (values.dtype != x.dtype) fail<DTypeError>("{}: expected values of {}, got {}", op, x.dtype, values.dtype);
+  if (!broadcasts_to(values.shape, selection.shape)) {
+    fail<ShapeError>("{}: cannot broadcast values of shape {} to the selection, of shape {}", op, values.shape,
+                     selection.shape);
+  }
+  context.add_output(x.dtype, x.shape, x.strides);
+}
+
+Selector selector_in(const GradientContext& context, std::size_t first_index) {
+  Selector selector{context.attributes<IndexAttributes>(), {}};
+  for (std::size_t input = first_index; input < context.input_count(); ++input)
+    selector.indices.push_back(context.input(input));
+  return selector;
+}
+
+Tensor repeated(const Scalar& value, const Shape& shape, DType dtype) {
+  return full({}, value, dtype).broadcast_to(shape);
+}
+
+void gather_gradient(GradientContext& context) {
+  const TensorSpec& source = context.input_spec();
+  context.set(0, selector_in(context, 1).added(repeated(0, source.shape, source.dtype), context.grad()));
+}
+
+void scatter_add_gradient(GradientContext& context) {
+  context.set(0, context.grad());
+  if (context.needs(1)) context.set(1, selector_in(context, 2).read(context.grad()));
+}
+
+/// Storing each value's own number, and reading them back, shows which values a later one replaced.
+void scatter_gradient(GradientContext& context) {
+  const Selector selector = selector_in(context, 2);
+  if (context.needs(0)) context.set(0, selector.stored(context.grad(), 0));
+  if (!context.needs(1)) return;
+  const Tensor selected = selector.read(context.grad());
+  const Tensor numbers = arange(selected.size()).view(selected.shape());
+  const Tensor survivors = selector.read(selector.stored(repeated(0, context.grad().shape(), DType::int64), numbers));
+  context.set(1, where(survivors == numbers, selected, 0));
+}
+
+constinit const OpDef gather_op{"gather", OpDef::variadic, gather_rule, gather_gradient, Keep::discrete_inputs};
+constinit const OpDef scatter_op{"scatter",        OpDef::variadic,       scatter_rule,
+                                 scatter_gradient, Keep::discrete_inputs, {.updates_input = true}};
+constinit const OpDef scatter_add_op{"scatter_add", OpDef::variadic, scatter_rule, scatter_add_gradient,
+                                     Keep::discrete_inputs};
+
+TensorList followed_by(TensorList first, const TensorList& rest) {
+  for (const Tensor& tensor : rest) first.push_back(tensor);
+  return first;
+}
+
+/// No kernel runs for an empty result, so the indices are checked by reading a stand-in that has the indexed axes
+/// alone.
+void check_if_empty(const Selector& selector, const Tensor& x, const Tensor& result) {
+  if (result.size() > 0) return;
+  Shape extents;
+  IndexAttributes attributes = selector.attributes;
+  if (attributes.caller_axes.empty()) attributes.caller_axes = attributes.axes;
+  attributes.position = 0;
+  for (std::int64_t& axis : attributes.axes) {
+    extents.push_back(x.size(axis));
+    axis = static_cast<std::int64_t>(extents.size()) - 1;
+  }
+  apply_one(gather_op, std::move(attributes),
+            followed_by({repeated(false, extents, DType::boolean)}, selector.indices));
+}
+
+Tensor updated(const OpDef& op, const Selector& selector, const Tensor& x, Operand values) {
+  const std::string& caller = selector.attributes.caller;
+  const DType dtype = values.is_scalar() ? promote_scalar(values.scalar(), x.dtype())
+                                         : promote(caller, x.dtype(), values.tensor().dtype());
+  Tensor result = apply_one(
+      op, selector.attributes,
+      followed_by({x.astype(dtype), written_value(caller, std::move(values), dtype).astype(dtype)}, selector.indices));
+  check_if_empty(selector, x, result);
+  return result;
+}
+
+}  // namespace
+
+Tensor Selector::read(const Tensor& x) const {
+  Tensor result = apply_one(gather_op, attributes, followed_by({x}, indices));
+  check_if_empty(*this, x, result);
+  return result;
+}
+
+Tensor Selector::stored(const Tensor& x, Operand values) const {
+  return updated(scatter_op, *this, x, std::move(values));
+}
+
+Tensor Selector::added(const Tensor& x, Operand values) const {
+  return updated(scatter_add_op, *this, x, std::move(values));
+}
+
+void Selector::write(Tensor x, Operand values) const {
+  check_writable(attributes.caller, x);
+  const Tensor source = written_value(attributes.caller, std::move(values), x.dtype(), 0).astype(x.dtype());
+  TensorList inputs = followed_by({x, source}, indices);
+  for (Tensor& input : std::span(inputs).subspan(1)) {
+    if (may_overlap(impl_of(input).raw, impl_of(x).raw)) input = input.copy();
+  }
+  const Attributes settings = attributes;
+  if (must_record_update(attributes.caller, x, source)) {
+    x.assign(apply_one(scatter_op, settings, std::move(inputs)));
+    return;
+  }
+  Call(scatter_op, settings, inputs).run(list_of(x));
+  check_if_empty(*this, x, x);
+  x.mark_changed();
+}
+
+void register_gather_ops(KernelRegistry& registry) {
+  for (const OpDef* op : {&gather_op, &scatter_op, &scatter_add_op}) registry.add(*op);
+}
+
+}  // namespace tenslet::detail
