@@ -7,9 +7,11 @@ BUILD := build/dev
 # A Python with NumPy, PyTorch and JAX, for `make bench`. By default one is made under build/.
 PEER_PYTHON ?= build/peers/bin/python
 
-LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev
-DEMO_PACKAGES := zlib1g-dev libcli11-dev $(if $(DATA),,dataset-fashion-mnist)
-TEST_PACKAGES := zlib1g-dev libcli11-dev libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
+                    libminizip-dev
+EXAMPLE_PACKAGES := libcli11-dev
+DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
+TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cpp')
@@ -44,7 +46,7 @@ lint: configure
 	cmake --build --preset dev -j $(JOBS) --target tenslet_stub
 	MYPYPATH=$(BUILD)/python $(VENV)/bin/mypy -p tenslet
 	$(VENV)/bin/mypy bench tools
-	run-clang-tidy-19 -quiet -j $(JOBS) -p $(BUILD) '^$(CURDIR)/(src|python|tests|examples|bench)/'
+	$(VENV)/bin/python tools/tidy.py --program clang-tidy-19 --jobs $(JOBS) $(BUILD)
 
 format: $(VENV)/.installed
 	@tools/install_packages.sh $(LINT_PACKAGES)

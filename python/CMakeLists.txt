@@ -14,7 +14,8 @@ foreach(file IN LISTS package_files)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+# In a domain of its own, nanobind shares no types with other packages, so _signatures.py changes only ours.
+nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 tenslet_set_warnings(_core)
 target_link_libraries(_core PRIVATE tenslet::tenslet tenslet_internals)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}")

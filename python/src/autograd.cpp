@@ -50,7 +50,7 @@ class PythonFunction : public Function {
 };
 
 TensorList one_or_many(nb::handle tensors) {
-  if (const Tensor* const tensor = tensor_in(tensors)) return {*tensor};
+  if (tensor_in(tensors) != nullptr || nb::hasattr(tensors, "__array__")) return {to_tensor(tensors)};
   TensorList list;
   if (!tensors.is_none() && !nb::try_cast(nb::list(tensors), list))
     throw DTypeError("grad: expected a tensor, or a sequence of tensors");

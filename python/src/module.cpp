@@ -28,6 +28,13 @@ NB_MODULE(_core, module) {
   // Only kernels run without the GIL. Handles, gradients and the tape are always touched under it.
   tenslet::detail::set_long_kernel_hook({release_gil, retake_gil});
 
+  // Python code cannot set an attribute of nanobind's function types.
+  module.def("_give_signatures", [](const nb::type_object& type, nb::handle property) {
+    auto* const raw = reinterpret_cast<PyTypeObject*>(type.ptr());
+    nb::borrow<nb::dict>(raw->tp_dict)["__signature__"] = property;
+    PyType_Modified(raw);
+  });
+
   bind_errors(module);
   bind_dtypes(module);
   TensorClass tensor(module, "Tensor", "Shared storage, seen through a shape, signed strides and an offset.",

@@ -1,6 +1,6 @@
 """Tenslet: a small tensor library in which any op on any view runs near memory speed."""
 
-from tenslet import _array_api, _core, _numpy_protocols
+from tenslet import _array_api, _core, _numpy_protocols, _signatures
 from tenslet import random as random
 from tenslet._array_api import __array_api_version__ as __array_api_version__
 from tenslet._array_api import __array_namespace_info__ as __array_namespace_info__
@@ -18,6 +18,7 @@ from tenslet.autograd import no_grad as no_grad
 
 _array_api.install()
 _numpy_protocols.install()
+_signatures.install()
 
 __version__ = _core.version()
 

@@ -1,16 +1,27 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <complex>
+#include <cstdint>
+#include <type_traits>
 
 // Complex arithmetic without branches or calls, so that the compiler can vectorise it. The operators of std::complex
 // call the run-time library, to recover infinities from NaN; NumPy does not do that either.
 
 namespace tenslet::detail {
 
+/// `-x`, in a form that the compiler does not see through. Where sums and differences of products alternate, GCC's
+/// vectoriser fuses them even when told not to, and an element's bits would then depend on its place in the row.
+template <class T>
+inline T flip_sign(T x) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  return std::bit_cast<T>(std::bit_cast<Bits>(x) ^ std::bit_cast<Bits>(T{-0.0}));
+}
+
 template <class T>
 inline std::complex<T> complex_product(std::complex<T> a, std::complex<T> b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  return {a.real() * b.real() + a.imag() * flip_sign(b.imag()), a.real() * b.imag() + a.imag() * b.real()};
 }
 
 /// Smith's division, which never squares the divisor. Dividing by zero divides each part by zero.
@@ -24,7 +35,7 @@ inline std::complex<T> complex_quotient(std::complex<T> a, std::complex<T> b) {
   const T lesser = turns ? -b.real() : b.imag();
   const T ratio = lesser / (lesser == 0 ? T{1} : greater);
   const T divisor = greater + lesser * ratio;
-  return {(real + imag * ratio) / divisor, (imag - real * ratio) / divisor};
+  return {(real + imag * ratio) / divisor, (imag + flip_sign(real) * ratio) / divisor};
 }
 
 /// The magnitude, without overflow. It is infinite if either part is, even beside a NaN.

@@ -1,6 +1,7 @@
 """What someone who knows NumPy or PyTorch does without thinking."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -115,7 +116,7 @@ def test_seeds_repeat_draws():
         (tl.ShapeError, ValueError, bool),
         (tl.IndexError, IndexError, lambda x: x.sum(2)),
         (tl.IndexError, IndexError, lambda x: x[2**70]),
-        (tl.IndexError, IndexError, lambda x: x[True]),
+        (tl.IndexError, IndexError, lambda x: x[[True]]),
         (tl.IndexError, IndexError, lambda x: x[0.5]),
         (tl.DTypeError, TypeError, lambda x: ~x),
         (tl.DTypeError, TypeError, lambda x: list(x[0, 0])),
@@ -133,3 +134,10 @@ def test_errors_are_typed(x, kind, builtin, call):
 def test_a_failed_allocation_raises():
     with pytest.raises(MemoryError):
         tl.empty(2**57)
+
+
+def test_functions_have_signatures():
+    described = [value for value in vars(tl).values() if type(value) is type(tl.add)]
+    assert all(inspect.signature(function) is not None for function in described)
+    parameters = inspect.signature(tl.zeros(1).sum).parameters
+    assert {name: item.default for name, item in parameters.items()} == {"axis": None, "dtype": None, "keepdims": False}

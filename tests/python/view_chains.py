@@ -10,6 +10,7 @@ import tenslet as tl
 
 INTEGERS = ["uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"]
 FLOATS = ["float16", "float32", "float64"]
+COMPLEX = ["complex64", "complex128"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 LARGEST = 60_000
 
@@ -20,6 +21,8 @@ shapes = st.lists(extents, max_size=5).filter(lambda shape: prod(max(extent, 1) 
 def values(draw, shape, dtype):
     """Few distinct values, so that ties are common, and small ones, so that most sums are exact."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    if dtype in COMPLEX:
+        return np.asarray((random.integers(-12, 13, shape) + 1j * random.integers(-12, 13, shape)) / 4, dtype)
     if dtype in FLOATS:
         return np.asarray(random.integers(-12, 13, shape) / 4, dtype)
     return np.asarray(random.integers(0 if dtype[0] in "ub" else -9, 2 if dtype == "bool" else 10, shape), dtype)

@@ -44,14 +44,14 @@ HWY_INLINE V rebased_log(D d, V x, double factor) {
 }
 
 /// Highway reduces the argument with a fixed number of pi's digits. That is too few for a large argument, and for one
-/// so near a zero of the function that they cancel.
+/// so near a zero of the function that they cancel. Its peaks can miss 1 by a unit, which everyone would see in
+/// `cos(pi)`.
 template <class D, class V>
 HWY_INLINE V well_reduced(D d, V x, V y) {
   const V magnitude = hn::Abs(x);
-  return only_where(d,
-                    hn::And(hn::Lt(magnitude, constant(d, 6000, 39000)),
-                            hn::Ge(hn::Abs(y), hn::Mul(magnitude, constant(d, 0x1p-26)))),
-                    y);
+  const auto is_ordinary = hn::And(hn::Ge(hn::Abs(y), hn::Mul(magnitude, constant(d, 0x1p-26))),
+                                   hn::Lt(hn::Abs(y), constant(d, 1 - 0x1p-22, 1 - 0x1p-51)));
+  return only_where(d, hn::And(hn::Lt(magnitude, constant(d, 6000, 39000)), is_ordinary), y);
 }
 
 template <class D, class V>
@@ -86,7 +86,11 @@ TENSLET_VECTOR_FORM(Log1p, V x) {
   return only_where(d, hn::And(hn::Gt(x, constant(d, -1)), hn::IsFinite(x)), hn::Log1p(d, x));
 }
 TENSLET_VECTOR_FORM(Sin, V x) { return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, well_reduced(d, x, hn::Sin(d, x))); }
-TENSLET_VECTOR_FORM(Cos, V x) { return well_reduced(d, x, hn::Cos(d, x)); }
+TENSLET_VECTOR_FORM(Cos, V x) {
+  const auto is_small = hn::Lt(hn::Abs(x), constant(d, 0x1p-8, 0x1p-20));
+  return hn::IfThenElse(is_small, hn::NegMulAdd(hn::Mul(x, x), constant(d, 0.5), constant(d, 1)),
+                        well_reduced(d, x, hn::Cos(d, x)));
+}
 TENSLET_VECTOR_FORM(Tan, V x) { return hn::Div(evaluate(fn::Sin(), d, x), evaluate(fn::Cos(), d, x)); }
 TENSLET_VECTOR_FORM(Asin, V x) { return hn::Asin(d, x); }
 TENSLET_VECTOR_FORM(Acos, V x) { return hn::Acos(d, x); }

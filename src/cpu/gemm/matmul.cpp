@@ -6,14 +6,13 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
 #include "cpu/gemm/microkernels.h"
+#include "cpu/gemm/product.h"
 #include "cpu/kernel_list.h"
 #include "layout/loop.h"
-#include "layout/shape.h"
 
 namespace tenslet::detail {
 namespace {
@@ -269,50 +268,17 @@ class Product {
   std::int64_t grain_ = 1;
 };
 
-/// Complex numbers whose last axis is contiguous, as rows of twice as many real ones.
-RawTensor as_pairs(RawTensor tensor) {
-  tensor.dtype = real_dtype(tensor.dtype);
-  for (std::int64_t& stride : tensor.strides) stride *= 2;
-  tensor.shape.back() *= 2;
-  tensor.strides.back() = 1;
-  return tensor;
-}
-
-/// A complex product is one real product with no wasted work: each row of `b` is followed by itself times `i`, for the
-/// imaginary parts of `a` to meet.
-void multiply_complex(const KernelCall& call) {
-  const KernelContext& context = call.context();
-  const RowMajor a(call.input(0), call.dtype(), context);
-  const RawTensor& b = call.input(1);
-  const std::int64_t columns = b.shape.back();
-  const Scratch memory = context.scratch(2 * b.size() * itemsize(call.dtype()));
-  RawTensor rows{{call.dtype(), b.shape, row_major_strides(b.shape)}, memory.data()};
-  for (std::int64_t& stride : std::span(rows.strides).first(b.shape.size() - 1)) stride *= 2;
-  copy_tensor(rows, b, context);
-  const auto turn = [&]<class T>(T* first) {
-    context.parallel_for(b.size() / columns, divide_up(grain_work / 4, columns),
-                         [&](std::int64_t begin, std::int64_t end) {
-                           for (T* row = first + 4 * columns * begin; begin < end; ++begin, row += 4 * columns) {
-                             for (std::int64_t part = 0; part < 2 * columns; part += 2) {
-                               row[2 * columns + part] = -row[part + 1];
-                               row[2 * columns + part + 1] = row[part];
-                             }
-                           }
-                         });
-  };
-  call.dtype() == DType::complex64 ? turn(static_cast<float*>(rows.data)) : turn(static_cast<double*>(rows.data));
-  rows.shape[b.shape.size() - 2] *= 2;
-  rows.strides = row_major_strides(rows.shape);
-  Product(as_pairs(call.output()), as_pairs(a.raw()), as_pairs(rows), context.thread_count()).run(context);
-}
-
 void matmul_kernel(const KernelCall& call) {
   if (call.input(0).shape.back() == 0) return fill_tensor(call.output(), 0, call.context());
-  if (is_complex(call.dtype())) return multiply_complex(call);
-  Product(call.output(), call.input(0), call.input(1), call.context().thread_count()).run(call.context());
+  (is_complex(call.dtype()) ? multiply_complex : multiply_real)(call.output(), call.input(0), call.input(1),
+                                                                call.context());
 }
 
 }  // namespace
+
+void multiply_real(const RawTensor& c, const RawTensor& a, const RawTensor& b, const KernelContext& context) {
+  Product(c, a, b, context.thread_count()).run(context);
+}
 
 void list_simd_matmul(KernelList& list) { add_kernels(list, "matmul", numeric_dtypes, matmul_kernel); }
 

@@ -29,6 +29,7 @@ constexpr std::size_t value_operand = 3;
 constexpr std::int64_t grain_elements = 8192;
 /// A slice of this many elements is worth a call.
 constexpr std::int64_t long_slice = 16;
+constexpr std::int64_t turned_rows = 128;
 /// The hardware cannot guess the next slice, so the first lines of one this far ahead are asked for.
 constexpr std::int64_t slices_ahead = 8;
 constexpr std::int64_t prefetched_bytes = 512;
@@ -60,6 +61,7 @@ void visit(const Block block, std::int64_t slice_bytes, Act act) {
     const auto slice_at = [&](std::int64_t index, std::int64_t position) {
       return source + (index * block.walk.stride[source_operand] + position * block.scale.stride);
     };
+#pragma GCC unroll 2
     for (std::int64_t index = 0; index < block.walk.extent; ++index) {
       const std::int64_t position = block.scale.normalized(positions[index * step]);
       if constexpr (is_long) {
@@ -207,8 +209,25 @@ class Walk {
     } while (outer.advance());
   }
 
+  /// A walk of a few steps, as over a pixel's channels, changes places with the rows, a cacheful of them at a time.
+  void run_short(Block block) const {
+    const LoopAxis rows = block.rows;
+    const bool may_reorder =
+        action == Action::read || rows.stride[source_operand] != 0 || block.walk.stride[source_operand] != 0;
+    if (block.walk.extent >= 8 || rows.extent < 8 || !may_reorder) return short_action_(block);
+    std::swap(block.rows, block.walk);
+    for (std::int64_t row = 0; row < rows.extent; row += turned_rows) {
+      Block part = block;
+      part.walk.extent = std::min(turned_rows, rows.extent - row);
+      part.source += row * rows.stride[source_operand];
+      part.positions += row * rows.stride[position_operand];
+      part.values += row * rows.stride[value_operand];
+      short_action_(part);
+    }
+  }
+
   void run_block(const Block& block) const {
-    if (short_action_ != nullptr) return short_action_(block);
+    if (short_action_ != nullptr) return run_short(block);
     const std::int64_t bytes = slice_.extent * itemsize(source_.dtype);
     if constexpr (action == Action::add) {
       visit<true>(block, bytes, [this](std::byte* total, const std::byte* value) {

@@ -17,8 +17,9 @@ struct PositionScale {
   /// Counts from the front. The positions have been checked, but may be the caller's own memory, and the bound keeps a
   /// thread that writes there meanwhile from leading a kernel astray.
   std::int64_t normalized(std::int64_t position) const {
-    const auto wrapped = static_cast<std::uint64_t>(position + (position < 0 ? extent : 0));
-    return static_cast<std::int64_t>(std::min(wrapped, static_cast<std::uint64_t>(extent - 1)));
+    if (static_cast<std::uint64_t>(position) < static_cast<std::uint64_t>(extent)) [[likely]]
+      return position;
+    return std::max(std::min<std::int64_t>(position, -1), -extent) + extent;
   }
 };
 

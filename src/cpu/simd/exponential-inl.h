@@ -47,14 +47,23 @@ struct Reduced {
   V shifted;
 };
 
+/// ln(2) in two parts. The head is short enough for its product with an exponent to be exact without FMA.
+template <class D>
+HWY_INLINE hn::Vec<D> ln2_head(D d) {
+  return constant(d, 0x1.62E4p-1, 0x1.62E42FEEp-1);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> ln2_tail(D d) {
+  return constant(d, 1.4286068203094173e-6, 1.9082149292705877e-10);
+}
+
 template <class D, class V>
 HWY_INLINE Reduced<V> reduce(D d, V x) {
   const V shift = hn::Set(d, rounding_shift<hn::TFromD<D>>);
   const V shifted = hn::MulAdd(x, constant(d, std::numbers::log2e), shift);
   const V n = hn::Sub(shifted, shift);
-  // The head of ln(2) is short enough for its product with n to be exact without FMA.
-  const V partly = hn::NegMulAdd(n, constant(d, 0x1.62E4p-1, 0x1.62E42FEEp-1), x);
-  return {n, hn::NegMulAdd(n, constant(d, 1.4286068203094173e-6, 1.9082149292705877e-10), partly), shifted};
+  return {n, hn::NegMulAdd(n, ln2_tail(d), hn::NegMulAdd(n, ln2_head(d), x)), shifted};
 }
 
 /// `exp(r) - 1` for a reduced argument.
@@ -148,8 +157,8 @@ HWY_INLINE V scaled_erfc(D d, V x, V z, double rate, V factor) {
   const V exact = hn::Mul(hn::Mul(head, head), minus_rate);
   const V rest = hn::Mul(hn::Mul(hn::Sub(x, head), hn::Add(x, head)), minus_rate);
   const V n = reduce(d, hn::Add(exact, rest)).n;
-  const V partly = hn::Add(hn::NegMulAdd(n, constant(d, 0x1.62E4p-1, 0x1.62E42FEEp-1), exact), rest);
-  const V mantissa = small_exp(d, hn::NegMulAdd(n, constant(d, 1.4286068203094173e-6, 1.9082149292705877e-10), partly));
+  const V partly = hn::Add(hn::NegMulAdd(n, ln2_head(d), exact), rest);
+  const V mantissa = small_exp(d, hn::NegMulAdd(n, ln2_tail(d), partly));
 
   const V centre = hn::Set(d, Polynomials<T>::erfc_centre);
   const V flat = polynomial(d, hn::Div(hn::Sub(z, centre), hn::Add(z, centre)), Polynomials<T>::flat_erfc);
