@@ -1,0 +1,144 @@
+#pragma once
+
+#include <complex>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "base/integer_math.h"
+
+// How a transform of one length is done, and its tables. `T` is float or double.
+//
+// All arithmetic is on panels. A panel holds as many complex lines as a vector has lanes, with a row for each point: a
+// vector of real parts, and then a vector of imaginary parts. So a butterfly never moves a value between lanes.
+
+namespace tenslet::detail::fourier {
+
+/// A butterfly of prime radix takes quadratic time. Past this, a convolution is quicker.
+inline constexpr std::int64_t largest_radix = 127;
+
+/// Zeroed values that start on a cache line.
+template <class T>
+class Table {
+ public:
+  explicit Table(std::int64_t size = 0) : lines_(static_cast<std::size_t>(divide_up(size, line_size))) {}
+
+  T* data() { return reinterpret_cast<T*>(lines_.data()); }
+  const T* data() const { return reinterpret_cast<const T*>(lines_.data()); }
+  std::size_t bytes() const { return lines_.size() * sizeof(CacheLine); }
+
+ private:
+  static constexpr std::int64_t line_size = 64 / sizeof(T);
+
+  struct alignas(64) CacheLine {
+    T values[line_size];
+  };
+
+  std::vector<CacheLine> lines_;
+};
+
+/// One step of decimation in frequency. It turns each block of `radix * stride` rows into `radix` blocks of `stride`.
+template <class T>
+struct Pass {
+  std::int64_t radix;
+  std::int64_t stride;
+  /// `radix - 1` factors for each butterfly of a block but the first.
+  std::vector<std::complex<T>> twiddles = {};
+  /// The roots of unity of an odd radix.
+  std::vector<std::complex<T>> roots = {};
+};
+
+/// Transforms a panel in place, leaving its rows out of order.
+template <class T>
+struct PanelPlan {
+  std::int64_t length;
+  std::vector<Pass<T>> passes = {};
+  /// The row that each frequency ends in. A last entry names one more row, for the end of half a spectrum.
+  std::vector<std::uint32_t> order = {};
+};
+
+/// Transforms one line as a matrix: down its columns, and then, after twiddling and transposing, down them again.
+template <class T>
+struct FourStepPlan {
+  PanelPlan<T> first;
+  PanelPlan<T> second;
+  /// The twiddle at a row and a column is the product of one for the column's lane, from this panel, and one for the
+  /// first column of its group. These are far smaller than the line, which a table of the products would not be.
+  Table<T> lane_twiddles;
+  std::vector<std::complex<T>> group_twiddles = {};
+
+  std::int64_t length() const { return first.length * second.length; }
+};
+
+/// Bluestein's method: transforms one line of any length as a convolution of a longer and convenient one.
+template <class T>
+struct ChirpPlan {
+  FourStepPlan<T> convolution;
+  /// Complex values, as pairs.
+  Table<T> chirp;
+  Table<T> filter_spectrum;
+};
+
+enum class Kind : std::uint8_t { complex, from_real, to_real };
+
+/// How the lines lie, as far as the choice of a method goes.
+enum class Batch : std::uint8_t {
+  /// They would leave most of a panel's lanes idle.
+  few,
+  /// Each is contiguous.
+  rows,
+  strided,
+};
+
+/// All that a plan depends on.
+struct Problem {
+  std::int64_t n;
+  Kind kind;
+  bool inverse;
+  Batch batch;
+  std::int64_t lanes;
+
+  /// An even number of real values is transformed as half as many complex ones, and untangled.
+  bool is_paired() const { return kind != Kind::complex && n % 2 == 0; }
+  /// The length of the complex transform.
+  std::int64_t points() const { return is_paired() ? n / 2 : n; }
+  std::int64_t input_length() const { return kind == Kind::to_real ? n / 2 + 1 : n; }
+  std::int64_t output_length() const { return kind == Kind::from_real ? n / 2 + 1 : n; }
+
+  friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// Converts, either way, between the spectrum of paired real values and half of their own. For `a` at `k`, from 1 to
+/// `points / 2`, and `b` at `points - k`, it gives `weight * (a + conj(b)) + twiddle[k - 1] * (a - conj(b))` at `k`,
+/// and the conjugate of the difference of those terms at `points - k`.
+template <class T>
+struct Untangling {
+  std::int64_t points = 0;
+  T weight = 1;
+  Table<T> real_twiddles{};
+  Table<T> imag_twiddles{};
+};
+
+template <class T>
+struct Plan {
+  Problem problem;
+  std::variant<PanelPlan<T>, FourStepPlan<T>, ChirpPlan<T>> method;
+  /// Empty unless the problem is paired.
+  Untangling<T> untangling;
+};
+
+/// Makes a plan from nothing, the same every time.
+template <class T>
+Plan<T> make_plan(const Problem& problem);
+
+/// The memory that a plan's tables take.
+template <class T>
+std::size_t table_bytes(const Plan<T>& plan);
+
+/// `make_plan`, through a cache of those used last. Any thread may call it, also after a fork.
+template <class T>
+std::shared_ptr<const Plan<T>> find_plan(const Problem& problem);
+
+}  // namespace tenslet::detail::fourier

@@ -1,0 +1,18 @@
+// The Fourier transforms join the registry on first use. Nothing else refers to them, so only their users link them.
+
+#include "tenslet/fft.h"
+
+#include "cpu/fft/kernel_lists.h"
+#include "ops/fft.h"
+#include "registration/kernels.h"
+
+void tenslet::fft::register_ops() {
+  using namespace detail;
+  [[maybe_unused]] static const bool registered = [] {
+    KernelRegistry& registry = KernelRegistry::global();
+    register_fft_ops(registry);
+    register_kernels(registry, "reference", false, {list_reference_fft});
+    register_kernels(registry, "simd", false, {list_simd_fft});
+    return true;
+  }();
+}
