@@ -52,7 +52,8 @@ class Transforms {
  private:
   static std::string hidden(const char* name) { return std::string("_") + name; }
 
-  static AxisSelection selection(const std::optional<Axes>& axes) { return axes ? AxisSelection(*axes) : all_axes; }
+  /// Where this is inlined, GCC 12 warns falsely of an uninitialised list.
+  [[gnu::noinline]] static AxisSelection selection(const std::optional<Axes>& axes) { return axes ? AxisSelection(*axes) : all_axes; }
 
   static fft::Norm norm_named(const char* op, NormName norm) {
     if (!norm || norm == "backward") return fft::Norm::backward;
