@@ -53,7 +53,9 @@ class Transforms {
   static std::string hidden(const char* name) { return std::string("_") + name; }
 
   /// Where this is inlined, GCC 12 warns falsely of an uninitialised list.
-  [[gnu::noinline]] static AxisSelection selection(const std::optional<Axes>& axes) { return axes ? AxisSelection(*axes) : all_axes; }
+  [[gnu::noinline]] static AxisSelection selection(const std::optional<Axes>& axes) {
+    return axes ? AxisSelection(*axes) : all_axes;
+  }
 
   static fft::Norm norm_named(const char* op, NormName norm) {
     if (!norm || norm == "backward") return fft::Norm::backward;

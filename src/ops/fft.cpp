@@ -20,7 +20,8 @@ namespace {
 using namespace detail;
 
 void check_length(std::string_view name, std::int64_t n) {
-  if (n < 1 || n > largest_count) fail<ShapeError>("{}: expected a length from 1 to 2^59, got {}", name, n);
+  if (n < 1 || n > largest_count)
+    fail<ShapeError>("{}: expected a length from 1 to {}, got {}", name, largest_count, n);
 }
 
 void check_real(std::string_view name, DType dtype) {
@@ -130,7 +131,10 @@ Tensor along_axis(const Transform& transform, const Tensor& x, const AxisOptions
   check_length(transform.name, n);
   register_ops();
   const FftAttributes attributes{options.axis, n, transform.inverse, scale_of(options.norm, transform.inverse, n)};
-  return apply_one(transform.op, attributes, list_of(x));
+  // An input of another dtype is converted whole, so what the transform does not read is cut off first.
+  const DType spectrum = complex_dtype(x.dtype());
+  const bool is_converted = x.dtype() != (&transform.op == &rfft_op ? real_dtype(spectrum) : spectrum);
+  return apply_one(transform.op, attributes, list_of(is_converted && extent > n ? x.slice(options.axis, 0, n) : x));
 }
 
 /// The listed axes, or else the last `count`.

@@ -22,9 +22,9 @@ def noise(name, shape, real="float64", seed=0):
     return values if name.startswith(("rfft", "ihfft")) else values + 1j * random.standard_normal(shape).astype(real)
 
 
-def error_of(name, array, **options):
+def error_of(name, array, library=tl, **options):
     """The root mean square of the error over that of the result, in epsilons, against NumPy in extended precision."""
-    actual = np.asarray(getattr(tl.fft, name)(tl.asarray(array), **options))
+    actual = np.asarray(getattr(library.fft, name)(library.asarray(array), **options))
     expected = getattr(np.fft, name)(array.astype(np.result_type(array, np.longdouble)), **options)
     assert (actual.shape, actual.dtype.kind) == (expected.shape, expected.dtype.kind)
     assert actual.real.dtype == array.real.dtype
@@ -40,6 +40,7 @@ def draw_view(data, name, shape):
     return array[tuple(slice(None, None, step) for step in steps)]
 
 
+@settings(max_examples=200)
 @given(st.data(), st.sampled_from(ALONG_ONE), norms)
 def test_one_axis_of_any_view(data, name, norm):
     shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 9, 16, 19]), max_size=2))
@@ -66,12 +67,12 @@ def test_two_axes(name):
 
 
 @pytest.mark.usefixtures("each_target")
-@pytest.mark.parametrize("real", ["float32", "float64"])
-@pytest.mark.parametrize(
-    ("n", "bound"), [(400, 1.1), (4096, 1.3), (3**7, 1.6), (127**2, 2.5), (10007, 2.8), (2**16, 1.5)]
-)
-def test_accuracy(real, n, bound):
-    for name in ["fft", "rfft", "irfft"]:
+@pytest.mark.parametrize("n", [400, 4096, 3**7, 127**2, 10007, 2**16])
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
+def test_accuracy_is_near_numpys(name, n):
+    # NumPy does some float32 transforms in float64, so its float64 error is the measure for both.
+    bound = 1.5 * error_of(name, noise(name, n), np, n=n)
+    for real in ["float32", "float64"]:
         assert error_of(name, noise(name, n, real), n=n) < bound
 
 
@@ -98,6 +99,7 @@ def test_overlapping_and_broadcast_lines():
     assert error_of("rfft", np.lib.stride_tricks.sliding_window_view(samples, 400)[::160]) < 2
     for axis in (0, 1):
         assert error_of("rfft", np.broadcast_to(samples[:60], (40, 60)), axis=axis) < 2
+    assert tl.fft.fft(tl.ones(1).broadcast_to((2**50,)), n=2).tolist() == [2, 0]
 
 
 def test_nothing_to_transform():

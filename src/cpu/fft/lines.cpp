@@ -9,7 +9,7 @@ namespace tenslet::detail::fourier {
 namespace {
 
 /// A longer line that is asked for ahead would push the one in hand out of the level-2 cache.
-constexpr std::int64_t longest_lookahead_bytes = 131072;
+constexpr std::int64_t longest_lookahead_bytes = 262144;
 /// Threads share a pointwise step in pieces of this many points, which is a multiple of any vector's lanes.
 constexpr std::int64_t piece_points = 1024;
 
@@ -71,12 +71,12 @@ class LineTransform {
     if (chirp_ == nullptr) return four_step_.run(to, from, problem_.inverse, job_.scale, ahead);
     const std::int64_t length = chirp_->convolution.length();
     T* const values = convolved_.data();
-    multiply(values, from, chirp_->chirp, points_, ahead);
-    std::fill(values + 2 * points_, values + 2 * length, T{0});
+    multiply(values, from, chirp_->chirp, problem_.points_in(), ahead);
+    std::fill(values + 2 * problem_.points_in(), values + 2 * length, T{0});
     four_step_.run(values, values, false, 1, ahead);
     multiply(values, values, chirp_->filter_spectrum, length, ahead);
     four_step_.run(values, values, true, job_.scale, ahead);
-    multiply(to, values, chirp_->chirp, points_, ahead);
+    multiply(to, values, chirp_->chirp, problem_.points_out(), ahead);
   }
 
   void paired_from_real(const T* from, T* to, Lookahead& ahead) const {
@@ -107,16 +107,14 @@ class LineTransform {
     to[1] = 0;
   }
 
+  /// An element and its mirror image add up to twice the real part of its own term.
   void odd_to_real(const T* from, T* to, Lookahead& ahead) const {
     T* const line = line_.data();
     const std::int64_t given = job_.along.extent;
-    std::copy_n(from, 2 * given, line);
+    line[0] = from[0];
     line[1] = 0;
-    std::fill(line + 2 * given, line + 2 * (points_ - given + 1), T{0});
-    for (std::int64_t k = 1; k < given; ++k) {
-      line[2 * (points_ - k)] = from[2 * k];
-      line[2 * (points_ - k) + 1] = -from[2 * k + 1];
-    }
+    for (std::int64_t part = 2; part < 2 * given; ++part) line[part] = 2 * from[part];
+    std::fill(line + 2 * given, line + 2 * points_, T{0});
     transform(line, line, ahead);
     for (std::int64_t j = 0; j < points_; ++j) to[j] = line[2 * j];
   }

@@ -69,6 +69,36 @@ HWY_INLINE void butterfly_of_eight(const Legs<T, twiddled> legs) {
   legs.set(7, scale_add(diagonal, third, even[3]));
 }
 
+/// Four transforms of four, twiddles, and four more.
+template <class T, bool twiddled>
+HWY_INLINE void butterfly_of_sixteen(const Legs<T, twiddled> legs) {
+  constexpr T diagonal = std::numbers::sqrt2_v<T> / 2;
+  constexpr auto cosine = static_cast<T>(0.92387953251128675613);
+  constexpr auto sine = static_cast<T>(0.38268343236508977173);
+  // The powers of exp(-2 pi i / 16), up to the ninth.
+  constexpr std::complex<T> roots[10] = {{1, 0},  {cosine, -sine},  {diagonal, -diagonal},  {sine, -cosine},
+                                         {0, -1}, {-sine, -cosine}, {-diagonal, -diagonal}, {-cosine, -sine},
+                                         {-1, 0}, {-cosine, sine}};
+  Points<T> x[4][4];
+#pragma GCC unroll 4
+  for (std::int64_t column = 0; column < 4; ++column) {
+    Points<T> y[4] = {legs.get(column), legs.get(column + 4), legs.get(column + 8), legs.get(column + 12)};
+    transform_four(y);
+#pragma GCC unroll 4
+    for (std::int64_t row = 0; row < 4; ++row) {
+      const std::int64_t power = row * column;
+      if (power == 4) y[row] = {y[row].imag, hn::Neg(y[row].real)};
+      x[row][column] = power % 4 == 0 ? y[row] : times(y[row], broadcast(roots[power]));
+    }
+  }
+#pragma GCC unroll 4
+  for (std::int64_t row = 0; row < 4; ++row) {
+    transform_four(x[row]);
+#pragma GCC unroll 4
+    for (std::int64_t column = 0; column < 4; ++column) legs.set(row + 4 * column, x[row][column]);
+  }
+}
+
 /// Opposite legs meet conjugate roots, so their sums need only cosines and their differences only sines. `radix` is a
 /// constant once this is inlined, unless `most` is `largest_radix`.
 template <std::int64_t most, class T, bool twiddled>
@@ -117,6 +147,8 @@ HWY_INLINE void butterfly(const Legs<T, twiddled> legs, std::int64_t count, cons
     for (std::int64_t leg = 0; leg < 4; ++leg) legs.set(leg, x[leg]);
   } else if constexpr (radix == 8) {
     butterfly_of_eight(legs);
+  } else if constexpr (radix == 16) {
+    butterfly_of_sixteen(legs);
   } else {
     odd_butterfly<radix>(legs, count, roots);
   }
@@ -125,12 +157,14 @@ HWY_INLINE void butterfly(const Legs<T, twiddled> legs, std::int64_t count, cons
 template <std::int64_t radix, class T>
 HWY_NOINLINE void run_pass(T* real, T* imag, std::int64_t rows, const Pass<T>& pass, Lookahead& ahead) {
   const std::int64_t count = radix == largest_radix ? pass.radix : radix;
-  const std::int64_t stride = pass.stride * row_size<T>;
+  // A pass of 16 is always the last, so none of its butterflies has twiddles.
+  const std::int64_t stride = (radix == 16 ? 1 : pass.stride) * row_size<T>;
   const std::complex<T>* const roots = pass.roots.data();
   constexpr std::int64_t pace = std::min<std::int64_t>(radix, 16);
   for (std::int64_t block = 0; block < rows * row_size<T>; block += count * stride) {
     look_ahead<pace>(ahead);
     butterfly<radix>(Legs<T, false>{real + block, imag + block, stride, nullptr}, count, roots);
+    if (radix == 16) continue;
     const std::complex<T>* twiddles = pass.twiddles.data();
     for (std::int64_t row = block + row_size<T>; row < block + stride; row += row_size<T>, twiddles += count - 1) {
       look_ahead<pace>(ahead);
@@ -148,6 +182,7 @@ auto pass_of_radix(std::int64_t radix) {
     case 5: return run_pass<5, T>;
     case 7: return run_pass<7, T>;
     case 8: return run_pass<8, T>;
+    case 16: return run_pass<16, T>;
     default: return run_pass<largest_radix, T>;
   }
 }

@@ -11,15 +11,16 @@
 namespace tenslet::detail::fourier {
 namespace {
 
-/// The panel of a longer line overflows the level-2 cache several times.
+/// Past the first of these, a panel overflows the level-2 cache several times. Up to the second, it fits with ease.
 constexpr std::int64_t longest_panel = 16384;
+constexpr std::int64_t longest_cached_panel = 2048;
 /// From this length on, contiguous lines are quicker one at a time: one fits the level-1 cache, and a panel does not.
 constexpr std::int64_t long_row = 512;
 /// A shorter line gains nothing from being cut up, even if it is alone.
 constexpr std::int64_t shortest_matrix = 48;
 
-/// The radices of a length, or none if it has a prime factor above `largest_radix`. The eights come last, where they
-/// save the most: the last pass has no twiddles.
+/// The radices of a length, or none if it has a prime factor above `largest_radix`. The last pass has no twiddles, so
+/// the highest power of two comes last. Only there does one of 16 have registers enough.
 std::optional<std::vector<std::int64_t>> radices_of(std::int64_t length) {
   std::vector<std::int64_t> radices;
   int twos = std::countr_zero(static_cast<std::uint64_t>(length));
@@ -28,12 +29,11 @@ std::optional<std::vector<std::int64_t>> radices_of(std::int64_t length) {
     for (; length % prime == 0; length /= prime) radices.push_back(prime);
   }
   if (length > 1) return std::nullopt;
-  if (twos == 1) {
-    radices.push_back(2);
-    return radices;
-  }
-  for (; twos % 3 != 0; twos -= 2) radices.push_back(4);
-  for (; twos > 0; twos -= 3) radices.push_back(8);
+  const bool ends_in_sixteen = twos >= 4 && twos % 3 == 1;
+  if (ends_in_sixteen) twos -= 4;
+  if (twos % 3 != 0) radices.push_back(twos % 3 == 1 ? 2 : 4);
+  for (; twos >= 3; twos -= 3) radices.push_back(8);
+  if (ends_in_sixteen) radices.push_back(16);
   return radices;
 }
 
@@ -112,18 +112,20 @@ std::int64_t convenient_length(std::int64_t least, std::int64_t lanes) {
 }
 
 /// Since `2 j k = j^2 + k^2 - (k - j)^2`, a transform is a convolution with the conjugate of the chirp
-/// `exp(-pi i j^2 / n)`, between two products with that chirp.
+/// `exp(-pi i j^2 / n)`, between two products with that chirp. It is shorter if either side is half a spectrum.
 template <class T>
-ChirpPlan<T> plan_chirp(std::int64_t n, bool inverse, std::int64_t lanes) {
-  const std::int64_t length = convenient_length(2 * n - 1, lanes);
-  ChirpPlan<T> plan{plan_four_step<T>(length, lanes), Table<T>(2 * n), Table<T>(2 * length)};
+ChirpPlan<T> plan_chirp(const Problem& problem) {
+  const std::int64_t n = problem.points();
+  const std::int64_t length = convenient_length(problem.points_in() + problem.points_out() - 1, problem.lanes);
+  ChirpPlan<T> plan{plan_four_step<T>(length, problem.lanes), Table<T>(2 * n), Table<T>(2 * length)};
   const UnitRoots roots(2 * n);
   std::vector<std::complex<double>> filter(static_cast<std::size_t>(length));
   for (std::int64_t j = 0, square = 0; j < n; square = (square + 2 * j + 1) % (2 * n), ++j) {
-    const std::complex<double> chirp = roots.at<double>(inverse ? 2 * n - square : square);
+    const std::complex<double> chirp = roots.at<double>(problem.inverse ? 2 * n - square : square);
     plan.chirp.data()[2 * j] = static_cast<T>(chirp.real());
     plan.chirp.data()[2 * j + 1] = static_cast<T>(chirp.imag());
-    filter[static_cast<std::size_t>(j)] = filter[static_cast<std::size_t>(j == 0 ? 0 : length - j)] = std::conj(chirp);
+    if (j < problem.points_out()) filter[static_cast<std::size_t>(j)] = std::conj(chirp);
+    if (j > 0 && j < problem.points_in()) filter[static_cast<std::size_t>(length - j)] = std::conj(chirp);
   }
 
   // The filter is transformed in doubles, so that it adds no error of its own to a transform of floats.
@@ -160,9 +162,10 @@ bool suits_panels(const Problem& problem) {
   if (points > longest_panel) return false;
   if (problem.batch == Batch::few) return points < shortest_matrix;
   if (problem.batch == Batch::strided || points < long_row) return true;
-  // A matrix that leaves more than a quarter of its lanes idle loses what the cache gains.
+  // Idle lanes lose what the cache gains: any at all, or, once a panel fills much of the level-2 cache, a quarter.
   const std::int64_t rows = matrix_rows(points, problem.lanes);
-  return 3 * padded_points(rows, points / rows, problem.lanes) > 8 * points;
+  const std::int64_t idle = padded_points(rows, points / rows, problem.lanes) - 2 * points;
+  return points <= longest_cached_panel ? idle > 0 : 3 * idle > 2 * points;
 }
 
 template <class T>
@@ -193,7 +196,7 @@ template <class T>
 Plan<T> make_plan(const Problem& problem) {
   const std::int64_t points = problem.points();
   const auto with = [&](auto method) { return Plan<T>{problem, std::move(method), plan_untangling<T>(problem)}; };
-  if (!radices_of(points)) return with(plan_chirp<T>(points, problem.inverse, problem.lanes));
+  if (!radices_of(points)) return with(plan_chirp<T>(problem));
   return suits_panels(problem) ? with(plan_panel<T>(points)) : with(plan_four_step<T>(points, problem.lanes));
 }
 

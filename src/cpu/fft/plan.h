@@ -107,6 +107,10 @@ struct Problem {
   std::int64_t input_length() const { return kind == Kind::to_real ? n / 2 + 1 : n; }
   std::int64_t output_length() const { return kind == Kind::from_real ? n / 2 + 1 : n; }
 
+  /// The points that go into the complex transform before the rest are zero, and those of its result that are used.
+  std::int64_t points_in() const { return is_paired() ? points() : input_length(); }
+  std::int64_t points_out() const { return is_paired() ? points() : output_length(); }
+
   friend bool operator==(const Problem&, const Problem&) = default;
 };
 

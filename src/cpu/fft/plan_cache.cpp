@@ -8,7 +8,7 @@
 namespace tenslet::detail::fourier {
 namespace {
 
-/// The bounds for each precision. The bytes hold the plan of a prime length of two million floats.
+/// The bounds for each precision. The bytes hold the plan of a prime length of a million doubles.
 constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_bytes = std::size_t{64} << 20U;
 

@@ -16,14 +16,19 @@ namespace tenslet::detail::fourier::HWY_NAMESPACE {
 /// The hardware does not follow long strides, so a loop down a column asks for the memory this many steps ahead.
 inline constexpr std::int64_t column_lead = 12;
 
+/// How many bytes ahead to ask, for a stride in values; 0 for one so short that the hardware follows it.
+template <class T>
+std::int64_t lead_bytes(std::int64_t stride) {
+  const std::int64_t bytes = stride * std::int64_t{sizeof(T)};
+  return std::abs(bytes) > 1024 ? column_lead * bytes : 0;
+}
+
 template <std::int64_t values, class T>
-HWY_INLINE void prefetch_column(const T* run, std::int64_t stride) {
-  constexpr std::int64_t size = sizeof(T);
-  // Shorter strides are followed, and a small matrix is in the cache already.
-  if (std::abs(stride) * size <= 1024) return;
-  for (std::int64_t offset = 0; offset < values * size; offset += 64)
-    prefetch<2>(run, column_lead * stride * size + offset);
-  prefetch<2>(run, column_lead * stride * size + values * size - 1);
+HWY_INLINE void prefetch_run(const T* run, std::int64_t lead) {
+  constexpr std::int64_t bytes = values * sizeof(T);
+  if (lead == 0) return;
+  for (std::int64_t offset = 0; offset < bytes; offset += 64) prefetch<2>(run, lead + offset);
+  prefetch<2>(run, lead + bytes - 1);
 }
 
 /// Complex lines that are contiguous are paired real lines of twice the length.
@@ -62,9 +67,10 @@ template <class T>
 void load_reals(T* to, std::int64_t to_stride, const Lines<const T> from, Lookahead& ahead) {
   if (from.step == 1) return load_rows(to, to_stride, from, ahead);
   const Tag<T> d;
+  const std::int64_t lead = lead_bytes<T>(from.step);
   for (std::int64_t index = 0; index < from.length; ++index, to += to_stride) {
     const T* const values = from.data + index * from.step;
-    prefetch_column<lanes<T>>(values, from.step);
+    prefetch_run<lanes<T>>(values, lead);
     if (from.line_stride == 1 && from.count == lanes<T>) {
       hn::Store(hn::LoadU(d, values), d, to);
     } else {
@@ -74,15 +80,15 @@ void load_reals(T* to, std::int64_t to_stride, const Lines<const T> from, Lookah
   }
 }
 
-template <class T>
-void load_complex_columns(T* panel, const Lines<const T> from, Lookahead& ahead) {
+template <bool whole, class T>
+void load_complex_columns(T* panel, const Lines<const T> from) {
   HWY_ALIGN T few[row_size<T>] = {};
+  const std::int64_t lead = lead_bytes<T>(2 * from.step);
   for (std::int64_t index = 0; index < from.length; ++index) {
     const T* const values = from.data + 2 * index * from.step;
-    prefetch_column<row_size<T>>(values, 2 * from.step);
-    if (index % 4 == 0) look_ahead<2>(ahead);
-    if (from.count < lanes<T>) copy_few(few, values, 2 * from.count);
-    store_row(load_pairs(from.count < lanes<T> ? few : values), panel + index * row_size<T>);
+    prefetch_run<row_size<T>>(values, lead);
+    if (!whole) copy_few(few, values, 2 * from.count);
+    store_row(load_pairs(whole ? values : few), panel + index * row_size<T>);
   }
 }
 
@@ -91,7 +97,8 @@ void load(T* panel, const Lines<const T>& lines, Lookahead& ahead) {
   const Lines<const T> from = simplified(lines);
   if (from.form != Form::complex)
     return load_reals(panel, from.form == Form::paired ? lanes<T> : row_size<T>, from, ahead);
-  if (from.line_stride == 1) return load_complex_columns(panel, from, ahead);
+  if (from.line_stride == 1)
+    return from.count == lanes<T> ? load_complex_columns<true>(panel, from) : load_complex_columns<false>(panel, from);
   for (const std::int64_t part : {0, 1}) {
     load_reals<T>(panel + part * lanes<T>, row_size<T>,
                   {from.data + part, Form::real, from.count, 2 * from.line_stride, from.length, 2 * from.step}, ahead);
@@ -146,9 +153,10 @@ template <class T, bool paired>
 void store_reals(const Lines<T> to, const Results<T, paired> results, Lookahead& ahead) {
   if (to.step == 1) return store_rows(to, results, ahead);
   const Tag<T> d;
+  const std::int64_t lead = lead_bytes<T>(to.step);
   for (std::int64_t index = 0; index < to.length; ++index) {
     T* const values = to.data + index * to.step;
-    prefetch_column<lanes<T>>(values, to.step);
+    prefetch_run<lanes<T>>(values, lead);
     if (to.line_stride == 1 && to.count == lanes<T>) {
       hn::StoreU(results.at(index), d, values);
     } else {
@@ -159,15 +167,15 @@ void store_reals(const Lines<T> to, const Results<T, paired> results, Lookahead&
   }
 }
 
-template <class T>
-void store_complex_columns(const Lines<T> to, const Results<T, true> results, Lookahead& ahead) {
+template <bool whole, class T>
+void store_complex_columns(const Lines<T> to, const Results<T, true> results) {
   HWY_ALIGN T few[row_size<T>];
+  const std::int64_t lead = lead_bytes<T>(2 * to.step);
   for (std::int64_t index = 0; index < to.length; ++index) {
     T* const values = to.data + 2 * index * to.step;
-    prefetch_column<row_size<T>>(values, 2 * to.step);
-    if (index % 4 == 0) look_ahead<2>(ahead);
-    store_pairs<T>({results.at(2 * index), results.at(2 * index + 1)}, to.count < lanes<T> ? few : values);
-    if (to.count < lanes<T>) copy_few(values, few, 2 * to.count);
+    prefetch_run<row_size<T>>(values, lead);
+    store_pairs<T>({results.at(2 * index), results.at(2 * index + 1)}, whole ? values : few);
+    if (!whole) copy_few(values, few, 2 * to.count);
   }
 }
 
@@ -176,7 +184,10 @@ void store(const Lines<T>& lines, const T* panel, const std::uint32_t* order, T 
   const Lines<T> to = simplified(lines);
   if (to.form == Form::paired) return store_reals<T, true>(to, {panel, order, scale}, ahead);
   if (to.form == Form::real) return store_reals<T, false>(to, {panel, order, scale}, ahead);
-  if (to.line_stride == 1) return store_complex_columns<T>(to, {panel, order, scale}, ahead);
+  if (to.line_stride == 1) {
+    return (to.count == lanes<T> ? store_complex_columns<true, T>
+                                 : store_complex_columns<false, T>)(to, {panel, order, scale});
+  }
   for (const std::int64_t part : {0, 1}) {
     store_reals<T, false>({to.data + part, Form::real, to.count, 2 * to.line_stride, to.length, 2 * to.step},
                           {panel + part * lanes<T>, order, scale}, ahead);
@@ -194,17 +205,19 @@ void turn(T* to, std::int64_t panel_stride, const T* panel, const FourStepPlan<T
   // Exchanging the parts before and after a product conjugates the twiddle.
   const std::int64_t real = inverse ? lanes<T> : 0;
   const std::int64_t imag = lanes<T> - real;
+  const auto twiddled = [&](std::int64_t row) HWY_ATTR {
+    const T* const values = panel + order[row] * row_size<T>;
+    const Points<T> twiddle = times(load_row(lane_twiddles + row * row_size<T>), broadcast(group_twiddles[row]));
+    return times<T>({hn::Load(d, values + real), hn::Load(d, values + imag)}, twiddle);
+  };
   for (std::int64_t start = 0; start < rows; start += lanes<T>) {
     HWY_ALIGN T square[lanes<T> * row_size<T>];
-    const std::int64_t count = std::min(lanes<T>, rows - start);
-    for (std::int64_t row = start; row < start + count; ++row) {
-      if (row % 4 == 0) look_ahead<4>(ahead);
-      const T* const values = panel + order[row] * row_size<T>;
-      const Points<T> twiddle = times(load_row(lane_twiddles + row * row_size<T>), broadcast(group_twiddles[row]));
-      store_row(times<T>({hn::Load(d, values + real), hn::Load(d, values + imag)}, twiddle),
-                square + (row - start) * row_size<T>);
+#pragma GCC unroll 16
+    for (std::int64_t row = 0; row < lanes<T>; ++row) {
+      if (row % 8 == 0) look_ahead<std::min<std::int64_t>(lanes<T>, 8)>(ahead);
+      // Idle lanes repeat the last row.
+      store_row(twiddled(std::min(start + row, rows - 1)), square + row * row_size<T>);
     }
-    std::fill(square + count * row_size<T>, std::end(square), T{0});
     T* const target = to + start / lanes<T> * panel_stride;
     transpose_square(d, target + real, row_size<T>, square, row_size<T>);
     transpose_square(d, target + imag, row_size<T>, square + lanes<T>, row_size<T>);
