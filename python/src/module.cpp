@@ -4,6 +4,10 @@
 #include "bindings.h"
 #include "core/call.h"
 
+namespace tenslet::python {
+void bind_fft(nb::module_& module);
+}
+
 namespace {
 
 void* release_gil() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
@@ -52,4 +56,5 @@ NB_MODULE(_core, module) {
   bind_reductions(module, tensor);
   bind_manipulation(module, tensor);
   bind_autograd(module, tensor);
+  bind_fft(module);
 }
