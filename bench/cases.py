@@ -1,9 +1,10 @@
-"""The workloads. Each gives a Python expression for every library, over inputs named x and y."""
+"""The workloads. Each gives a Python expression for every library, over inputs named x, y and so on."""
 
 from dataclasses import dataclass, field
 from math import prod
 
 VIEWS, DENSE, OTHER_DTYPES, SMALL, GRADIENT = "Views", "Dense work", "Other dtypes", "Small tensors", "Gradient"
+ARRAYS = "Array functions"
 
 Shape = tuple[int, ...]
 
@@ -19,6 +20,10 @@ class Case:
     # What bounds the time: the bytes read and written, or else the operations as float32's worth.
     traffic: int = 0
     flops: int = 0
+    # Further inputs, such as indices, as NumPy expressions over `random`. They keep their own dtypes.
+    extra: dict[str, str] = field(default_factory=dict, compare=False)
+    # What is checked, as a NumPy expression, where more than one `result` is right.
+    checked: str = "result"
 
 
 def code(common: str, **special: str) -> dict[str, str]:
@@ -141,6 +146,109 @@ def small_cases() -> list[Case]:
     ]
 
 
+def sorting_cases() -> list[Case]:
+    def sort(shape: Shape, axis: int) -> Case:
+        expressions = code(f"xp.sort(x, axis={axis})", torch=f"x.sort({axis})[0]")
+        return Case(ARRAYS, f"sort of {shape}, axis {axis}", (shape,), expressions, traffic=8 * prod(shape))
+
+    def argsort(shape: Shape) -> Case:
+        checked = "xp.take_along_axis(x, result, -1)"
+        return Case(
+            ARRAYS, f"argsort of {shape}", (shape,), code("xp.argsort(x)"), traffic=12 * prod(shape), checked=checked
+        )
+
+    def top(shape: Shape, k: int) -> Case:
+        numpy = f"xp.sort(xp.partition(x, -{k})[..., -{k}:])[..., ::-1]"
+        expressions = code(f"xp.top_k(x, {k})[0]", numpy=numpy, torch=f"x.topk({k})[0]")
+        return Case(ARRAYS, f"top {k} of {shape}", (shape,), expressions, traffic=4 * prod(shape))
+
+    return [
+        sort((2**20,), 0),
+        sort((2048, 2048), 1),
+        sort((2048, 2048), 0),
+        sort((2**16, 16), 1),
+        argsort((2**20,)),
+        argsort((1000, 1500)),
+        top((256, 50_000), 10),
+        top((2**22,), 100),
+    ]
+
+
+def indexing_cases() -> list[Case]:
+    def indices(extent: int, count: int) -> dict[str, str]:
+        return {"i": f"random.integers(0, {extent}, {count})"}
+
+    def rows(shape: Shape, count: int) -> Case:
+        expressions = code("x[i]", numpy="x.take(i, 0)", torch="x.index_select(0, i)")
+        return Case(
+            ARRAYS,
+            f"gather of {count} rows of {shape}",
+            (shape,),
+            expressions,
+            traffic=8 * count * shape[1],
+            extra=indices(shape[0], count),
+        )
+
+    def mask(shape: Shape, share: float) -> Case:
+        traffic = round(prod(shape) * (5 + 4 * share))
+        return Case(
+            ARRAYS,
+            f"mask of {share:.0%} of {shape}",
+            (shape,),
+            code("x[m]"),
+            traffic=traffic,
+            extra={"m": f"random.random({shape}) < {share}"},
+        )
+
+    def scatter_add(shape: Shape, count: int) -> Case:
+        values = (count, *shape[1:])
+        expressions = code(
+            "xp.index_add(x, i, y)", numpy="xp.add.at(z := x.copy(), i, y) or z", torch="x.index_add(0, i, y)"
+        )
+        traffic = 8 * prod(shape) + 4 * prod(values) + 8 * count
+        return Case(
+            ARRAYS,
+            f"scatter-add of {values} into {shape}",
+            (shape, values),
+            expressions,
+            traffic=traffic,
+            extra=indices(shape[0], count),
+        )
+
+    return [
+        rows((50_000, 256), 16_384),
+        rows((2**20, 3), 2**20),
+        mask((2048, 2048), 0.5),
+        mask((2000, 1500), 0.01),
+        scatter_add((10_000, 128), 65_536),
+        scatter_add((65_536,), 2**22),
+    ]
+
+
+def fourier_cases() -> list[Case]:
+    def case(shape: Shape, axis: int = -1) -> Case:
+        expressions = code(f"xp.fft.rfft(x, axis={axis})", torch=f"xp.fft.rfft(x, dim={axis})")
+        return Case(
+            ARRAYS, f"rfft of {shape}, axis {axis % len(shape)}", (shape,), expressions, traffic=8 * prod(shape)
+        )
+
+    return [case((1024, 4096)), case((4096, 400)), case((400, 4096), 0), case((2**20,)), case((256, 1009))]
+
+
+def file_cases() -> list[Case]:
+    """`load` is Tenslet's, or the safetensors package's for that library, and reads a file of 64 matrices."""
+    return [
+        Case(ARRAYS, "load 1 GB of safetensors", (), code("load()['63']")),
+        Case(
+            ARRAYS,
+            "load it and sum each tensor",
+            (),
+            code("xp.stack([w.sum() for _, w in sorted(load().items())])"),
+            traffic=2**30,
+        ),
+    ]
+
+
 CASES = [
     *matrix_cases((2048, 2048)),
     *other_view_cases((16, 480, 640, 3), 2**20, (8,) * 7),
@@ -149,6 +257,10 @@ CASES = [
     *(case for power in (16, 20, 24) for case in elementwise_cases(power)),
     *matmul_cases(),
     *small_cases(),
+    *sorting_cases(),
+    *indexing_cases(),
+    *fourier_cases(),
+    *file_cases(),
 ]
 
 

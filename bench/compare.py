@@ -18,6 +18,8 @@ ROUNDS = 5
 # This many cases share their rounds, so that a slow second of the machine cannot take all the rounds of one.
 BATCH = 9
 
+# The workers write it in the build folder.
+LARGE_FILE = "bench/large.safetensors"
 # What confines every library to AVX2, on a CPU that has more.
 AVX2 = {
     "TENSLET_SIMD": "avx2",
@@ -40,7 +42,7 @@ class Worker:
 
     def __init__(self, python: str, library: str, threads: int, build: Path) -> None:
         self.library = library
-        command = [python, str(Path(__file__).with_name("worker.py")), library, str(threads)]
+        command = [python, str(Path(__file__).with_name("worker.py")), library, str(threads), str(build / LARGE_FILE)]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads, build))
 
@@ -92,6 +94,7 @@ def measure(options: argparse.Namespace, threads: int, versions: dict[str, str])
     chosen = [(index, case) for index, case in enumerate(CASES) if re.search(options.only, f"{case.group} {case.name}")]
     results = []
     with ExitStack() as stack:
+        stack.callback((options.build / LARGE_FILE).unlink, missing_ok=True)
         workers = {}
         for library in dict.fromkeys(
             name for _, case in chosen for name in libraries(case) if name not in options.skip
@@ -116,7 +119,9 @@ def cpu_name() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build/dev"), help="the build folder")
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has NumPy, PyTorch and JAX")
+    parser.add_argument(
+        "--peer-python", default=sys.executable, help="a Python that has NumPy, PyTorch, JAX and safetensors"
+    )
     parser.add_argument("--only", default="", help="a regular expression for the cases to run")
     parser.add_argument("--skip", nargs="*", default=[], help="libraries to leave out")
     parser.add_argument("--threads", nargs="*", type=int, default=[2, 1])

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from cases import DENSE, GRADIENT, OTHER_DTYPES, SMALL, VIEWS
+from cases import ARRAYS, DENSE, GRADIENT, OTHER_DTYPES, SMALL, VIEWS
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
@@ -52,6 +52,7 @@ class Report:
             row(VIEWS, VIEWS),
             row("Views, against `jax.jit`", VIEWS, ("jax",)),
             row(DENSE, DENSE),
+            row("Sorting, indexing, FFT and loading", ARRAYS),
             row("Small tensors, from Python", SMALL),
             row("Small gradient, against PyTorch", GRADIENT),
         ]
@@ -67,7 +68,7 @@ class Report:
             [
                 two["name"],
                 *(microseconds(two["times"][name]) if name in two["times"] else "" for name in libraries),
-                *([microseconds(two["limit"])] if has_limit else []),
+                *([microseconds(two["limit"]) if two["limit"] else ""] if has_limit else []),
                 f"**{ratio(two):.2f}**",
                 f"{ratio(one):.2f}",
             ]
@@ -98,9 +99,13 @@ class Report:
 
     def draw(self, path: Path) -> None:
         rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenslet", "font.size": 8})
-        figure = Figure(figsize=(11, 7), layout="constrained")
-        panels = {VIEWS: self.results(VIEWS), "Dense work and small tensors": self.results(DENSE) + self.results(SMALL)}
-        for axes, (title, results) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        figure = Figure(figsize=(16, 7), layout="constrained")
+        panels = {
+            VIEWS: self.results(VIEWS),
+            "Dense work and small tensors": self.results(DENSE) + self.results(SMALL),
+            ARRAYS: self.results(ARRAYS),
+        }
+        for axes, (title, results) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
             ratios = [ratio(result) for result in results]
             colours = ["#2a78b5" if value >= 1 else "#c8553d" for value in ratios]
             bars = axes.barh(
@@ -123,6 +128,7 @@ def main() -> None:
         "views": report.cases(VIEWS),
         "dense": report.cases(DENSE),
         "dtypes": report.other_dtypes(),
+        "arrays": report.cases(ARRAYS),
         "small": report.cases(SMALL, GRADIENT),
         "cpp": report.cpp(),
     }

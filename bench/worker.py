@@ -5,6 +5,8 @@ import json
 import sys
 import timeit
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,20 @@ SAMPLE_SECONDS = 0.0002
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4}
 
 
+def loader(library: str, path: Path) -> Callable[[], Any]:
+    """The function with which a library loads the large file, which is written here if it is not there yet."""
+    if not path.exists():
+        block = np.random.default_rng(0).random((2048, 2048), "f")
+        importlib.import_module("safetensors.numpy").save_file({str(n): block + n for n in range(64)}, path)
+    if library == "tenslet":
+        return partial(importlib.import_module(library).load, path)
+    return partial(importlib.import_module(f"safetensors.{library}").load_file, path)
+
+
 class Runner:
-    def __init__(self, library: str, threads: int) -> None:
+    def __init__(self, library: str, threads: int, large_file: Path) -> None:
         self.library = library
+        self.large_file = large_file
         self.package: Any = importlib.import_module(library)
         self.xp: Any = self.package.numpy if library == "jax" else self.package
         if library in ("tenslet", "torch"):
@@ -44,7 +57,13 @@ class Runner:
             for shape in case.shapes
         ]
         names = {name: self.convert(array, case.dtype) for name, array in zip("xy", arrays, strict=False)}
+        precise: dict[str, Any] = {name: array.astype(np.float64) for name, array in zip("xy", arrays, strict=False)}
+        for name, expression in case.extra.items():
+            precise[name] = eval(expression, {"random": random})
+            names[name] = self.convert(precise[name], precise[name].dtype.name)
         statement = case.code[self.library]
+        if "load()" in statement:
+            names["load"], precise["load"] = loader(self.library, self.large_file), loader("numpy", self.large_file)
         if case.group == GRADIENT:
             names["x"].requires_grad = True
         if self.library == "jax":
@@ -55,8 +74,8 @@ class Runner:
 
         result = eval(statement, names)
         actual = np.asarray(self.xp.asarray(result, dtype=self.xp.float32) if case.dtype == "bfloat16" else result)
-        precise = {name: array.astype(np.float64) for name, array in zip("xy", arrays, strict=False)}
         expected = eval(case.code["numpy"], {"xp": np, **precise})
+        actual, expected = (eval(case.checked, {"xp": np, "result": one, **precise}) for one in (actual, expected))
         error = np.abs(actual - expected).max() / np.abs(expected).max()
         if actual.shape != expected.shape or not error <= TOLERANCES.get(case.dtype, 1e-12):
             raise AssertionError(f"{self.library} is off by {error} in {case.name}")
@@ -75,7 +94,7 @@ class Runner:
 
 
 def main() -> None:
-    runner = Runner(sys.argv[1], int(sys.argv[2]))
+    runner = Runner(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
     commands: dict[str, Callable[..., object]] = {
         "describe": runner.describe,
         "prepare": lambda index: runner.prepare(CASES[index]),
