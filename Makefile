@@ -16,7 +16,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test demo sanitize lint format bench deps configure clean
+.PHONY: build test demo sanitize lint format reference bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -45,13 +45,16 @@ lint: configure
 	$(VENV)/bin/python tools/check_includes.py
 	cmake --build --preset dev -j $(JOBS) --target tenslet_stub
 	MYPYPATH=$(BUILD)/python $(VENV)/bin/mypy -p tenslet
-	$(VENV)/bin/mypy bench tools
+	MYPYPATH=$(BUILD)/python $(VENV)/bin/mypy bench tools
 	$(VENV)/bin/python tools/tidy.py --program clang-tidy-19 --jobs $(JOBS) $(BUILD)
 
 format: $(VENV)/.installed
 	@tools/install_packages.sh $(LINT_PACKAGES)
 	@clang-format-19 -i $(SOURCES)
 	$(VENV)/bin/ruff format .
+
+reference: build
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_reference.py
 
 bench: build $(PEER_PYTHON)
 	$(VENV)/bin/python bench/compare.py --peer-python $(PEER_PYTHON)

@@ -1,7 +1,7 @@
 """Runs clang-tidy over every source file of a build, several files at a time.
 
-Nearly all of clang-tidy's time goes on the standard and third-party headers, so files with the same flags are joined, and
-pay for those once. A batch that reports anything is checked again file by file, and only those reports count.
+Nearly all of clang-tidy's time goes on the standard and third-party headers, so files with the same flags are joined,
+and pay for those once. A batch that reports anything is checked again file by file, and only those reports count.
 """
 
 import argparse

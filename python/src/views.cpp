@@ -38,10 +38,13 @@ void def_with_extents(TensorClass& tensor, const char* name, const char* doc) {
 }  // namespace
 
 void bind_views(nb::module_& module, TensorClass& tensor) {
-  def_with_extents<&Tensor::view>(tensor, "view",
-                                  "The same elements in row-major order, never copied; one extent may be -1.");
-  def_with_extents<&Tensor::reshape>(tensor, "reshape", "As `view`, but copies when it must.");
-  def_with_extents<&Tensor::permute>(tensor, "permute", "A view with the axes reordered.");
+  def_with_extents<&Tensor::view>(
+      tensor, "view",
+      "view($self, /, *shape)\n--\n\nThe same elements in row-major order, never copied; one extent may be -1.");
+  def_with_extents<&Tensor::reshape>(tensor, "reshape",
+                                     "reshape($self, /, *shape)\n--\n\nAs `view`, but copies when it must.");
+  def_with_extents<&Tensor::permute>(tensor, "permute",
+                                     "permute($self, /, *axes)\n--\n\nA view with the axes reordered.");
   tensor.def("flatten", &Tensor::flatten, "`reshape(-1)`.")
       .def(
           "squeeze",

@@ -105,7 +105,7 @@ def test_promotion():
         assert (x + tl.ones(2, tl.complex128)).dtype == tl.complex128
     assert (tl.asarray(1j) * 2.0).dtype == tl.asarray([1, 2.5, 1j]).dtype == tl.full(2, 1j).dtype == tl.complex64
     assert (tl.ones(1, tl.float64) + [0.1j]).item() == 1 + 0.1j  # noqa: RUF005
-    assert not (tl.asarray(2**24 + 1) == 2**24 + 0j)
+    assert tl.asarray(2**24 + 1) != 2**24 + 0j
 
 
 def test_parts_are_views():

@@ -1,6 +1,7 @@
 """Runs the Python in the docs, page by page. The C++ is built by the `package` test."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,8 @@ def test_the_code_runs(page):
     names = {}
     for block in BLOCK.findall(page.read_text()):
         exec(compile(block, str(page), "exec"), names)
+
+
+def test_the_reference_is_current():
+    expected = runpy.run_path(ROOT / "tools/write_reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == expected, "run `make reference`"

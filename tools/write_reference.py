@@ -1,0 +1,103 @@
+"""Writes docs/reference.md from the signatures and docstrings of the built package. A test checks that it is current."""
+
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+import tenslet as tl
+
+PAGE = Path(__file__).parent.parent / "docs/reference.md"
+
+OPENING = """# Reference
+
+Every function, with its Python signature. C++ has the same names, and takes the keywords as a struct of options; its
+headers give each contract in full. A function marked † is a method or a property of a tensor too. `make reference`
+writes this page.
+
+Unless the [guide](guide.md#dtypes) says otherwise, a function takes any view and every dtype for which it makes sense,
+and a floating or complex result has gradients of any order. [Linear algebra](linalg.md) lists its exceptions."""
+
+FAMILIES = {
+    "Creation": "asarray tensor from_dlpack empty zeros ones full empty_like zeros_like ones_like full_like eye arange "
+    "linspace logspace geomspace meshgrid one_hot shape_of",
+    "Random numbers": "rand randn manual_seed default_generator random.*",
+    "Views": "reshape permute_dims moveaxis matrix_transpose expand_dims squeeze flip broadcast_to broadcast_arrays "
+    "broadcast_shapes split unstack real imag",
+    "Joining and repeating": "concat stack tile repeat roll pad pad_to tril triu fold",
+    "Indexing": "take take_along_axis put_along_axis gather scatter scatter_add index_add nonzero bincount",
+    "Sorting and sets": "sort argsort top_k searchsorted unique unique_values unique_counts unique_inverse unique_all",
+    "Arithmetic": "add subtract multiply divide floor_divide trunc_divide remainder fmod pow abs positive negative neg "
+    "sign copysign nextafter square sqrt rsqrt reciprocal hypot floor ceil trunc round complex conj angle",
+    "Comparison and selection": "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit "
+    "maximum minimum clip where",
+    "Logic": "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert "
+    "bitwise_left_shift bitwise_right_shift",
+    "Exponential and trigonometric": "exp exp2 expm1 log log2 log10 log1p logaddexp erf erfc sin cos tan asin acos atan "
+    "atan2 sinh cosh tanh asinh acosh atanh",
+    "Activations": "relu leaky_relu elu gelu silu sigmoid softplus softmax log_softmax",
+    "Reductions and scans": "sum prod mean var std min max argmin argmax any all count_nonzero vector_norm "
+    "cumulative_sum cumulative_prod diff",
+    "Products": "matmul vecdot tensordot einsum",
+    "Linear algebra": "linalg.*",
+    "Fourier transforms": "fft.*",
+    "Dtypes": "astype promote_types result_type can_cast isdtype finfo iinfo",
+    "Files": "save load load_metadata",
+    "Gradients": "grad is_grad_enabled set_grad_enabled to_dot",
+    "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
+    "set_cache_limit empty_cache",
+}
+
+
+def functions_of(owner: Any, prefix: str = "") -> dict[str, Any]:
+    members = {name: getattr(owner, name) for name in dir(owner) if not name.startswith("_")}
+    return {prefix + name: value for name, value in members.items() if callable(value) and not inspect.isclass(value)}
+
+
+def call(name: str, function: Any) -> str:
+    parameters = [item.replace(annotation=item.empty) for item in inspect.signature(function).parameters.values()]
+    shown = str(inspect.Signature([item for item in parameters if item.name != "self"]))
+    return f"`{name}{shown.replace(', /', '').replace(chr(39), chr(34))}`"
+
+
+def summary(function: Any) -> str:
+    """The docstring's first paragraph, after the signature that the compiled functions open with."""
+    paragraphs = (inspect.getdoc(function) or "").split("\n\n")
+    text = paragraphs[1] if paragraphs[0].startswith(f"{function.__name__}(") else paragraphs[0]
+    # Outside backticks, an asterisk would start emphasis.
+    parts = " ".join(text.split()).replace("|", "\\|").split("`")
+    return "`".join(part if index % 2 else part.replace("*", "\\*") for index, part in enumerate(parts))
+
+
+def section(title: str, rows: list[tuple[str, str]]) -> str:
+    return "\n".join([f"## {title}", "", "| Call | Result |", "| --- | --- |", *(f"| {a} | {b} |" for a, b in rows)])
+
+
+def page() -> str:
+    left = functions_of(tl)
+    methods = {
+        name: method for name, method in functions_of(tl.Tensor).items() if name not in left or name == "squeeze"
+    }
+    sections = [OPENING]
+    for title, names in FAMILIES.items():
+        functions: dict[str, Any] = {}
+        for name in names.split():
+            module, is_module, _ = name.partition(".")
+            functions |= functions_of(getattr(tl, module), f"{module}.") if is_module else {name: left.pop(name)}
+        marks = {name: " †" * (hasattr(tl.Tensor, name) and name not in methods) for name in functions}
+        sections.append(
+            section(title, [(call(name, item) + marks[name], summary(item)) for name, item in functions.items()])
+        )
+    if left:
+        sys.exit(f"write_reference: give these a family: {', '.join(left)}")
+    sections.append(
+        section(
+            "Methods that are not functions",
+            [(call(f"x.{name}", item), summary(item)) for name, item in methods.items()],
+        )
+    )
+    return "\n\n".join(sections) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
