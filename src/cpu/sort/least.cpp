@@ -1,0 +1,153 @@
+// The least few keys of a long line. Once enough have been seen, nearly every key fails one comparison with a bound.
+
+#include "cpu/sort/least.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "base/integer_math.h"
+#include "cpu/simd/config.h"
+#include "cpu/sort/positions.h"
+#include "cpu/sort/quicksort.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/sort/least.cpp"
+#include <hwy/foreach_target.h>  // IWYU pragma: keep
+
+#include "cpu/simd/portable-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenslet::detail::HWY_NAMESPACE {
+
+/// Moves the keys up to `bound` to the front, notes their positions counted from `first`, and returns their number.
+template <class Key>
+std::int64_t keep_up_to(Key bound, Key* keys, std::int64_t* positions, std::int64_t count, std::int64_t first) {
+  const hn::ScalableTag<Key> d;
+  constexpr std::int64_t lanes = lanes_of<hn::ScalableTag<Key>>;
+  const auto bounds = hn::Set(d, bound);
+  std::int64_t kept = 0;
+  const auto keep = [&](std::int64_t index) {
+    keys[kept] = keys[index];
+    positions[kept] = first + index;
+  };
+  std::int64_t index = 0;
+  for (; index + lanes <= count; index += lanes) {
+    const auto fails = hn::Gt(hn::LoadU(d, keys + index), bounds);
+    if (hn::AllTrue(d, fails)) continue;
+    std::array<std::uint8_t, 8> bytes{};
+    hn::StoreMaskBits(d, hn::Not(fails), bytes.data());
+    for (auto passed = std::bit_cast<std::uint64_t>(bytes); passed != 0; passed &= passed - 1, ++kept)
+      keep(index + std::countr_zero(passed));
+  }
+  for (; index < count; ++index) {
+    keep(index);
+    kept += keys[kept] <= bound;
+  }
+  return kept;
+}
+
+}  // namespace tenslet::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenslet::detail {
+namespace {
+
+/// The keys that are made at a time, which stay in the level-1 cache.
+constexpr std::int64_t chunk_keys = 1024;
+
+/// Keys in the order of their positions, among which are the `wanted` least of all that have been offered.
+template <class Key>
+class Candidates {
+ public:
+  Candidates(std::int64_t wanted, const KernelContext& context)
+      : wanted_(wanted),
+        // Pruning takes time in proportion to the candidates, so it waits until it can drop at least half.
+        crowd_(2 * wanted + 32),
+        keys_(crowd_ + chunk_keys, context),
+        spare_(crowd_ + chunk_keys, context),
+        positions_(crowd_ + chunk_keys, context),
+        context_(context) {}
+
+  /// Reads a part of a line that has at least as many elements as are wanted, and writes out the least of them.
+  void gather(const Ordering& ordering, const std::byte* line, std::int64_t begin, std::int64_t end, Key* keys,
+              std::int64_t* positions) {
+    static constexpr std::array filters{TENSLET_PER_TARGET(keep_up_to<Key>)};
+    // Chunks start small and grow, since the first bounds are loose.
+    for (std::int64_t chunk = crowd_; begin < end && !is_settled_; begin += chunk, chunk *= 2) {
+      chunk = std::min({chunk, chunk_keys, end - begin});
+      encode_keys(ordering, keys_.data() + count_, line + begin * itemsize(ordering.dtype), chunk, context_);
+      count_ += filters[target_index()](bound_, keys_.data() + count_, positions_.data() + count_, chunk, begin);
+      if (count_ >= crowd_) prune();
+    }
+    if (count_ > wanted_) prune();
+    std::copy_n(keys_.data(), wanted_, keys);
+    std::copy_n(positions_.data(), wanted_, positions);
+  }
+
+ private:
+  /// Keeps just as many as are wanted. Of the keys that equal the last of them, the first stay, and no later one can.
+  void prune() {
+    Key* const keys = keys_.data();
+    std::int64_t* const positions = positions_.data();
+    std::copy_n(keys, count_, spare_.data());
+    const Key last = select_key<Key>({spare_.data(), count_}, wanted_ - 1);
+    std::int64_t places_for_last = std::count(spare_.data(), spare_.data() + wanted_, last);
+    std::int64_t kept = 0;
+    for (std::int64_t index = 0, count = count_; index < count; ++index) {
+      const Key key = keys[kept] = keys[index];
+      positions[kept] = positions[index];
+      kept += key < last;
+      if (key == last && places_for_last-- > 0) ++kept;
+    }
+    count_ = kept;
+    is_settled_ = last == std::numeric_limits<Key>::min();
+    bound_ = is_settled_ ? last : last - 1;
+  }
+
+  std::int64_t wanted_;
+  std::int64_t crowd_;
+  Buffer<Key> keys_;
+  Buffer<Key> spare_;
+  Buffer<std::int64_t> positions_;
+  const KernelContext& context_;
+  std::int64_t count_ = 0;
+  /// No greater key can be among the least.
+  Key bound_ = std::numeric_limits<Key>::max();
+  /// Nor can any other.
+  bool is_settled_ = false;
+};
+
+}  // namespace
+
+template <class Key>
+void find_least(std::int64_t* positions, std::int64_t count, const Ordering& ordering, const std::byte* line,
+                std::int64_t length, const KernelContext& context) {
+  // Each part yields `count` candidates, which must be few beside its length.
+  const std::int64_t parts =
+      std::clamp<std::int64_t>(length / std::max(pass_grain, 16 * count), 1, context.thread_count());
+  const Buffer<Key> keys(parts * count, context);
+  const Buffer<std::int64_t> found(parts * count, context);
+  context.parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t part = begin; part < end; ++part) {
+      const std::int64_t start = length / parts * part;
+      Candidates<Key>(count, context)
+          .gather(ordering, line, start, part + 1 < parts ? start + length / parts : length, keys.data() + part * count,
+                  found.data() + part * count);
+    }
+  });
+
+  const Buffer<std::int64_t> order(parts * count, context);
+  sort_positions(order.data(), keys.data(), {1, parts * count}, context);
+  for (std::int64_t rank = 0; rank < count; ++rank) positions[rank] = found.data()[order.data()[rank]];
+}
+
+template void find_least<std::int32_t>(std::int64_t*, std::int64_t, const Ordering&, const std::byte*, std::int64_t,
+                                       const KernelContext&);
+template void find_least<std::int64_t>(std::int64_t*, std::int64_t, const Ordering&, const std::byte*, std::int64_t,
+                                       const KernelContext&);
+
+}  // namespace tenslet::detail
+#endif
