@@ -1,34 +1,31 @@
 #include <tenslet/sorting.h>
 
-#include "ops/op_table.h"
+#include "ops/op_rows.h"
 
 namespace tenslet::testing {
 namespace {
 
 /// A row for an op that takes every real dtype, along an axis that must exist.
 OpRow ordered(const char* name, std::size_t arity, TensorFunction function) {
-  OpRow row{name, arity, std::move(function)};
-  row.least_rank = 1;
-  row.takes_complex = false;
-  return row;
+  return {.name = name, .arity = arity, .function = std::move(function), .least_rank = 1, .takes_complex = false};
 }
 
-TensorFunction along(Tensor (*function)(const Tensor&, std::int64_t, const SortOptions&), std::int64_t axis,
+TensorFunction along(Tensor (*function)(X, std::int64_t, const SortOptions&), std::int64_t axis,
                      bool descending) {
-  return [=](const TensorList& in) { return TensorList{function(in[0], axis, {.descending = descending})}; };
+  return [=](In in) { return TensorList{function(in[0], axis, {.descending = descending})}; };
 }
 
 /// The best element in every `share`, rounded up.
 TensorFunction best(std::int64_t share, std::int64_t axis, bool largest) {
-  return [=](const TensorList& in) {
+  return [=](In in) {
     const auto [values, indices] = top_k(in[0], (in[0].size(axis) + share - 1) / share, axis, {.largest = largest});
     return TensorList{values, indices};
   };
 }
 
-TensorList search_sorted_copy(const TensorList& in) { return {searchsorted(sort(in[0].flatten()), in[1])}; }
+TensorList search_sorted_copy(In in) { return {searchsorted(sort(in[0].flatten()), in[1])}; }
 
-TensorList search_through_sorter(const TensorList& in) {
+TensorList search_through_sorter(In in) {
   const Tensor flat = in[0].flatten();
   return {searchsorted(flat, in[1], {.side = Side::right, .sorter = argsort(flat)})};
 }

@@ -21,6 +21,40 @@ HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
+/// For each set of lanes, the shuffle that moves them behind the others, in units of which a lane has `units`.
+template <std::size_t lanes, std::size_t units>
+alignas(64) constexpr auto shuffles_to_back = [] {
+  std::array<std::array<std::uint8_t, lanes * units>, std::size_t{1} << lanes> shuffles{};
+  for (std::size_t chosen = 0; chosen < shuffles.size(); ++chosen) {
+    std::size_t next = 0;
+    for (const std::size_t side : {0U, 1U}) {
+      for (std::size_t unit = 0; unit < lanes * units; ++unit) {
+        if ((chosen >> unit / units & 1U) == side) shuffles[chosen][next++] = static_cast<std::uint8_t>(unit);
+      }
+    }
+  }
+  return shuffles;
+}();
+
+/// Moves the chosen lanes, of at most 8, behind the others. Highway 1.0.3's CompressNot does too, but GCC copies its
+/// table to the stack on every call.
+template <class D>
+HWY_INLINE hn::Vec<D> move_to_back(D d, hn::Vec<D> keys, hn::Mask<D> chosen) {
+  constexpr std::size_t lanes = lanes_of<D>;
+  constexpr std::size_t width = sizeof(hn::TFromD<D>);
+  std::uint8_t bits[8];
+  hn::StoreMaskBits(d, chosen, bits);
+  if constexpr (lanes * width <= 16) {
+    const auto shuffle = hn::LoadU(hn::Repartition<std::uint8_t, D>(), shuffles_to_back<lanes, width>[bits[0]].data());
+    return hn::TableLookupBytes(keys, hn::BitCast(d, shuffle));
+  } else {
+    const hn::Repartition<std::uint32_t, D> words;
+    const hn::Rebind<std::uint8_t, decltype(words)> bytes;
+    const auto shuffle = hn::PromoteTo(words, hn::LoadU(bytes, shuffles_to_back<lanes, width / 4>[bits[0]].data()));
+    return hn::BitCast(d, hn::TableLookupLanes(hn::BitCast(words, keys), hn::IndicesFromVec(words, shuffle)));
+  }
+}
+
 /// Fills a gap from both ends: from the left with keys up to the pivot, and from the right with greater ones.
 template <class Key>
 struct Gap {
@@ -35,9 +69,12 @@ struct Gap {
   HWY_INLINE void put(hn::Vec<D> keys, hn::Vec<D> pivot) {
     const auto is_greater = hn::Gt(keys, pivot);
     const auto greater = static_cast<std::int64_t>(hn::CountTrue(D(), is_greater));
-    const hn::Vec<D> front = hn::CompressNot(keys, is_greater);
-    hn::Vec<D> back = front;
-    if constexpr (!hn::CompressIsPartition<Key>::value) {
+    hn::Vec<D> front;
+    hn::Vec<D> back;
+    if constexpr (lanes <= 8) {
+      front = back = move_to_back(D(), keys, is_greater);
+    } else {
+      front = hn::CompressNot(keys, is_greater);
       back = hn::Reverse(D(), hn::Compress(keys, is_greater));
       if (is_last) back = hn::IfThenElse(hn::FirstN(D(), static_cast<std::size_t>(lanes - greater)), front, back);
     }
@@ -67,8 +104,13 @@ std::int64_t partition(Key* keys, std::int64_t count, Key pivot) {
 
   // Setting a block aside at each end makes the room to write in.
   HWY_ALIGN Key aside[3 * block];
-  std::copy_n(keys, block, aside);
-  std::copy_n(keys + count - block, block, aside + block);
+  const auto set_aside = [&](const Key* from, std::int64_t slot) HWY_ATTR {
+#pragma GCC unroll 4
+    for (std::int64_t start = 0; start < block; start += lanes)
+      hn::Store(hn::LoadU(d, from + start), d, aside + slot * block + start);
+  };
+  set_aside(keys, 0);
+  set_aside(keys + count - block, 1);
   Gap<Key> gap{keys, keys + count};
   const Key* unread = keys + block;
   const Key* unread_end = keys + count - block;
@@ -86,7 +128,7 @@ std::int64_t partition(Key* keys, std::int64_t count, Key pivot) {
     for (const auto& vector : loaded) gap.put(vector, pivots);
   }
 
-  std::copy_n(unread, block, aside + 2 * block);
+  set_aside(unread, 2);
   std::int64_t waiting = gap.right - gap.left;
   for (; waiting % lanes != 0; --waiting) gap.put_one(aside[waiting - 1], pivot);
   for (; waiting > lanes; waiting -= lanes) gap.put(hn::Load(d, aside + waiting - lanes), pivots);
