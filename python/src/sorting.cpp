@@ -25,8 +25,8 @@ void def_sort(nb::module_& module, TensorClass& tensor, const char* name, const 
   const auto call = [](const Tensor& x, std::int64_t axis, bool descending, bool stable) {
     return function(x, axis, {descending, stable});
   };
-  const std::string signature =
-      detail::text("def {}(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor", name);
+  const std::string signature = detail::text(
+      "def {}(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor", name);
   module.def(name, call, nb::arg(), nb::kw_only(), "axis"_a = -1, "descending"_a = false, "stable"_a = true,
              nb::sig(signature.c_str()), doc);
   tensor.def(name, call, nb::kw_only(), "axis"_a = -1, "descending"_a = false, "stable"_a = true, doc);

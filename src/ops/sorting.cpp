@@ -53,10 +53,11 @@ void searchsorted_rule(ShapeContext& context) {
   const TensorSpec& values = context.input(1);
   check_ordered(context.op(), sorted.dtype);
   check_ordered(context.op(), values.dtype);
-  if (sorted.shape.size() != 1) fail<ShapeError>("searchsorted: expected a vector to search, got shape {}", sorted.shape);
+  if (sorted.shape.size() != 1)
+    fail<ShapeError>("searchsorted: expected a vector to search, got shape {}", sorted.shape);
   // A narrow float would round neighbouring integers to one value.
-  const bool is_mixed = is_floating(sorted.dtype) ? is_integer(values.dtype)
-                                                  : is_integer(sorted.dtype) && is_floating(values.dtype);
+  const bool is_mixed =
+      is_floating(sorted.dtype) ? is_integer(values.dtype) : is_integer(sorted.dtype) && is_floating(values.dtype);
   context.promote_inputs(is_mixed ? DType::float64 : promote(context.op(), sorted.dtype, values.dtype));
   context.add_output(DType::int64, values.shape);
 }

@@ -27,8 +27,8 @@ class Runs {
  public:
   explicit Runs(Tensor sorted)
       : sorted_(std::move(sorted)),
-        is_start_(concat({ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean),
-                          sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
+        is_start_(concat(
+            {ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean), sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
         starts_(nonzero(is_start_)[0]) {}
 
   /// What a vector that is arranged as the sorted one holds at the start of each run.

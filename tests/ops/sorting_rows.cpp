@@ -10,8 +10,7 @@ OpRow ordered(const char* name, std::size_t arity, TensorFunction function) {
   return {.name = name, .arity = arity, .function = std::move(function), .least_rank = 1, .takes_complex = false};
 }
 
-TensorFunction along(Tensor (*function)(X, std::int64_t, const SortOptions&), std::int64_t axis,
-                     bool descending) {
+TensorFunction along(Tensor (*function)(X, std::int64_t, const SortOptions&), std::int64_t axis, bool descending) {
   return [=](In in) { return TensorList{function(in[0], axis, {.descending = descending})}; };
 }
 

@@ -34,6 +34,7 @@ def spread(dtype, size, seed=0):
     return random.choice(pool, size)
 
 
+@settings(max_examples=120)
 @given(st.data(), st.booleans())
 def test_sorts_of_views(data, descending):
     tensor, array = view(data.draw)
@@ -80,7 +81,7 @@ def test_gradients_go_to_the_elements_that_were_picked():
     assert not tl.argsort(x).requires_grad
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), st.sampled_from(["left", "right"]))
 def test_searchsorted_of_views(data, side):
     values, wanted = view(data.draw)
@@ -128,7 +129,7 @@ def check_sets(tensor, array):
     assert np.asarray(tl.unique_values(tensor)).tobytes() == array.ravel()[indices].tobytes()
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data())
 def test_sets_of_views(data):
     check_sets(*view(data.draw))

@@ -17,10 +17,18 @@ namespace tenslet::detail::HWY_NAMESPACE {
 template <class Map, class Bits = typename Map::Bits, class Key = typename Map::Key>
 bool encode_row(const Map map, Key* HWY_RESTRICT keys, const Bits* HWY_RESTRICT elements, std::int64_t count) {
   Bits lost = 0;
-  for (std::int64_t index = 0; index < count; ++index) {
+  const auto encode = [&](std::int64_t index) HWY_ATTR {
     keys[index] = map.key_of(elements[index]);
-    lost |= static_cast<Bits>(map.bits_of(keys[index]) ^ elements[index]);
+    if (Map::is_float) lost |= static_cast<Bits>(map.bits_of(keys[index]) ^ elements[index]);
+  };
+  constexpr std::int64_t block = 1024 / sizeof(Bits);
+  std::int64_t start = 0;
+  for (; start + block <= count; start += block) {
+    for (std::int64_t bytes = 0; bytes < 1024; bytes += 64) prefetch(elements + start, stream_lead_bytes + bytes);
+#pragma GCC unroll 1
+    for (std::int64_t index = 0; index < block; ++index) encode(start + index);
   }
+  for (; start < count; ++start) encode(start);
   return lost == 0;
 }
 
@@ -82,7 +90,8 @@ void decode_keys(const Ordering& ordering, std::byte* elements, const void* keys
   context.parallel_for(count, pass_grain, [&](std::int64_t begin, std::int64_t end) {
     visit_key_map(ordering.dtype, [&]<class Map>() {
       static constexpr std::array rows{TENSLET_PER_TARGET(decode_row<Map>)};
-      rows[target_index()](Map(ordering.dtype, ordering.descending), reinterpret_cast<typename Map::Bits*>(elements) + begin,
+      rows[target_index()](Map(ordering.dtype, ordering.descending),
+                           reinterpret_cast<typename Map::Bits*>(elements) + begin,
                            static_cast<const typename Map::Key*>(keys) + begin, end - begin);
     });
   });

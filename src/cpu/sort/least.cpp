@@ -132,10 +132,9 @@ void find_least(std::int64_t* positions, std::int64_t count, const Ordering& ord
   const Buffer<std::int64_t> found(parts * count, context);
   context.parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
-      const std::int64_t start = length / parts * part;
       Candidates<Key>(count, context)
-          .gather(ordering, line, start, part + 1 < parts ? start + length / parts : length, keys.data() + part * count,
-                  found.data() + part * count);
+          .gather(ordering, line, part_start(length, parts, part), part_start(length, parts, part + 1),
+                  keys.data() + part * count, found.data() + part * count);
     }
   });
 

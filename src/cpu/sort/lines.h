@@ -37,11 +37,26 @@ inline std::int64_t task_grain(std::int64_t count, std::int64_t size, const Kern
   return size >= long_line && is_uneven ? count : divide_up(sort_grain, size);
 }
 
+/// Where one of `parts` nearly equal parts of a line starts.
+constexpr std::int64_t part_start(std::int64_t length, std::int64_t parts, std::int64_t part) {
+  return part == parts ? length : length / parts * part;
+}
+
+/// Calls `body(line)` for each line, on whichever threads are free.
+template <class Body>
+void for_each_line(const Lines& lines, const KernelContext& context, Body body) {
+  context.parallel_for(lines.count, task_grain(lines.count, lines.length, context),
+                       [&](std::int64_t line, std::int64_t end) {
+                         for (; line < end; ++line) body(line);
+                       });
+}
+
 /// Working memory for `count` values.
 template <class T>
 class Buffer {
  public:
-  Buffer(std::int64_t count, const KernelContext& context) : memory_(context.scratch(count * std::int64_t{sizeof(T)})) {}
+  Buffer(std::int64_t count, const KernelContext& context)
+      : memory_(context.scratch(count * std::int64_t{sizeof(T)})) {}
 
   T* data() const { return reinterpret_cast<T*>(memory_.data()); }
 

@@ -14,6 +14,8 @@ namespace {
 
 /// A panel of short lines stays in the level-1 cache, where a network passes over it many times.
 constexpr std::int64_t panel_elements = 2048;
+/// Longer lines are sorted faster one at a time, in registers, than side by side.
+constexpr std::int64_t longest_column = 48;
 /// Fewer columns do not fill the widest vector.
 constexpr std::int64_t fewest_columns = 16;
 /// Lines that lie side by side are staged enough at a time to use whole cache lines, and to transpose whole vectors.
@@ -80,19 +82,19 @@ void for_each_panel(const KernelCall& call, std::int64_t signed_axis, FunctionRe
   grid[0] = blocked(cut, block);
 
   const std::int64_t panels = point_count(grid);
-  context.parallel_for(
-      panels, task_grain(panels, point_count(whole_box) * length, context), [&](std::int64_t begin, std::int64_t end) {
-        LoopAxes box = whole_box;
-        for (Odometer position(grid, begin); begin < end; ++begin, position.advance()) {
-          box.back().extent = std::min(block, cut.extent - position.index(0) * block);
-          const std::int64_t count = point_count(box);
-          const bool as_columns = length <= longest_column && count >= fewest_columns;
-          const Stage from(input, 0, position.offset(0), box, axis, as_columns, true, context);
-          const Stage to(output, 1, position.offset(1), box, axis, as_columns, false, context);
-          body({from.data(), to.data(), {count, length, as_columns}});
-          to.store(context);
-        }
-      });
+  context.parallel_for(panels, task_grain(panels, point_count(whole_box) * length, context),
+                       [&](std::int64_t begin, std::int64_t end) {
+                         LoopAxes box = whole_box;
+                         for (Odometer position(grid, begin); begin < end; ++begin, position.advance()) {
+                           box.back().extent = std::min(block, cut.extent - position.index(0) * block);
+                           const std::int64_t count = point_count(box);
+                           const bool as_columns = length <= longest_column && count >= fewest_columns;
+                           const Stage from(input, 0, position.offset(0), box, axis, as_columns, true, context);
+                           const Stage to(output, 1, position.offset(1), box, axis, as_columns, false, context);
+                           body({from.data(), to.data(), {count, length, as_columns}});
+                           to.store(context);
+                         }
+                       });
 }
 
 }  // namespace tenslet::detail

@@ -20,7 +20,4 @@ struct Panel {
 /// between threads. Many short lines come as columns.
 void for_each_panel(const KernelCall& call, std::int64_t axis, FunctionRef<void(const Panel&)> body);
 
-/// Lines up to this length may come as columns.
-inline constexpr std::int64_t longest_column = 64;
-
 }  // namespace tenslet::detail

@@ -8,10 +8,12 @@
 #include <bit>
 #include <limits>
 #include <mutex>
+#include <numeric>
 #include <type_traits>
 #include <utility>
 
 #include "cpu/simd/config.h"
+#include "cpu/sort/counting.h"
 #include "cpu/sort/quicksort.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,13 +27,16 @@ namespace tenslet::detail::HWY_NAMESPACE {
 
 template <class Key>
 std::pair<Key, Key> find_bounds(const Key* keys, std::int64_t count) {
-  Key low = keys[0];
-  Key high = keys[0];
-  for (std::int64_t index = 0; index < count; ++index) {
-    low = std::min(low, keys[index]);
-    high = std::max(high, keys[index]);
+  const hn::ScalableTag<Key> d;
+  constexpr std::int64_t lanes = lanes_of<hn::ScalableTag<Key>>;
+  if (count < lanes) return {*std::min_element(keys, keys + count), *std::max_element(keys, keys + count)};
+  auto low = hn::LoadU(d, keys + count - lanes);
+  auto high = low;
+  for (std::int64_t index = 0; index + lanes < count; index += lanes) {
+    low = hn::Min(low, hn::LoadU(d, keys + index));
+    high = hn::Max(high, hn::LoadU(d, keys + index));
   }
-  return {low, high};
+  return {hn::GetLane(hn::MinOfLanes(d, low)), hn::GetLane(hn::MaxOfLanes(d, high))};
 }
 
 /// Packs the elements from `begin` to `end` of the matrix. A word holds its key's distance from `low`, less the last
@@ -53,6 +58,20 @@ void pack(Word* HWY_RESTRICT words, const Key* HWY_RESTRICT keys, const Lines li
   }
 }
 
+/// The first index from `begin` whose word holds the same part of a key as the word `step` after it, or else `end`.
+std::int64_t find_tie(const std::int64_t* words, std::int64_t begin, std::int64_t end, std::int64_t step,
+                      int position_bits) {
+  const hn::ScalableTag<std::int64_t> d;
+  constexpr std::int64_t lanes = lanes_of<hn::ScalableTag<std::int64_t>>;
+  const auto key_mask = hn::Set(d, std::int64_t{-1} << position_bits);
+  for (; begin + lanes <= end; begin += lanes) {
+    const auto difference = hn::Xor(hn::LoadU(d, words + begin), hn::LoadU(d, words + begin + step));
+    if (!hn::AllFalse(d, hn::Eq(hn::And(difference, key_mask), hn::Zero(d)))) break;
+  }
+  while (begin < end && (words[begin] ^ words[begin + step]) >> position_bits != 0) ++begin;
+  return begin;
+}
+
 template <class Word>
 void unpack(std::int64_t* positions, const Word* words, std::int64_t count, int position_bits) {
   const Word mask = (Word{1} << position_bits) - 1;
@@ -68,6 +87,8 @@ namespace {
 
 /// Up to this many ties are settled faster by insertion than by packing them again.
 constexpr std::int64_t few_ties = 8;
+/// From this length on, finding that a line has too many distinct keys to count costs little beside sorting it.
+constexpr std::int64_t shortest_examined = 4096;
 
 template <class Key>
 class PositionSort {
@@ -94,7 +115,9 @@ class PositionSort {
  private:
   static int bits_for(auto value) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value))); }
 
-  std::uint64_t distance_of(Key key) const { return static_cast<std::uint64_t>(key) - static_cast<std::uint64_t>(low_); }
+  std::uint64_t distance_of(Key key) const {
+    return static_cast<std::uint64_t>(key) - static_cast<std::uint64_t>(low_);
+  }
   std::int64_t position_in(std::int64_t word) const { return word & ((std::int64_t{1} << position_bits_) - 1); }
 
   /// How many of a key's last bits do not fit in the widest word.
@@ -110,33 +133,40 @@ class PositionSort {
       packers[target_index()](words, keys_, lines_, begin, end, low_, dropped_bits, position_bits_);
     });
     sort_lines(words, lines_, context_);
-    if (dropped_bits > 0) {
-      context_.parallel_for(lines_.count, task_grain(lines_.count, lines_.length, context_),
-                            [&](std::int64_t begin, std::int64_t end) {
-        for (; begin < end; ++begin)
-          settle_ties(positions + lines_.start(begin), lines_.length, keys_ + lines_.start(begin), dropped_bits);
-      });
-    }
+    if (dropped_bits > 0) settle_all_ties(positions, dropped_bits);
     context_.parallel_for(lines_.size(), pass_grain, [&](std::int64_t begin, std::int64_t end) {
       unpackers[target_index()](positions + begin, words + begin, end - begin, position_bits_);
     });
   }
 
-  /// Orders each run of sorted words that hold the same part of a key by the `dropped_bits` that follow that part.
+  std::int64_t next_tie(const std::int64_t* words, std::int64_t begin, std::int64_t end) const {
+    static constexpr std::array finders{TENSLET_PER_TARGET(find_tie)};
+    return finders[target_index()](words, begin, end, lines_.step(), position_bits_);
+  }
+
+  void settle_all_ties(std::int64_t* words, int dropped_bits) const {
+    if (const std::int64_t end = lines_.size() - lines_.step(); next_tie(words, 0, end) == end) return;
+    for_each_line(lines_, context_, [&](std::int64_t line) {
+      const std::int64_t start = lines_.start(line);
+      if (lines_.are_columns) return insert_each(words + start, lines_.length, keys_ + start);
+      settle_ties(words + start, lines_.length, keys_ + start, dropped_bits);
+    });
+  }
+
+  /// Orders each run of contiguous words that hold the same part of a key by the `dropped_bits` that follow that part.
   void settle_ties(std::int64_t* words, std::int64_t count, const Key* line, int dropped_bits) const {
-    const std::int64_t step = lines_.step();
-    const int position_bits = position_bits_;
-    for (std::int64_t begin = 0, end = 1; end < count; begin = end++) {
-      while (end < count && (words[begin * step] ^ words[end * step]) >> position_bits == 0) ++end;
-      if (end - begin == 1) continue;
-      if (end - begin <= few_ties || lines_.are_columns) {
-        insert_each(words + begin * step, end - begin, line);
+    for (std::int64_t begin = 0, end = 0; (begin = next_tie(words, end, count - 1)) < count - 1;) {
+      end = begin + 2;
+      while (end < count && (words[begin] ^ words[end]) >> position_bits_ == 0) ++end;
+      if (end - begin <= few_ties) {
+        insert_each(words + begin, end - begin, line);
       } else {
         sort_again(words + begin, end - begin, line, dropped_bits);
       }
     }
   }
 
+  /// An insertion sort by the whole keys, for words that are nearly in order.
   void insert_each(std::int64_t* words, std::int64_t count, const Key* line) const {
     const std::int64_t step = lines_.step();
     const auto key_in = [&](std::int64_t word) { return line[position_in(word) * step]; };
@@ -172,11 +202,26 @@ class PositionSort {
   int key_bits_ = 0;
 };
 
+template <class Key>
+void sort_long_line(std::int64_t* positions, const Key* keys, std::int64_t length, const KernelContext& context) {
+  if (are_sorted(keys, length)) {
+    context.parallel_for(length, pass_grain, [&](std::int64_t begin, std::int64_t end) {
+      std::iota(positions + begin, positions + end, begin);
+    });
+  } else if (!sort_positions_by_counting(positions, keys, length, context)) {
+    PositionSort<Key>(keys, {1, length}, context).run(positions);
+  }
+}
+
 }  // namespace
 
 template <class Key>
 void sort_positions(std::int64_t* positions, const Key* keys, const Lines& lines, const KernelContext& context) {
-  PositionSort<Key>(keys, lines, context).run(positions);
+  if (lines.are_columns || lines.length < shortest_examined)
+    return PositionSort<Key>(keys, lines, context).run(positions);
+  for_each_line(lines, context, [&](std::int64_t line) {
+    sort_long_line(positions + lines.start(line), keys + lines.start(line), lines.length, context);
+  });
 }
 
 template void sort_positions(std::int64_t*, const std::int32_t*, const Lines&, const KernelContext&);

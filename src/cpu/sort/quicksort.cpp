@@ -116,11 +116,14 @@ std::int64_t partition(Key* keys, std::int64_t count, Key pivot) {
   const Key* unread_end = keys + count - block;
   while (unread_end - unread >= block) {
     const Key* from = unread;
+    std::int64_t lead = stream_lead_bytes;
     if (unread - gap.left <= block) {
       unread += block;
     } else {
       from = unread_end -= block;
+      lead = -lead;
     }
+    for (std::int64_t start = 0; start < block; start += 64 / std::int64_t{sizeof(Key)}) prefetch(from + start, lead);
     hn::Vec<decltype(d)> loaded[vectors];
 #pragma GCC unroll 4
     for (std::int64_t vector = 0; vector < vectors; ++vector) loaded[vector] = hn::LoadU(d, from + vector * lanes);
@@ -249,6 +252,11 @@ void sort_in_parallel(const Steps<Key>& steps, const KeyRange<Key>& whole, const
 }  // namespace
 
 template <class Key>
+bool are_sorted(const Key* keys, std::int64_t count) {
+  return find_steps<Key>().is_ascending(keys, count);
+}
+
+template <class Key>
 void sort_keys(const KeyRange<Key>& range, const KernelContext& context) {
   const Steps<Key> steps = find_steps<Key>();
   if (steps.is_ascending(range.keys, range.count)) return;
@@ -259,10 +267,8 @@ void sort_keys(const KeyRange<Key>& range, const KernelContext& context) {
 template <class Key>
 void sort_lines(Key* keys, const Lines& lines, const KernelContext& context) {
   if (lines.are_columns) return find_steps<Key>().sort_each_column(keys, lines.length, lines.count);
-  context.parallel_for(lines.count, task_grain(lines.count, lines.length, context),
-                       [&](std::int64_t begin, std::int64_t end) {
-                         for (; begin < end; ++begin) sort_keys<Key>({keys + lines.start(begin), lines.length}, context);
-                       });
+  for_each_line(lines, context,
+                [&](std::int64_t line) { sort_keys<Key>({keys + lines.start(line), lines.length}, context); });
 }
 
 template <class Key>
@@ -270,6 +276,8 @@ Key select_key(KeyRange<Key> range, std::int64_t rank) {
   return find_steps<Key>().select(range, rank);
 }
 
+template bool are_sorted(const std::int32_t*, std::int64_t);
+template bool are_sorted(const std::int64_t*, std::int64_t);
 template void sort_keys(const KeyRange<std::int32_t>&, const KernelContext&);
 template void sort_keys(const KeyRange<std::int64_t>&, const KernelContext&);
 template void sort_lines(std::int32_t*, const Lines&, const KernelContext&);

@@ -25,6 +25,9 @@ struct KeyRange {
 };
 
 template <class Key>
+bool are_sorted(const Key* keys, std::int64_t count);
+
+template <class Key>
 void sort_keys(const KeyRange<Key>& range, const KernelContext& context);
 
 template <class Key>

@@ -47,8 +47,9 @@ void search_all(const KernelCall& call, const RawTensor& sorted, const RawTensor
       for (; begin < end; begin += grain_values) {
         const std::int64_t count = std::min(grain_values, end - begin);
         encode_keys({values.dtype, false}, keys.data(), element_at(values, begin), count, context);
-        (is_right ? search<true, Map, Key> : search<false, Map, Key>)(
-            static_cast<std::int64_t*>(call.output().data) + begin, keys.data(), count, Map(sorted.dtype, false), sorted);
+        (is_right ? search<true, Map, Key>
+                  : search<false, Map, Key>)(static_cast<std::int64_t*>(call.output().data) + begin, keys.data(), count,
+                                             Map(sorted.dtype, false), sorted);
       }
     });
   });

@@ -32,13 +32,10 @@ void argsort_panel(const Panel& panel, const Ordering& ordering, std::int64_t co
   const Lines& lines = panel.lines;
   auto* const output = reinterpret_cast<std::int64_t*>(panel.output);
   if (!lines.are_columns && is_worth_filtering(count, lines.length)) {
-    return context.parallel_for(
-        lines.count, task_grain(lines.count, lines.length, context), [&](std::int64_t begin, std::int64_t end) {
-          for (; begin < end; ++begin) {
-            find_least<Key>(output + begin * count, count, ordering,
-                            panel.input + lines.start(begin) * itemsize(ordering.dtype), lines.length, context);
-          }
-        });
+    return for_each_line(lines, context, [&](std::int64_t line) {
+      find_least<Key>(output + line * count, count, ordering,
+                      panel.input + lines.start(line) * itemsize(ordering.dtype), lines.length, context);
+    });
   }
 
   const Buffer<Key> keys(lines.size(), context);
@@ -49,7 +46,8 @@ void argsort_panel(const Panel& panel, const Ordering& ordering, std::int64_t co
   const auto plane_of = [&](std::int64_t* positions, const Lines& layout) {
     return Plane{reinterpret_cast<std::byte*>(positions), DType::int64, layout.start(1), layout.step()};
   };
-  copy_plane(plane_of(output, {lines.count, count, lines.are_columns}), plane_of(all.data(), lines), lines.count, count);
+  copy_plane(plane_of(output, {lines.count, count, lines.are_columns}), plane_of(all.data(), lines), lines.count,
+             count);
 }
 
 void sort_kernel(const KernelCall& call) {
