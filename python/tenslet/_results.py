@@ -13,7 +13,7 @@ class TopKResult(NamedTuple):
 
 
 class UniqueAllResult(NamedTuple):
-    """The distinct elements, where each first occurs, where each of the input's is among them, and how many each has."""
+    """The distinct elements, where each first occurs, the indices into them that rebuild the input, and counts."""
 
     values: Tensor
     indices: Tensor

@@ -136,6 +136,16 @@ INSTANTIATE_TEST_SUITE_P(DTypes, SortLines,
                                            DType::float16, DType::bfloat16, DType::float32, DType::float64),
                          dtype_name);
 
+TEST(Sorting, CountsUpToItsLimitOfDistinctKeysAndThenSorts) {
+  std::mt19937_64 random(2);
+  for (const std::uint64_t distinct : {256U, 257U}) {
+    std::vector<std::uint64_t> pool(distinct);
+    std::ranges::generate(pool, std::ref(random));
+    const Pattern drawn = [&](std::uint64_t /*index*/) { return pool[random() % distinct]; };
+    check_along(tensor_from(drawn, {2, 5000}, DType::int64), 1, false);
+  }
+}
+
 TEST(Sorting, GivesNamedResults) {
   const Tensor x = make({3, 1, NAN, 3, 2, 1}, {2, 3});
   EXPECT_TRUE(holds(top_k(x, 2).values, {2, 2}, {NAN, 3, 3, 2}));

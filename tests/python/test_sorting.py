@@ -97,7 +97,9 @@ def test_searchsorted_of_views(data, side):
 def test_searchsorted_over_the_whole_range(dtype, side, count):
     pool = spread(dtype, 8000)
     array = np.sort(pool)[::2]
-    check(tl.searchsorted(tl.asarray(array), tl.asarray(pool[:count]), side=side), array.searchsorted(pool[:count], side))
+    check(
+        tl.searchsorted(tl.asarray(array), tl.asarray(pool[:count]), side=side), array.searchsorted(pool[:count], side)
+    )
 
 
 @pytest.mark.parametrize(

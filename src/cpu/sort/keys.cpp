@@ -44,9 +44,10 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 namespace {
 
-/// Overwrites the run that has `key` in a sorted line with the elements of the original that have it.
-template <class Map, class Bits = typename Map::Bits>
-void restore_run(const Map map, typename Map::Key key, Bits* sorted, const Bits* original, const Lines& lines) {
+/// Overwrites the run of zeros, or of NaNs, in a sorted line with those of the original.
+template <bool of_nans, class Map, class Bits>
+void restore_run(const Map map, Bits* sorted, const Bits* original, const Lines lines) {
+  const auto key = map.key_of(of_nans ? map.nan() : 0);
   const std::int64_t step = lines.step();
   const auto count_while = [&](auto holds) {
     std::int64_t count = 0;
@@ -64,7 +65,7 @@ void restore_run(const Map map, typename Map::Key key, Bits* sorted, const Bits*
   for (std::int64_t index = 0; next < end && index < lines.length; ++index) {
     const Bits element = original[index * step];
     sorted[next * step] = element;
-    next += map.key_of(element) == key;
+    next += of_nans ? map.is_nan(element) : map.is_zero(element);
   }
 }
 
@@ -97,17 +98,18 @@ void decode_keys(const Ordering& ordering, std::byte* elements, const void* keys
   });
 }
 
-void restore_lost_bits(const Ordering& ordering, std::byte* sorted, const std::byte* original, const Lines& lines) {
+void restore_lost_bits(const Ordering& ordering, std::byte* sorted, const std::byte* original, const Lines& lines,
+                       const KernelContext& context) {
   visit_key_map(ordering.dtype, [&]<class Map>() {
     if constexpr (Map::is_float) {
       using Bits = typename Map::Bits;
       const Map map(ordering.dtype, ordering.descending);
-      for (std::int64_t line = 0; line < lines.count; ++line) {
-        for (const Bits shared : {Bits{0}, map.nan()}) {
-          restore_run(map, map.key_of(shared), reinterpret_cast<Bits*>(sorted) + lines.start(line),
-                      reinterpret_cast<const Bits*>(original) + lines.start(line), lines);
-        }
-      }
+      for_each_line(lines, context, [&](std::int64_t line) {
+        Bits* const to = reinterpret_cast<Bits*>(sorted) + lines.start(line);
+        const Bits* const from = reinterpret_cast<const Bits*>(original) + lines.start(line);
+        restore_run<false>(map, to, from, lines);
+        restore_run<true>(map, to, from, lines);
+      });
     }
   });
 }

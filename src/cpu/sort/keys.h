@@ -42,6 +42,9 @@ class KeyMap {
     return floating && value < 0 ? static_cast<Bits>(-value | sign) : value;
   }
 
+  static bool is_zero(Bits bits) { return (bits & ~sign) == 0; }
+  bool is_nan(Bits bits) const { return (bits & ~sign) > infinity_; }
+
   /// The NaN that `bits_of` gives.
   Bits nan() const { return nan_; }
 
@@ -85,6 +88,7 @@ void decode_keys(const Ordering& ordering, std::byte* elements, const void* keys
                  const KernelContext& context);
 
 /// Puts what the keys lost back into sorted lines: the zeros and NaNs of the original, in their order.
-void restore_lost_bits(const Ordering& ordering, std::byte* sorted, const std::byte* original, const Lines& lines);
+void restore_lost_bits(const Ordering& ordering, std::byte* sorted, const std::byte* original, const Lines& lines,
+                       const KernelContext& context);
 
 }  // namespace tenslet::detail

@@ -21,6 +21,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 
+/// The least key of each column of a dense matrix, whose width is a multiple of every vector's.
+template <class Key>
+void find_minima(Key* minima, const Key* keys, std::int64_t rows, std::int64_t columns) {
+  const hn::ScalableTag<Key> d;
+  for (std::int64_t column = 0; column < columns; column += lanes_of<hn::ScalableTag<Key>>) {
+    auto least = hn::LoadU(d, keys + column);
+    for (std::int64_t row = 1; row < rows; ++row) least = hn::Min(least, hn::LoadU(d, keys + row * columns + column));
+    hn::StoreU(least, d, minima + column);
+  }
+}
+
 /// Moves the keys up to `bound` to the front, notes their positions counted from `first`, and returns their number.
 template <class Key>
 std::int64_t keep_up_to(Key bound, Key* keys, std::int64_t* positions, std::int64_t count, std::int64_t first) {
@@ -56,38 +67,58 @@ namespace tenslet::detail {
 namespace {
 
 /// The keys that are made at a time, which stay in the level-1 cache.
-constexpr std::int64_t chunk_keys = 1024;
+constexpr std::int64_t chunk_keys = 2048;
 
-/// Keys in the order of their positions, among which are the `wanted` least of all that have been offered.
+/// Keys in the order of their positions, among which are the `wanted` least of all that have been read.
 template <class Key>
 class Candidates {
  public:
-  Candidates(std::int64_t wanted, const KernelContext& context)
+  /// No more than `length` keys are read.
+  Candidates(std::int64_t wanted, std::int64_t length, const KernelContext& context)
       : wanted_(wanted),
         // Pruning takes time in proportion to the candidates, so it waits until it can drop at least half.
         crowd_(2 * wanted + 32),
-        keys_(crowd_ + chunk_keys, context),
-        spare_(crowd_ + chunk_keys, context),
-        positions_(crowd_ + chunk_keys, context),
+        capacity_(std::min(crowd_ + chunk_keys, length)),
+        keys_(capacity_, context),
+        spare_(capacity_, context),
+        positions_(capacity_, context),
         context_(context) {}
 
-  /// Reads a part of a line that has at least as many elements as are wanted, and writes out the least of them.
-  void gather(const Ordering& ordering, const std::byte* line, std::int64_t begin, std::int64_t end, Key* keys,
-              std::int64_t* positions) {
+  void read(const Ordering& ordering, const std::byte* line, std::int64_t begin, std::int64_t end) {
     static constexpr std::array filters{TENSLET_PER_TARGET(keep_up_to<Key>)};
-    // Chunks start small and grow, since the first bounds are loose.
-    for (std::int64_t chunk = crowd_; begin < end && !is_settled_; begin += chunk, chunk *= 2) {
-      chunk = std::min({chunk, chunk_keys, end - begin});
-      encode_keys(ordering, keys_.data() + count_, line + begin * itemsize(ordering.dtype), chunk, context_);
-      count_ += filters[target_index()](bound_, keys_.data() + count_, positions_.data() + count_, chunk, begin);
+    for (std::int64_t passed = wanted_; begin < end && !is_settled_; begin += chunk_keys) {
+      const std::int64_t size = std::min(chunk_keys, end - begin);
+      Key* const chunk = keys_.data() + count_;
+      encode_keys(ordering, chunk, line + begin * itemsize(ordering.dtype), size, context_);
+      if (passed >= wanted_) tighten_bound(chunk, size);
+      passed = filters[target_index()](bound_, chunk, positions_.data() + count_, size, begin);
+      count_ += passed;
       if (count_ >= crowd_) prune();
     }
+  }
+
+  /// Writes out the least keys and their positions, in the order of the positions.
+  void copy_least(Key* keys, std::int64_t* positions) {
     if (count_ > wanted_) prune();
     std::copy_n(keys_.data(), wanted_, keys);
     std::copy_n(positions_.data(), wanted_, positions);
   }
 
+  const Key* keys() const { return keys_.data(); }
+  const std::int64_t* positions() const { return positions_.data(); }
+  std::int64_t count() const { return count_; }
+
  private:
+  /// For the first chunk, and for a line that keeps falling. The minima of some groups are keys of the line, so the
+  /// last that is wanted of them is a bound; and with twice as many groups as are wanted, it is a close one.
+  void tighten_bound(const Key* chunk, std::int64_t size) {
+    static constexpr std::array finders{TENSLET_PER_TARGET(find_minima<Key>)};
+    const std::int64_t groups = round_up(2 * wanted_, 16);
+    if (groups > size) return;
+    finders[target_index()](spare_.data(), chunk, size / groups, groups);
+    bound_ = std::min(bound_, select_key<Key>({spare_.data(), groups}, wanted_ - 1));
+  }
+
   /// Keeps just as many as are wanted. Of the keys that equal the last of them, the first stay, and no later one can.
   void prune() {
     Key* const keys = keys_.data();
@@ -109,6 +140,7 @@ class Candidates {
 
   std::int64_t wanted_;
   std::int64_t crowd_;
+  std::int64_t capacity_;
   Buffer<Key> keys_;
   Buffer<Key> spare_;
   Buffer<std::int64_t> positions_;
@@ -125,22 +157,29 @@ class Candidates {
 template <class Key>
 void find_least(std::int64_t* positions, std::int64_t count, const Ordering& ordering, const std::byte* line,
                 std::int64_t length, const KernelContext& context) {
+  const auto write_best = [&](const Key* keys, const std::int64_t* found, std::int64_t size) {
+    const Buffer<std::int64_t> order(size, context);
+    sort_positions(order.data(), keys, {1, size}, context);
+    for (std::int64_t rank = 0; rank < count; ++rank) positions[rank] = found[order.data()[rank]];
+  };
   // Each part yields `count` candidates, which must be few beside its length.
-  const std::int64_t parts =
-      std::clamp<std::int64_t>(length / std::max(pass_grain, 16 * count), 1, context.thread_count());
+  const std::int64_t parts = std::min<std::int64_t>(length / std::max(pass_grain, 16 * count), context.thread_count());
+  if (parts <= 1) {
+    Candidates<Key> candidates(count, length, context);
+    candidates.read(ordering, line, 0, length);
+    return write_best(candidates.keys(), candidates.positions(), candidates.count());
+  }
+
   const Buffer<Key> keys(parts * count, context);
   const Buffer<std::int64_t> found(parts * count, context);
-  context.parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t part = begin; part < end; ++part) {
-      Candidates<Key>(count, context)
-          .gather(ordering, line, part_start(length, parts, part), part_start(length, parts, part + 1),
-                  keys.data() + part * count, found.data() + part * count);
+  context.parallel_for(parts, 1, [&](std::int64_t part, std::int64_t end) {
+    for (; part < end; ++part) {
+      Candidates<Key> candidates(count, length, context);
+      candidates.read(ordering, line, part_start(length, parts, part), part_start(length, parts, part + 1));
+      candidates.copy_least(keys.data() + part * count, found.data() + part * count);
     }
   });
-
-  const Buffer<std::int64_t> order(parts * count, context);
-  sort_positions(order.data(), keys.data(), {1, parts * count}, context);
-  for (std::int64_t rank = 0; rank < count; ++rank) positions[rank] = found.data()[order.data()[rank]];
+  write_best(keys.data(), found.data(), parts * count);
 }
 
 template void find_least<std::int32_t>(std::int64_t*, std::int64_t, const Ordering&, const std::byte*, std::int64_t,

@@ -23,7 +23,7 @@ void sort_panel(const Panel& panel, const Ordering& ordering, const KernelContex
   const bool is_lossless = encode_keys(ordering, keys, panel.input, size, context);
   sort_lines(keys, panel.lines, context);
   decode_keys(ordering, panel.output, keys, size, context);
-  if (!is_lossless) restore_lost_bits(ordering, panel.output, panel.input, panel.lines);
+  if (!is_lossless) restore_lost_bits(ordering, panel.output, panel.input, panel.lines, context);
 }
 
 /// Finds the first `count` of the positions that sort each line.
