@@ -1,0 +1,32 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "tenslet/tensor.h"
+
+// What tensordot, vecdot and einsum have in common.
+
+namespace tenslet::detail {
+
+/// A name for each axis, from 0 up to `label_count`.
+using Labels = Shape;
+inline constexpr std::size_t label_count = 128;
+using LabelSet = std::bitset<label_count>;
+
+/// A tensor whose axes have different labels.
+struct Term {
+  Tensor tensor;
+  Labels labels;
+};
+
+LabelSet set_of(const Labels& labels);
+
+/// The product of the terms, summed over every label that is not in `output`, with its axes in that order. The extents
+/// under one label are equal or 1, and each label of `output` is in some term.
+Tensor contract(std::string_view op, std::vector<Term> terms, const Labels& output);
+
+}  // namespace tenslet::detail
