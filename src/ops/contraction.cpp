@@ -23,7 +23,7 @@ using namespace detail;
 /// The search for the next pair is quadratic, so it looks at no more terms than this.
 constexpr std::size_t most_candidates = 64;
 /// A batch of dot products shorter than this is quicker as a product and a sum.
-constexpr std::int64_t shortest_dot = 32;
+constexpr std::int64_t shortest_dot = 192;
 
 std::size_t slot(std::int64_t label) { return static_cast<std::size_t>(label); }
 

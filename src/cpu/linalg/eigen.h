@@ -1,7 +1,7 @@
 #pragma once
 
 // Eigen 3.4, with its matrix products replaced by Tenslet's at the four places where its own BLAS backend replaces
-// them. Eigen's would be compiled for the baseline CPU alone, and take longer to build than all the rest.
+// them. Eigen's would be compiled for the baseline CPU alone, and run on one thread.
 
 #include <concepts>
 

@@ -5,7 +5,7 @@
 #include "cpu/linalg/rotated_basis.h"
 
 // The implicitly shifted QR iteration, which finishes what a reduction by reflections begins. Eigen 3.4's own
-// divide-and-conquer SVD gives wrong answers for some matrices with repeated or zero singular values.
+// divide-and-conquer SVD has known faults in its handling of repeated and zero singular values.
 
 namespace tenslet::detail {
 
