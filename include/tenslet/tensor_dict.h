@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <initializer_list>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "tenslet/tensor.h"
+
+namespace tenslet {
+
+/// Tensors by name, in the order that they were added, like a Python dict. A copy holds the same tensors.
+class TensorDict {
+ public:
+  using value_type = std::pair<std::string, Tensor>;
+  using const_iterator = std::deque<value_type>::const_iterator;
+
+  TensorDict() = default;
+  /// Throws ArgumentError for a name that is given twice.
+  TensorDict(std::initializer_list<value_type> entries);
+
+  std::size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  bool contains(const std::string& name) const { return positions_.contains(name); }
+
+  /// The tensor of that name. Throws ArgumentError if there is none.
+  const Tensor& at(const std::string& name) const;
+  /// The handle of that name, to assign to. A new name goes last, with an undefined tensor, and moves no other handle.
+  Tensor& operator[](const std::string& name);
+  /// Removes a name, in time proportional to `size()`. Returns whether it was there.
+  bool erase(const std::string& name);
+
+  const_iterator begin() const { return entries_.begin(); }
+  const_iterator end() const { return entries_.end(); }
+
+ private:
+  std::deque<value_type> entries_;
+  std::unordered_map<std::string, std::size_t> positions_;
+};
+
+}  // namespace tenslet

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "io/source.h"
+#include "tenslet/detail/function_ref.h"
+#include "tenslet/tensor_dict.h"
+
+// A tensor's elements as they lie in a file, back to back.
+
+namespace tenslet::detail {
+
+/// Fills its argument with the bytes that come next.
+using ByteReader = FunctionRef<void(std::span<std::byte>)>;
+using ByteWriter = FunctionRef<void(Bytes)>;
+
+struct StoredTensor {
+  DType dtype = DType::float32;
+  Shape shape;
+  bool is_column_major = false;
+  bool is_big_endian = false;
+};
+
+/// Throws FormatError, which opens with `origin`, for a shape that no tensor can have.
+std::int64_t checked_byte_count(std::string_view origin, const StoredTensor& stored);
+
+/// The size of a tensor's elements, in a type in which sums cannot overflow.
+inline double byte_count(const Tensor& tensor) {
+  return static_cast<double>(tensor.size()) * static_cast<double>(itemsize(tensor.dtype()));
+}
+
+inline double byte_count(const TensorDict& tensors) {
+  double bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += byte_count(tensor);
+  return bytes;
+}
+
+/// Reads a tensor, whose bytes the caller has found to be there.
+Tensor read_elements(const StoredTensor& stored, ByteReader read);
+
+/// The same from a place in a source, whose mapping it borrows if the elements can be used as they lie.
+Tensor read_elements(const StoredTensor& stored, Source& source, std::int64_t offset);
+
+/// Writes the elements of any view in row-major order, copying no more than a few megabytes at a time.
+void write_elements(const Tensor& tensor, ByteWriter write);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+// Every call to the file system. A failure is an IoError that names the file.
+
+namespace tenslet::detail {
+
+using Path = std::filesystem::path;
+using Bytes = std::span<const std::byte>;
+
+inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_;
+};
+
+/// A regular file, open for reading.
+class InputFile {
+ public:
+  /// `origin` opens the message of an error.
+  InputFile(std::string origin, Path path);
+
+  std::int64_t size() const { return size_; }
+  /// Fills `destination`. Threads may call it at once.
+  void read(std::int64_t offset, std::span<std::byte> destination) const;
+  /// The whole file as private, writable memory whose pages are copied when first written; null if it cannot be mapped.
+  std::shared_ptr<std::byte> map() const;
+  /// Whether the path has come to name another file, or none.
+  bool is_replaced() const;
+
+ private:
+  std::string origin_;
+  Path path_;
+  Descriptor descriptor_;
+  std::int64_t size_ = 0;
+};
+
+/// A file that is written under a temporary name in its destination's folder, and is removed unless it is committed.
+class StagedFile {
+ public:
+  /// A file at `destination` must be replaceable, and gives its permissions to the new one.
+  explicit StagedFile(Path destination);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile();
+
+  const Path& temporary_path() const { return temporary_; }
+  std::int64_t size() const { return size_; }
+
+  /// Fails at once if the file system is smaller than this, so that saving a huge broadcast view does not fill it.
+  void expect(double bytes) const;
+  void append(Bytes bytes);
+  void overwrite(std::int64_t offset, Bytes bytes);
+  /// Waits until the data is on the disk, and closes the file.
+  void finish();
+
+  /// Finishes the file, and renames it to its destination.
+  void commit();
+  /// Leaves the file under its temporary name, whatever happens next.
+  void keep() { is_kept_ = true; }
+  /// Gives the finished file its destination's name as a second one. Where there are no hard links, it is renamed.
+  void link_to_destination();
+
+ private:
+  Path destination_;
+  Path temporary_;
+  Descriptor descriptor_;
+  std::int64_t size_ = 0;
+  bool is_kept_ = false;
+};
+
+/// Throws ArgumentError for a null character, which the system would take for the end of the path.
+void check_path(std::string_view op, const Path& path);
+
+/// Throws unless there is no file at the path, or a regular one that may be written.
+void check_replaceable(const Path& path);
+
+/// Whether this is the name of a StagedFile.
+bool is_temporary_name(std::string_view name);
+
+/// The path that a chain of symbolic links ends at, whether or not a file is there.
+Path follow_links(Path path);
+
+/// Whether anything has this name, even a broken link.
+bool is_present(const Path& path);
+
+/// Removes a file, if it is there. Returns false if it still is.
+bool remove_file(const Path& path);
+
+/// Waits until the names in a file's folder are on the disk, where the file system allows that.
+void sync_folder_of(const Path& path);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "io/elements.h"
+#include "tenslet/files.h"
+
+// The safetensors format: the length of a header, the header in JSON, and the tensors back to back.
+
+namespace tenslet::detail {
+
+inline constexpr std::int64_t largest_safetensors_header = 100'000'000;
+
+struct SafetensorsEntry {
+  std::string name;
+  /// As the file spells it, since it may be one that Tenslet lacks.
+  std::string dtype;
+  Shape shape;
+  /// Where its bytes start in the file, and how many there are.
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+};
+
+struct SafetensorsHeader {
+  std::vector<SafetensorsEntry> entries;
+  /// Without Tenslet's format version.
+  Metadata metadata;
+};
+
+/// Checks that the entries cover the rest of the file exactly.
+SafetensorsHeader read_safetensors_header(const Source& source);
+
+Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry);
+
+TensorDict read_safetensors(Source& source);
+
+/// Throws if the format cannot hold a tensor's name or dtype.
+void check_safetensors_entries(const TensorDict& tensors);
+
+void write_safetensors(StagedFile& file, const TensorDict& tensors, const Metadata& metadata);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,186 @@
+#include "io/shards.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "base/fail.h"
+#include "io/file_format.h"
+#include "io/json.h"
+#include "io/quoting.h"
+#include "io/safetensors.h"
+
+namespace tenslet::detail {
+namespace {
+
+constexpr std::string_view shard_extension = ".safetensors";
+
+/// Each tensor's name and its shard's, in the index's order.
+using WeightMap = std::vector<std::pair<std::string, std::string>>;
+
+/// It goes by the name alone, since a download cache keeps its files as links to another folder.
+bool stays_in_folder(const std::string& name) {
+  const Path path(name);
+  return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
+         std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+WeightMap read_weight_map(const Source& index) {
+  const std::string& origin = index.origin();
+  if (index.size() > largest_safetensors_header)
+    fail<FormatError>("{}: expected an index of at most {} bytes, got {}", origin, largest_safetensors_header,
+                      index.size());
+  std::optional<WeightMap> shards;
+  read_json(origin, index.read_text(0, index.size()), [&](const JsonValue& value) {
+    if (value.path.empty() || value.path[0] != "weight_map") return;
+    if (value.kind != (value.path.size() == 1 ? JsonValue::Kind::object : JsonValue::Kind::string))
+      fail<FormatError>("{}: expected weight_map to map the names of tensors to the names of files", origin);
+    if (value.path.size() == 1) {
+      shards.emplace();
+    } else if (!stays_in_folder(shards->emplace_back(value.path[1], value.string).second)) {
+      fail<FormatError>("{}: expected a shard inside the index's folder, got {}", origin, in_quotes(value.string));
+    }
+  });
+  if (!shards) fail<FormatError>("{}: it is JSON, but has no weight_map as the index of a checkpoint does", origin);
+  return std::move(*shards);
+}
+
+Source open_shard(const Source& index, const Path& path, bool may_map) {
+  Source shard(index.origin(), path, may_map);
+  if (recognise_format(shard) != FileFormat::safetensors)
+    fail<FormatError>("{}: expected a shard in the safetensors format", shard.origin());
+  return shard;
+}
+
+void read_shard(Source shard, const std::vector<const std::string*>& names, TensorDict& tensors) {
+  const SafetensorsHeader header = read_safetensors_header(shard);
+  std::unordered_map<std::string_view, const SafetensorsEntry*> entries;
+  for (const SafetensorsEntry& entry : header.entries) entries[entry.name] = &entry;
+  for (const std::string* const name : names) {
+    const auto found = entries.find(*name);
+    if (found == entries.end())
+      fail<FormatError>("{}: the index puts {} in this shard, which has no such tensor", shard.origin(),
+                        in_quotes(*name));
+    tensors[*name] = read_safetensors_entry(shard, *found->second);
+  }
+}
+
+std::vector<TensorDict> split_into_shards(const TensorDict& tensors, std::optional<std::int64_t> max_bytes) {
+  std::vector<TensorDict> shards;
+  double bytes = 0;
+  for (const auto& [name, tensor] : tensors) {
+    bytes += byte_count(tensor);
+    if (shards.empty() || (max_bytes && bytes > static_cast<double>(*max_bytes))) {
+      shards.emplace_back();
+      bytes = byte_count(tensor);
+    }
+    shards.back()[name] = tensor;
+  }
+  return shards;
+}
+
+void write_index(StagedFile& file, const std::vector<TensorDict>& shards, const std::vector<std::string>& file_names) {
+  std::string lines;
+  double bytes = 0;
+  for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+    for (const auto& [name, tensor] : shards[shard]) {
+      lines += text("{}    {}: {}", lines.empty() ? "" : ",\n", json_string(name), json_string(file_names[shard]));
+      bytes += byte_count(tensor);
+    }
+  }
+  file.append(bytes_of(
+      text("{{\n  \"metadata\": {{\"total_size\": {:.0f}}},\n  \"weight_map\": {{\n{}\n  }}\n}}\n", bytes, lines)));
+  file.finish();
+}
+
+/// The files that an existing index lists, and that a save under this name would have made. Any other may belong to
+/// another checkpoint too.
+std::set<std::string> old_shards(const Path& index, const std::string& stem) {
+  const auto is_ours = [&](std::string_view name) {
+    if (name.find('/') != std::string_view::npos) return false;
+    if (!name.starts_with(stem + "-")) return is_temporary_name(name);
+    std::string shape(name.substr(stem.size()));
+    std::erase_if(shape, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return shape == text("--of-{}", shard_extension);
+  };
+  std::set<std::string> names;
+  try {
+    for (auto& [tensor, name] : read_weight_map(Source("save", index, false))) {
+      if (is_ours(name)) names.insert(std::move(name));
+    }
+  } catch (const Error&) {
+    // A missing or damaged index has no shards to remove.
+    return {};
+  }
+  return names;
+}
+
+}  // namespace
+
+TensorDict read_shards(const Source& index, const Path& folder, const LoadOptions& options) {
+  const WeightMap weight_map = read_weight_map(index);
+  TensorDict tensors;
+  std::map<Path, std::vector<const std::string*>> shards;
+  for (const auto& [name, shard] : weight_map) {
+    tensors[name] = Tensor();
+    shards[Path(shard).lexically_normal()].push_back(&name);
+  }
+  for (const auto& [shard, names] : shards) read_shard(open_shard(index, folder / shard, options.mmap), names, tensors);
+  // A save replaces the index before it touches any shard.
+  if (index.is_replaced()) fail<IoError>("{}: the checkpoint was replaced while it was read", index.origin());
+  return tensors;
+}
+
+Metadata read_shard_metadata(const Source& index, const Path& folder) {
+  const WeightMap weight_map = read_weight_map(index);
+  if (weight_map.empty()) return {};
+  return read_safetensors_header(open_shard(index, folder / weight_map.front().second, false)).metadata;
+}
+
+void write_shards(const Path& index, const Path& superseded, const TensorDict& tensors, const SaveOptions& options) {
+  std::string stem = index.filename();
+  stem.resize(stem.size() - shard_extension.size() - index_suffix.size());
+  if (!is_utf8(stem)) fail<ArgumentError>("save: expected a name in UTF-8 for the shards, got {}", in_quotes(stem));
+  if (tensors.empty()) fail<ArgumentError>("save: expected at least one tensor for a sharded checkpoint, got none");
+  const Path folder = index.parent_path();
+  const std::vector<TensorDict> shards = split_into_shards(tensors, options.max_shard_bytes);
+
+  // Everything is written before anything is replaced.
+  StagedFile interim_index(index);
+  StagedFile final_index(index);
+  if (!superseded.empty()) check_replaceable(superseded);
+  interim_index.expect(byte_count(tensors));
+  std::deque<StagedFile> files;
+  std::vector<std::string> temporary_names;
+  std::vector<std::string> final_names;
+  for (const TensorDict& shard : shards) {
+    final_names.push_back(text("{}-{:05}-of-{:05}{}", stem, files.size() + 1, shards.size(), shard_extension));
+    StagedFile& file = files.emplace_back(folder / final_names.back());
+    write_safetensors(file, shard, options.metadata);
+    file.finish();
+    temporary_names.push_back(file.temporary_path().filename());
+  }
+  write_index(interim_index, shards, temporary_names);
+  write_index(final_index, shards, final_names);
+  std::set<std::string> leftovers = old_shards(index, stem);
+  sync_folder_of(index);
+
+  // The old shards may have the names that the new ones need. So one rename switches to the new shards under their
+  // temporary names, and another to the same files under their own. At every moment the index names a whole checkpoint.
+  interim_index.commit();
+  for (StagedFile& file : files) file.keep();
+  if (!superseded.empty() && !remove_file(superseded))
+    fail<IoError>("save: {}: cannot remove the file, which hides the new index", in_quotes(superseded.native()));
+  for (StagedFile& file : files) file.link_to_destination();
+  sync_folder_of(index);
+  final_index.commit();
+
+  leftovers.insert(temporary_names.begin(), temporary_names.end());
+  for (const std::string& name : final_names) leftovers.erase(name);
+  for (const std::string& name : leftovers) remove_file(folder / name);
+}
+
+}  // namespace tenslet::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/file_system.h"
+
+namespace tenslet::detail {
+
+/// The bytes that are being loaded, in a file or in memory.
+class Source {
+ public:
+  /// `op` is the name that an error opens with.
+  Source(std::string_view op, const Path& path, bool may_map);
+  Source(std::string_view op, Bytes bytes);
+
+  /// The op and the file, to open a message with.
+  const std::string& origin() const { return origin_; }
+  std::int64_t size() const { return file_ ? file_->size() : std::ssize(bytes_); }
+  /// Whether another file has taken this one's name.
+  bool is_replaced() const { return file_ && file_->is_replaced(); }
+
+  /// Each throws FormatError, having allocated nothing, if the bytes lie past the end. Threads may call them at once.
+  void read(std::int64_t offset, std::span<std::byte> destination) const;
+  std::string read_text(std::int64_t offset, std::int64_t count) const;
+
+  /// A private mapping of a large file, made on the first call; null if the bytes have to be read.
+  const std::shared_ptr<std::byte>& mapping();
+
+ private:
+  void check_holds(std::int64_t offset, std::int64_t count) const;
+
+  std::string origin_;
+  std::optional<InputFile> file_;
+  Bytes bytes_;
+  bool is_to_be_mapped_ = false;
+  std::shared_ptr<std::byte> mapping_;
+};
+
+static_assert(std::endian::native == std::endian::little);
+
+/// The little-endian integer at `offset`. Bytes past the end of the text count as 0.
+template <std::unsigned_integral T>
+T integer_at(std::string_view text, std::size_t offset) {
+  T value = 0;
+  if (offset < text.size()) text.copy(reinterpret_cast<char*>(&value), sizeof(T), offset);
+  return value;
+}
+
+/// Appends the low bytes of an integer, as a little-endian `T`.
+template <std::unsigned_integral T>
+void append_integer(std::string& text, std::integral auto value) {
+  const auto narrowed = static_cast<T>(value);
+  text.append(reinterpret_cast<const char*>(&narrowed), sizeof(T));
+}
+
+}  // namespace tenslet::detail

@@ -1,0 +1,128 @@
+#include "io/zip_streams.h"
+
+#include <algorithm>
+#include <array>
+#include <new>
+
+#include "base/fail.h"
+#include "base/integer_math.h"
+#include "base/thread_pool.h"
+
+namespace tenslet::detail::zip {
+namespace {
+
+/// What is moved at a time: enough to hide a call to the system, and little enough to stay in the cache.
+constexpr std::int64_t buffer_bytes = std::int64_t{256} << 10U;
+
+/// A negative window asks zlib for a bare stream, with no header of its own.
+constexpr int bare_stream = -MAX_WBITS;
+constexpr int default_memory_level = 8;
+
+template <class Byte>
+std::span<Byte> first_piece(std::span<Byte> bytes) {
+  return bytes.first(std::min<std::size_t>(bytes.size(), buffer_bytes));
+}
+
+void check_checksum(std::string_view origin, const Member& member, std::uint32_t checksum) {
+  if (checksum != member.checksum)
+    fail<FormatError>("{}: the data is damaged: expected CRC {:08x}, got {:08x}", origin, member.checksum, checksum);
+}
+
+}  // namespace
+
+std::uint32_t extend_checksum(std::uint32_t checksum, Bytes bytes) {
+  // zlib starts again when it is given a null pointer.
+  if (bytes.empty()) return checksum;
+  return static_cast<std::uint32_t>(crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+void check_stored(std::string_view origin, const Source& source, const Member& member) {
+  const auto length_of = [&](std::int64_t piece) { return std::min(buffer_bytes, member.size - piece * buffer_bytes); };
+  const std::int64_t count = divide_up(member.size, buffer_bytes);
+  std::vector<std::uint32_t> pieces(static_cast<std::size_t>(count));
+  parallel_for(count, 4, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<std::byte> buffer;
+    for (std::int64_t piece = begin; piece < end; ++piece) {
+      buffer.resize(static_cast<std::size_t>(length_of(piece)));
+      source.read(member.data_offset + piece * buffer_bytes, buffer);
+      pieces[static_cast<std::size_t>(piece)] = extend_checksum(0, buffer);
+    }
+  });
+  uLong checksum = 0;
+  for (std::int64_t piece = 0; piece < count; ++piece)
+    checksum = crc32_combine(checksum, pieces[static_cast<std::size_t>(piece)], length_of(piece));
+  check_checksum(origin, member, static_cast<std::uint32_t>(checksum));
+}
+
+Inflater::Inflater(std::string_view origin, const Source& source, const Member& member)
+    : origin_(origin), source_(source), member_(member) {
+  if (inflateInit2(&stream_, bare_stream) != Z_OK) throw std::bad_alloc();
+}
+
+/// Gives how many bytes it wrote, which is fewer than asked for only at the end of the stream.
+std::size_t Inflater::inflate_into(std::span<std::byte> destination) {
+  stream_.next_out = reinterpret_cast<Bytef*>(destination.data());
+  stream_.avail_out = static_cast<uInt>(destination.size());
+  while (stream_.avail_out > 0 && !has_ended_) {
+    if (stream_.avail_in == 0) {
+      input_.resize(static_cast<std::size_t>(std::min(buffer_bytes, member_.compressed_size - consumed_)));
+      source_.read(member_.data_offset + consumed_, input_);
+      consumed_ += std::ssize(input_);
+      stream_.next_in = reinterpret_cast<const Bytef*>(input_.data());
+      stream_.avail_in = static_cast<uInt>(input_.size());
+    }
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
+    has_ended_ = status == Z_STREAM_END;
+    if (status != Z_OK && !has_ended_) {
+      fail<FormatError>("{}: the compressed data is damaged: {}", origin_,
+                        std::string_view(stream_.msg != nullptr ? stream_.msg : "it stops short"));
+    }
+  }
+  return destination.size() - stream_.avail_out;
+}
+
+void Inflater::read(std::span<std::byte> destination) {
+  while (!destination.empty()) {
+    const std::span<std::byte> piece = first_piece(destination);
+    if (inflate_into(piece) < piece.size())
+      fail<FormatError>("{}: expected it to inflate to {} bytes, got {}", origin_, member_.size, stream_.total_out);
+    checksum_ = extend_checksum(checksum_, piece);
+    destination = destination.subspan(piece.size());
+  }
+}
+
+void Inflater::finish() {
+  if (std::array<std::byte, 1> beyond{}; inflate_into(beyond) > 0)
+    fail<FormatError>("{}: expected it to inflate to {} bytes, got more", origin_, member_.size);
+  check_checksum(origin_, member_, checksum_);
+}
+
+Deflater::Deflater(StagedFile& file) : file_(file), output_(buffer_bytes) {
+  if (deflateInit2(&stream_, Z_DEFAULT_COMPRESSION, Z_DEFLATED, bare_stream, default_memory_level,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    throw std::bad_alloc();
+  }
+}
+
+void Deflater::write(Bytes bytes) {
+  while (!bytes.empty()) {
+    const Bytes piece = first_piece(bytes);
+    stream_.next_in = reinterpret_cast<const Bytef*>(piece.data());
+    stream_.avail_in = static_cast<uInt>(piece.size());
+    drain(Z_NO_FLUSH);
+    bytes = bytes.subspan(piece.size());
+  }
+}
+
+/// zlib has taken all the input once it leaves room in the output.
+void Deflater::drain(int flush) {
+  do {
+    stream_.next_out = reinterpret_cast<Bytef*>(output_.data());
+    stream_.avail_out = static_cast<uInt>(output_.size());
+    deflate(&stream_, flush);
+    file_.append(Bytes(output_).first(output_.size() - stream_.avail_out));
+  } while (stream_.avail_out == 0);
+}
+
+}  // namespace tenslet::detail::zip
