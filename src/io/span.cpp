@@ -1,0 +1,22 @@
+#include "tenslet/span.h"
+
+#include "base/fail.h"
+#include "core/write.h"
+
+namespace tenslet {
+
+void* detail::span_data(const Tensor& tensor, DType dtype, bool for_writing) {
+  if (tensor.dtype() != dtype) fail<DTypeError>("as_span: expected a tensor of {}, got {}", dtype, tensor.dtype());
+  if (!tensor.is_contiguous()) {
+    fail<ShapeError>("as_span: expected a contiguous tensor, got shape {} with strides {}; call contiguous() first",
+                     tensor.shape(), tensor.strides());
+  }
+  if (for_writing) {
+    check_writable("as_span", tensor);
+    check_not_recorded("as_span", tensor);
+    tensor.mark_changed();
+  }
+  return tensor.data();
+}
+
+}  // namespace tenslet
