@@ -1,14 +1,13 @@
-// Sharing memory with NumPy and other libraries.
+// Sharing memory through the buffer protocol, and with NumPy.
 
-#include <nanobind/ndarray.h>
-
+#include <array>
 #include <memory>
 #include <vector>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "bindings.h"
-#include "layout/overlap.h"
+#include "sharing.h"
 
 namespace tenslet::python {
 namespace {
@@ -19,20 +18,6 @@ using detail::fail;
 class ArrayLike : public nb::object {
   NB_OBJECT_DEFAULT(ArrayLike, object, "numpy.typing.ArrayLike", is_array_like)
 };
-
-void check_exportable(std::string_view op, const Tensor& tensor) {
-  if (tensor.requires_grad())
-    fail<AutogradError>("{}: the tensor requires gradients, which would be lost; call detach() first", op);
-}
-
-void check_has_format(std::string_view op, const Tensor& tensor) {
-  check_exportable(op, tensor);
-  if (tensor.dtype() == DType::bfloat16) fail<DTypeError>("{}: NumPy has no bfloat16; convert with astype first", op);
-}
-
-bool is_writable(const Tensor& tensor) {
-  return !tensor.is_read_only() && !detail::overlaps_itself(tensor.shape(), tensor.strides());
-}
 
 /// What a Py_buffer points into.
 struct BufferLayout {
@@ -52,7 +37,8 @@ void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
   static constexpr std::array<const char*, detail::dtype_count> formats{"?", "B", "H",     "I", "L", "b",  "h", "i",
                                                                         "l", "e", nullptr, "f", "d", "Zf", "Zd"};
   static_assert(sizeof(long) == 8);
-  check_has_format("buffer", tensor);
+  check_exportable("buffer", tensor);
+  if (tensor.dtype() == DType::bfloat16) fail<DTypeError>("buffer: there is no format for bfloat16; use DLPack");
   auto layout = std::make_unique<BufferLayout>();
   for (const std::int64_t extent : tensor.shape()) layout->shape.push_back(extent);
   for (const std::int64_t stride : tensor.strides()) layout->strides.push_back(stride * itemsize(tensor.dtype()));
@@ -95,35 +81,29 @@ void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
   std::default_delete<BufferLayout>()(static_cast<BufferLayout*>(view->internal));
 }
 
+nb::object numpy_bfloat16() {
+  try {
+    return nb::module_::import_("ml_dtypes").attr("bfloat16");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ImportError)) throw;
+    fail<DTypeError>("numpy: NumPy has no bfloat16; install ml_dtypes, or convert with astype first");
+  }
+}
+
+nb::object array_over(nb::handle tensor) {
+  return nb::module_::import_("numpy").attr("asarray")(nb::handle(&PyMemoryView_Type)(tensor));
+}
+
 /// NumPy asks for the buffer first and hides any error, so this is where a refusal reaches the user.
 nb::object to_numpy(nb::pointer_and_handle<Tensor> self, nb::handle dtype, nb::handle copy) {
-  check_has_format("numpy", *self.p);
-  const nb::object array =
-      nb::module_::import_("numpy").attr("asarray")(nb::steal(PyMemoryView_FromObject(self.h.ptr())), dtype);
-  return copy.is(Py_True) ? array.attr("copy")() : array;
-}
-
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
-  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
-  if (is_complex(dtype)) code = Code::Complex;
-  if (dtype == DType::boolean) code = Code::Bool;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
-}
-
-nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
-                     std::optional<bool> copy) {
-  check_exportable("__dlpack__", self);
-  const Tensor source = copy == true ? self.copy() : self;
-  const std::vector<std::size_t> shape(source.shape().begin(), source.shape().end());
-  const auto exporter = [&]<class Array>(std::type_identity<Array> /*kind*/) {
-    return nb::cast(Array(source.data(), shape.size(), shape.data(), nb::cast(source), source.strides().data(),
-                          dlpack_dtype(source.dtype())));
-  };
-  const nb::object array = is_writable(source) ? exporter(std::type_identity<nb::ndarray<nb::array_api>>())
-                                               : exporter(std::type_identity<nb::ndarray<nb::array_api, nb::ro>>());
-  return array.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version, "dl_device"_a = dl_device);
+  check_exportable("numpy", *self.p);
+  const nb::object shared =
+      self.p->dtype() == DType::bfloat16
+          ? array_over(from_tensor(reinterpreted(*self.p, DType::uint16))).attr("view")(numpy_bfloat16())
+          : array_over(self.h);
+  if (dtype.is_none() || shared.attr("dtype").equal(dtype)) return copy.is(Py_True) ? shared.attr("copy")() : shared;
+  if (copy.is(Py_False)) fail<ArgumentError>("numpy: copy=False, but the dtype differs");
+  return shared.attr("astype")(dtype);
 }
 
 }  // namespace
@@ -144,10 +124,7 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
           "numpy", [](nb::pointer_and_handle<Tensor> self) { return to_numpy(self, nb::none(), nb::none()); },
           nb::sig("def numpy(self) -> _Array"), "A NumPy array that shares this tensor's memory.")
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none(),
-           nb::sig("def __array__(self, dtype: Any = None, copy: bool | None = None) -> _Array"))
-      .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
-           "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__", [](const Tensor& /*self*/) { return Shape{nb::device::cpu::value, 0}; });
+           nb::sig("def __array__(self, dtype: Any = None, copy: bool | None = None) -> _Array"));
 
   nb::implicitly_convertible<ArrayLike, Tensor>();
 

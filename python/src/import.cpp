@@ -1,4 +1,4 @@
-// Tensors from Python objects: buffers, which are borrowed, and numbers and nested lists, which are copied.
+// Tensors from Python objects: arrays, which are borrowed, and numbers and nested lists, which are copied.
 
 #include <bit>
 #include <memory>
@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "bindings.h"
 #include "core/tensor_impl.h"
+#include "sharing.h"
 
 namespace tenslet::python {
 namespace {
@@ -92,6 +93,31 @@ std::optional<Tensor> try_borrow(nb::handle object) {
   }
   if (swapped || !aligned) return std::nullopt;
   return borrow(view.buf, *dtype, shape, std::move(options));
+}
+
+/// As `try_borrow`, which also takes the bfloat16 of ml_dtypes, though no buffer can describe it.
+std::optional<Tensor> try_borrow_array(nb::handle object) {
+  try {
+    return try_borrow(object);
+  } catch (const DTypeError&) {
+    const nb::object name = nb::getattr(nb::getattr(object, "dtype", nb::none()), "name", nb::none());
+    if (!name.equal(nb::str("bfloat16"))) throw;
+  }
+  const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
+  const std::optional<Tensor> bits =
+      try_borrow(array.attr("view")(array.attr("dtype").attr("byteorder") + nb::str("u2")));
+  return bits ? std::optional(reinterpreted(*bits, DType::bfloat16)) : std::nullopt;
+}
+
+/// Nothing if the object refuses, as it does for a dtype that NumPy lacks, and has DLPack to fall back on.
+std::optional<nb::object> try_numpy_array(nb::handle object) {
+  if (!nb::hasattr(object, "__array__")) return std::nullopt;
+  try {
+    return nb::module_::import_("numpy").attr("asarray")(object);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError) || !nb::hasattr(object, "__dlpack__")) throw;
+    return std::nullopt;
+  }
 }
 
 nb::object native_copy(nb::handle object) {
@@ -215,14 +241,14 @@ Tensor to_tensor(nb::handle object, std::optional<DType> dtype, std::optional<bo
     refuse_copy("a NumPy scalar has to be copied");
     return to_tensor(nb::module_::import_("numpy").attr("array")(object), dtype);
   } else if (PyObject_CheckBuffer(object.ptr()) != 0) {
-    shared = try_borrow(object);
+    shared = try_borrow_array(object);
     if (!shared) {
       refuse_copy("the memory is misaligned or byte-swapped");
       return to_tensor(native_copy(object), dtype);
     }
-
-  } else if (!is_nested(object) && nb::hasattr(object, "__array__")) {
-    return to_tensor(nb::module_::import_("numpy").attr("asarray")(object), dtype, copy);
+  } else if (!is_nested(object) && is_array_like(object)) {
+    if (const std::optional<nb::object> array = try_numpy_array(object)) return to_tensor(*array, dtype, copy);
+    shared = from_dlpack("asarray", object, std::nullopt, copy == false ? copy : std::nullopt);
   } else {
     refuse_copy("Python numbers and lists have to be copied");
     return NestedReader(dtype).read(object);

@@ -1,17 +1,22 @@
 import array
+import ctypes
 import gc
 import hashlib
+import struct
+import subprocess
+import sys
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
+from file_samples import NUMPY_DTYPES, assert_same, layouts
 from numpy.testing import assert_array_equal
-from view_chains import DTYPES
 
 import tenslet as tl
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES)
 def test_memory_is_shared_both_ways(dtype):
     source = np.arange(12).astype(dtype).reshape(3, 4)[:, ::-1]
     x = tl.asarray(source)
@@ -62,9 +67,9 @@ def test_what_cannot_be_exchanged_says_why():
     for export in (np.asarray, np.from_dlpack):
         with pytest.raises(tl.AutogradError, match="detach"):
             export(x)
-    with pytest.raises(tl.DTypeError, match="bfloat16"):
-        np.asarray(tl.ones(2, tl.bfloat16))
-    for dtype in ("complex64", "object", "U1", "datetime64[s]", "longdouble"):
+    with pytest.raises(BufferError, match="bfloat16"):
+        memoryview(tl.ones(2, tl.bfloat16))
+    for dtype in (ml_dtypes.float8_e4m3fn, "object", "U1", "datetime64[s]", "longdouble"):
         with pytest.raises(tl.DTypeError, match="asarray"):
             tl.asarray(np.zeros(2, dtype))
 
@@ -74,6 +79,41 @@ def test_other_buffers():
     assert hashlib.md5(tl.arange(4).reshape(2, 2)).digest() == hashlib.md5(np.arange(4)).digest()
     with pytest.raises(BufferError, match="contiguous"):
         hashlib.md5(tl.arange(4).flip())
+
+
+def test_buffers_keep_their_layout_and_their_access():
+    view = memoryview(tl.arange(6, dtype=tl.int16).reshape(2, 3)[:, ::-1])
+    assert (view.format, view.strides, view.readonly, view.tolist()) == ("h", (6, -2), False, [[2, 1, 0], [5, 4, 3]])
+    memory = bytearray(b"abcd")
+    x = tl.asarray(memoryview(memory)[::-2])
+    x -= 32
+    assert (x.strides, memory) == ((-2,), b"aBcD")
+    assert tl.asarray(((ctypes.c_double * 2) * 1)((1, 2))).tolist() == [[1, 2]]
+    assert memoryview(tl.asarray(b"ab")).readonly
+    with pytest.raises(TypeError, match="read-write"):
+        struct.pack_into("B", tl.asarray(b"ab"), 0, 1)
+
+
+def test_bfloat16_is_shared_with_ml_dtypes():
+    for source in layouts("bfloat16").values():
+        x = tl.asarray(source, copy=False)
+        assert (x.dtype, x.tolist()) == (tl.bfloat16, source.astype("float32").tolist())
+        for exported in (np.asarray(x), x.numpy()):
+            assert_same(exported, source)
+            assert source.size == 0 or np.shares_memory(exported, source)
+            assert exported.flags.writeable == source.flags.writeable
+    assert np.asarray(tl.ones(1, tl.bfloat16), "float64").tolist() == [1]
+    assert tl.asarray(ml_dtypes.bfloat16(1.5)).dtype == tl.bfloat16
+    assert tl.asarray(np.frombuffer(b"\0\x80\x3f", "bfloat16", offset=1)).tolist() == [1]
+    assert tl.asarray(np.frombuffer(b"\x3f\x80", np.dtype("bfloat16").newbyteorder(">"))).tolist() == [1]
+
+
+def test_ml_dtypes_is_optional(monkeypatch):
+    program = "import sys, tenslet as tl; tl.ones(1).numpy(); sys.exit('ml_dtypes' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(tl.DTypeError, match="install ml_dtypes"):
+        np.asarray(tl.ones(2, tl.bfloat16))
 
 
 def test_nested_lists():

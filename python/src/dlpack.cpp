@@ -1,0 +1,268 @@
+// DLPack in both directions, in versioned capsules and in the older kind.
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
+#include "layout/overlap.h"
+#include "layout/shape.h"
+#include "sharing.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+using Description = nb::dlpack::dltensor;
+using IntegerPair = std::pair<std::int64_t, std::int64_t>;
+
+constexpr std::uint32_t major_version = 1;
+constexpr std::uint64_t read_only_flag = 1;
+constexpr std::uint64_t copied_flag = 2;
+constexpr int cpu_device = nb::device::cpu::value;
+
+/// DLPack's DLManagedTensor.
+struct OldTensor {
+  static constexpr const char* name = "dltensor";
+  static constexpr const char* used_name = "used_dltensor";
+
+  Description description;
+  void* context = nullptr;
+  void (*deleter)(OldTensor*) = nullptr;
+};
+
+/// DLPack's DLManagedTensorVersioned.
+struct VersionedTensor {
+  static constexpr const char* name = "dltensor_versioned";
+  static constexpr const char* used_name = "used_dltensor_versioned";
+
+  std::uint32_t major = major_version;
+  std::uint32_t minor = 0;
+  void* context = nullptr;
+  void (*deleter)(VersionedTensor*) = nullptr;
+  std::uint64_t flags = 0;
+  Description description;
+};
+
+/// The standard asks for Python's BufferError wherever data cannot be exchanged.
+template <class... Arguments>
+[[noreturn]] void refuse(detail::Format<Arguments...> format, const Arguments&... arguments) {
+  throw nb::buffer_error(detail::text<Arguments...>(format, arguments...).c_str());
+}
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
+  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
+  if (is_complex(dtype)) code = Code::Complex;
+  if (dtype == DType::boolean) code = Code::Bool;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
+}
+
+// Export.
+
+/// What a capsule of ours points into. Dropping it needs no lock, since the tensor has no gradient state.
+template <class Managed>
+struct Export {
+  Managed managed;
+  Tensor tensor;
+  Shape shape;
+  Strides strides;
+};
+
+template <class Managed>
+nb::object make_capsule(const Tensor& tensor, Managed managed) {
+  auto exported =
+      std::make_unique<Export<Managed>>(Export<Managed>{managed, tensor.detach(), tensor.shape(), tensor.strides()});
+  exported->managed.description = {.data = tensor.data(),
+                                   .device = {cpu_device, 0},
+                                   .ndim = static_cast<std::int32_t>(tensor.ndim()),
+                                   .dtype = dlpack_dtype(tensor.dtype()),
+                                   .shape = exported->shape.data(),
+                                   .strides = exported->strides.data()};
+  exported->managed.context = exported.get();
+  exported->managed.deleter = [](Managed* self) {
+    std::default_delete<Export<Managed>>()(static_cast<Export<Managed>*>(self->context));
+  };
+  // A consumer renames the capsule, and calls the deleter itself.
+  const auto drop_if_unused = [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, Managed::name) == 0) return;
+    const nb::error_scope pending_error;
+    auto* const self = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::name));
+    self->deleter(self);
+  };
+  nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, Managed::name, drop_if_unused));
+  if (!capsule.is_valid()) throw nb::python_error();
+  std::ignore = exported.release();
+  return capsule;
+}
+
+nb::object to_dlpack(const Tensor& self, nb::handle stream, std::optional<IntegerPair> max_version,
+                     std::optional<std::pair<nb::object, std::int64_t>> dl_device, std::optional<bool> copy) {
+  check_exportable("__dlpack__", self);
+  if (!stream.is_none())
+    fail<ArgumentError>("__dlpack__: expected no stream for a tensor on the CPU, got {}", nb::repr(stream).c_str());
+  if (dl_device) {
+    // The device's type may be a member of any enumeration.
+    const nb::object type = nb::getattr(dl_device->first, "value", dl_device->first);
+    if (!type.equal(nb::int_(cpu_device)) || dl_device->second != 0)
+      refuse("__dlpack__: expected the CPU, which is device (1, 0), got ({}, {})", nb::str(type).c_str(),
+             dl_device->second);
+  }
+  const Tensor source = copy == true ? self.copy() : self;
+  if (max_version && max_version->first >= major_version) {
+    VersionedTensor managed;
+    managed.flags = (is_writable(source) ? 0 : read_only_flag) | (copy == true ? copied_flag : 0);
+    return make_capsule(source, managed);
+  }
+  if (source.is_read_only())
+    refuse("__dlpack__: a capsule older than version 1 cannot say that the tensor is read-only; export a copy");
+  return make_capsule(source, OldTensor());
+}
+
+// Import.
+
+/// Memory that CUDA or ROCm has pinned is the CPU's too.
+void check_on_cpu(std::string_view op, std::int64_t device) {
+  if (device != cpu_device && device != nb::device::cuda_host::value && device != nb::device::rocm_host::value)
+    refuse("{}: expected memory on the CPU, got DLPack device type {}; move the array there first", op, device);
+}
+
+DType dtype_described(std::string_view op, nb::dlpack::dtype described) {
+  const auto* const found = std::ranges::find(all_dtypes, described, dlpack_dtype);
+  if (found != all_dtypes.end()) return *found;
+  // DLPack's codes from 7 to 17 are floats of 8 bits and fewer.
+  constexpr std::array<std::string_view, 7> kinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  const int code = described.code;
+  const std::string_view kind = code < std::ssize(kinds) ? kinds[described.code] : code <= 17 ? "float" : "unknown";
+  fail<DTypeError>("{}: Tenslet has no dtype for {}{}{} (DLPack type code {})", op, kind, int{described.bits},
+                   described.lanes == 1 ? "" : detail::text("x{}", described.lanes), code);
+}
+
+/// Round trips chain imports without limit, so those that one deleter frees wait for it to return.
+template <class Managed>
+void give_back(Managed* managed) {
+  thread_local std::vector<Managed*>* waiting = nullptr;
+  if (waiting != nullptr) return waiting->push_back(managed);
+  std::vector<Managed*> queue{managed};
+  waiting = &queue;
+  while (!queue.empty()) {
+    Managed* const next = queue.back();
+    queue.pop_back();
+    if (next->deleter != nullptr) next->deleter(next);
+  }
+  waiting = nullptr;
+}
+
+/// Gathers the elements of a layout at any address, as rows of bytes.
+Tensor aligned_copy(const std::byte* data, const TensorSpec& spec) {
+  Shape shape;
+  Strides strides;
+  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    // Leaving these out makes room for the axis of bytes.
+    if (spec.shape[axis] == 1) continue;
+    shape.push_back(spec.shape[axis]);
+    strides.push_back(spec.strides[axis] * itemsize(spec.dtype));
+  }
+  shape.push_back(itemsize(spec.dtype));
+  strides.push_back(1);
+  Tensor result = empty(spec.shape, spec.dtype);
+  as_bytes(result).view(shape).assign(borrow(reinterpret_cast<const std::uint8_t*>(data), shape, {.strides = strides}));
+  return result;
+}
+
+/// A capsule that is refused stays unused, so that its maker still frees it.
+template <class Managed>
+Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy) {
+  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+  std::uint64_t flags = 0;
+  if constexpr (std::is_same_v<Managed, VersionedTensor>) {
+    if (managed->major != major_version)
+      refuse("{}: expected DLPack version {}, got {}.{}", op, major_version, managed->major, managed->minor);
+    flags = managed->flags;
+  }
+  const Description& described = managed->description;
+  check_on_cpu(op, described.device.device_type);
+  const DType dtype = dtype_described(op, described.dtype);
+  if (described.ndim < 0 || std::cmp_greater(described.ndim, max_rank))
+    fail<ShapeError>("{}: expected at most {} axes, got {}", op, max_rank, described.ndim);
+  if (described.ndim > 0 && described.shape == nullptr) refuse("{}: expected a shape, got a null pointer", op);
+  const Shape shape(described.shape, described.shape + described.ndim);
+  const bool is_empty = detail::checked_size(op, shape) == 0;
+  const Strides strides = described.strides == nullptr ? detail::row_major_strides(shape)
+                                                       : Strides(described.strides, described.strides + described.ndim);
+  detail::checked_span(op, shape, strides);
+  if (!is_empty && described.data == nullptr) refuse("{}: expected memory for shape {}, got a null pointer", op, shape);
+
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(described.data) + described.byte_offset;
+  const bool is_aligned = is_empty || address % static_cast<std::uintptr_t>(detail::alignment_of(dtype)) == 0;
+  const bool is_copied = (flags & copied_flag) != 0;
+  const bool is_read_only = (flags & read_only_flag) != 0;
+  if (copy == false && (is_copied || !is_aligned))
+    refuse("{}: copy=False, but {}", op, is_copied ? "the producer has made a copy" : "the memory is misaligned");
+
+  if (PyCapsule_SetName(capsule.ptr(), Managed::used_name) != 0) throw nb::python_error();
+  const std::shared_ptr<Managed> owner(managed, give_back<Managed>);
+  auto* const data = reinterpret_cast<std::byte*>(address);
+  if (!is_aligned) return aligned_copy(data, {dtype, shape, strides});
+  const Tensor shared = borrow(data, dtype, shape, {.strides = strides, .owner = owner, .read_only = is_read_only});
+  return copy == true && (!is_copied || is_read_only) ? shared.copy() : shared;
+}
+
+nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu, std::optional<bool> copy) {
+  const nb::object method = producer.attr("__dlpack__");
+  nb::dict keywords;
+  keywords["max_version"] = nb::make_tuple(major_version, 0);
+  if (copy) keywords["copy"] = *copy;
+  if (to_cpu) {
+    keywords["dl_device"] = nb::make_tuple(cpu_device, 0);
+  } else if (nb::hasattr(producer, "__dlpack_device__")) {
+    const nb::object type = producer.attr("__dlpack_device__")()[0];
+    check_on_cpu(op, static_cast<std::int64_t>(nb::int_(nb::getattr(type, "value", type))));
+  }
+  try {
+    return method(**keywords);
+  } catch (const nb::python_error& error) {
+    // A producer from before version 1 takes none of these keywords.
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return method();
+}
+
+}  // namespace
+
+Tensor from_dlpack(std::string_view op, nb::handle object, Device device, std::optional<bool> copy) {
+  // Sharing the storage itself keeps one count of writes for both.
+  if (const Tensor* const tensor = tensor_in(object)) {
+    check_exportable(op, *tensor);
+    return copy == true ? tensor->copy() : tensor->detach();
+  }
+  const nb::object capsule =
+      PyCapsule_CheckExact(object.ptr()) ? nb::borrow(object) : ask_for_capsule(op, object, device.has_value(), copy);
+  if (PyCapsule_IsValid(capsule.ptr(), VersionedTensor::name) != 0) return consume<VersionedTensor>(op, capsule, copy);
+  if (PyCapsule_IsValid(capsule.ptr(), OldTensor::name) != 0) return consume<OldTensor>(op, capsule, copy);
+  fail<ArgumentError>("{}: expected a DLPack capsule that has not been used, got {}", op, nb::repr(capsule).c_str());
+}
+
+void bind_dlpack(nb::module_& module, TensorClass& tensor) {
+  tensor
+      .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+           nb::sig("def __dlpack__(self, *, stream: Any = None, max_version: tuple[int, int] | None = None, "
+                   "dl_device: tuple[Any, int] | None = None, copy: bool | None = None) -> Any"))
+      .def("__dlpack_device__", [](const Tensor& /*self*/) { return IntegerPair{cpu_device, 0}; });
+  module.def(
+      "from_dlpack",
+      [](nb::handle x, Device device, std::optional<bool> copy) { return from_dlpack("from_dlpack", x, device, copy); },
+      nb::arg(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
+      nb::sig("def from_dlpack(x: object, /, *, device: _Device | None = None, copy: bool | None = None) -> Tensor"),
+      "A tensor from another library's array, or from a DLPack capsule, whose memory it shares unless that is "
+      "misaligned. `copy=True` always copies, and `copy=False` raises BufferError rather than copy.");
+}
+
+}  // namespace tenslet::python

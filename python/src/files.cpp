@@ -1,0 +1,118 @@
+#include "tenslet/files.h"
+
+#include "base/fail.h"
+#include "bindings.h"
+#include "interpreter_lock.h"
+#include "sharing.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+bool is_path(nb::handle object) { return nb::isinstance<nb::str>(object) || nb::hasattr(object, "__fspath__"); }
+bool is_mapping(nb::handle object) {
+  return nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
+}
+
+std::filesystem::path to_path(nb::handle object) {
+  const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(object));
+  return std::string(encoded.c_str(), encoded.size());
+}
+
+/// A lone surrogate is let through, for `save` to refuse as it does anything that is not UTF-8.
+std::string to_text(nb::handle object, std::string_view role) {
+  if (!nb::isinstance<nb::str>(object))
+    fail<DTypeError>("save: expected {} to be a str, got {}", role, nb::inst_name(object).c_str());
+  const nb::bytes encoded(object.attr("encode")("utf-8", "surrogatepass"));
+  return {encoded.c_str(), encoded.size()};
+}
+
+/// A handle of its own, which no other thread can change while the lock is released.
+Tensor to_saved(nb::handle object, std::string_view subject) {
+  try {
+    return to_tensor(object).detach();
+  } catch (const DTypeError& error) {
+    fail<DTypeError>("save: cannot make a tensor of {}: {}", subject, error.what());
+  }
+}
+
+Metadata to_metadata(nb::handle object) {
+  Metadata metadata;
+  if (object.is_none()) return metadata;
+  if (!is_mapping(object))
+    fail<DTypeError>("save: expected metadata to be a dict of strings, got {}", nb::inst_name(object).c_str());
+  for (const nb::handle item : nb::list(object.attr("items")()))
+    metadata[to_text(item[0], "each key of metadata")] = to_text(item[1], "each value of metadata");
+  return metadata;
+}
+
+void save_object(nb::handle path, nb::handle tensors, nb::handle metadata, bool compress,
+                 std::optional<std::int64_t> max_shard_bytes) {
+  if (!is_path(path)) fail<DTypeError>("save: expected a path first, got {}", nb::inst_name(path).c_str());
+  const std::filesystem::path destination = to_path(path);
+  const SaveOptions options{to_metadata(metadata), compress, max_shard_bytes};
+  if (!is_mapping(tensors)) {
+    const Tensor tensor = to_saved(tensors, "the data");
+    return without_gil([&] { save(destination, tensor, options); });
+  }
+  TensorDict named;
+  for (const nb::handle item : nb::list(tensors.attr("items")())) {
+    const std::string name = to_text(item[0], "each name");
+    named[name] = to_saved(item[1], nb::repr(item[0]).c_str());
+  }
+  without_gil([&] { save(destination, named, options); });
+}
+
+/// Calls one of two functions, without the lock, with the path or the bytes that an object stands for.
+template <class FromPath, class FromBytes>
+auto read_from(std::string_view op, nb::handle source, FromPath from_path, FromBytes from_bytes) {
+  if (is_path(source)) {
+    const std::filesystem::path path = to_path(source);
+    return without_gil([&] { return from_path(path); });
+  }
+  if (PyObject_CheckBuffer(source.ptr()) == 0)
+    fail<DTypeError>("{}: expected a path or a file's bytes, got {}", op, nb::inst_name(source).c_str());
+  const Tensor memory = borrow_bytes(source);
+  const std::span bytes(static_cast<const std::byte*>(memory.data()), static_cast<std::size_t>(memory.size()));
+  return without_gil([&] { return from_bytes(bytes); });
+}
+
+nb::object load_object(nb::handle source, bool mmap) {
+  const FileContents contents = read_from(
+      "load", source, [&](const auto& path) { return load(path, {.mmap = mmap}); },
+      [](auto bytes) { return load(bytes); });
+  if (contents.is_tensor()) return from_tensor(contents.tensor());
+  nb::dict tensors;
+  for (const auto& [name, tensor] : contents.tensors()) tensors[nb::cast(name)] = from_tensor(tensor);
+  return tensors;
+}
+
+nb::dict load_metadata_object(nb::handle source) {
+  const auto read = [](const auto& from) { return load_metadata(from); };
+  nb::dict metadata;
+  for (const auto& [key, value] : read_from("load_metadata", source, read, read)) metadata[nb::cast(key)] = value;
+  return metadata;
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  module.def("save", save_object, "path"_a, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none(), "compress"_a = false,
+             "max_shard_bytes"_a = nb::none(),
+             nb::sig("def save(path: _Path, tensors: _Operand | Mapping[str, _Operand], *, "
+                     "metadata: Mapping[str, str] | None = None, compress: bool = False, "
+                     "max_shard_bytes: int | None = None) -> None"),
+             "Writes a tensor to a .npy file, or a dict of them to a .npz or .safetensors file, by the extension. The "
+             "file is replaced in one step. `compress` is for .npz; `metadata` and `max_shard_bytes` are for "
+             "safetensors.");
+  module.def("load", load_object, "source"_a, nb::kw_only(), "mmap"_a = true,
+             nb::sig("def load(source: _Path | _Bytes, *, mmap: bool = True) -> Any"),
+             "The tensor of a .npy file, or a dict of those in a .npz or safetensors file, sharded or not, from a path "
+             "or from bytes. A large file is mapped into memory unless `mmap` is off. No write reaches the file.");
+  module.def("load_metadata", load_metadata_object, "source"_a,
+             nb::sig("def load_metadata(source: _Path | _Bytes) -> dict[str, str]"),
+             "The metadata of a safetensors file, or of the first shard of a sharded one.");
+}
+
+}  // namespace tenslet::python

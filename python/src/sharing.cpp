@@ -1,0 +1,41 @@
+#include "sharing.h"
+
+#include "base/fail.h"
+#include "core/tensor_impl.h"
+#include "layout/overlap.h"
+
+namespace tenslet::python {
+namespace {
+
+Tensor over_same_storage(const Tensor& tensor, const TensorSpec& spec) {
+  const detail::TensorImpl& impl = detail::impl_of(tensor);
+  return detail::wrap_storage(detail::StorageRef(*impl.storage), spec, impl.raw.data);
+}
+
+}  // namespace
+
+void check_exportable(std::string_view op, const Tensor& tensor) {
+  if (tensor.requires_grad())
+    detail::fail<AutogradError>("{}: the tensor requires gradients, which would be lost; call detach() first", op);
+}
+
+bool is_writable(const Tensor& tensor) {
+  return !tensor.is_read_only() && !detail::overlaps_itself(tensor.shape(), tensor.strides());
+}
+
+Tensor reinterpreted(const Tensor& tensor, DType dtype) {
+  return over_same_storage(tensor, {dtype, tensor.shape(), tensor.strides()});
+}
+
+Tensor as_bytes(const Tensor& tensor) {
+  return over_same_storage(tensor, {DType::uint8, {tensor.size() * itemsize(tensor.dtype())}, {1}});
+}
+
+Tensor borrow_bytes(nb::handle object) {
+  const nb::object view = nb::handle(&PyMemoryView_Type)(object);
+  // A view with no elements cannot be cast.
+  const bool can_cast = nb::cast<bool>(view.attr("c_contiguous")) && nb::cast<std::size_t>(view.attr("nbytes")) > 0;
+  return to_tensor(can_cast ? view.attr("cast")("B") : view.attr("tobytes")());
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "bindings.h"
+
+// What the ways of sharing memory with other libraries have in common.
+
+namespace tenslet::python {
+
+/// Throws AutogradError for a tensor that needs gradients.
+void check_exportable(std::string_view op, const Tensor& tensor);
+
+/// Whether another library may write to the tensor's elements.
+bool is_writable(const Tensor& tensor);
+
+/// The same memory as a dtype of the same size.
+Tensor reinterpreted(const Tensor& tensor, DType dtype);
+
+/// The memory of a contiguous tensor, as one axis of uint8.
+Tensor as_bytes(const Tensor& tensor);
+
+/// The memory of an object that has a buffer, as one axis of uint8. It is a copy if the buffer has gaps.
+Tensor borrow_bytes(nb::handle object);
+
+/// A tensor from a DLPack capsule, or from an object that makes one. `op` is the name that an error opens with.
+Tensor from_dlpack(std::string_view op, nb::handle object, Device device, std::optional<bool> copy);
+
+}  // namespace tenslet::python
