@@ -7,8 +7,7 @@ BUILD := build/dev
 # A Python with NumPy, PyTorch, JAX and safetensors, for `make bench`. By default one is made under build/.
 PEER_PYTHON ?= build/peers/bin/python
 
-LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
-                    libminizip-dev
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev
 EXAMPLE_PACKAGES := libcli11-dev
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv

@@ -1,6 +1,9 @@
 find_package(Threads REQUIRED)
 tenslet_require(hwy libhwy-dev 1.0.3)
 tenslet_require(fmt libfmt-dev 9)
+tenslet_require(nlohmann_json nlohmann-json3-dev 3.10)
+tenslet_require(Eigen3 libeigen3-dev 3.4 NO_MODULE)
+tenslet_require(ZLIB zlib1g-dev)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(tenslet ${sources})
@@ -19,9 +22,14 @@ add_library(tenslet_internals INTERFACE)
 target_include_directories(tenslet_internals INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(tenslet_internals SYSTEM INTERFACE ${fmt_headers})
-target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> hwy::hwy Threads::Threads)
+target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+                      hwy::hwy Threads::Threads ZLIB::ZLIB)
 
 # None of these changes a value. Without errno and traps the compiler can vectorise sqrt and selects, and without
 # contraction an element's bits do not depend on whether it falls in a loop's vector body or in its scalar tail.
 target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=off
                        -fno-semantic-interposition -ffunction-sections -fdata-sections)
+
+# One file compiles Eigen, which -O3 and the sanitizers make slow to build.
+target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+set_source_files_properties(cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")

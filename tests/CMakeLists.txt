@@ -1,7 +1,7 @@
 tenslet_require(GTest libgtest-dev)
 
 # One program for each folder, which mirrors one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd)
+foreach(folder IN ITEMS base layout core ops cpu autograd io)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(test_${folder} ${sources})
   target_include_directories(test_${folder} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")

@@ -15,21 +15,15 @@ BELOW = {
     "core": {"base", "layout"},
     "ops": {"base", "layout", "core"},
     "autograd": {"base", "layout", "core", "ops"},
+    "io": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }
 
 # Below the core there are no tensors, and in it there are no ops but a few that it defines.
 WITHOUT_TENSORS = {
-    *("attributes.h", "dtype.h", "error.h", "float16.h", "index.h", "kernel_call.h", "op_attributes.h"),
-    *(
-        "fft_attributes.h",
-        "runtime.h",
-        "scalar.h",
-        "shape.h",
-        "view.h",
-        "detail/function_ref.h",
-        "detail/small_vector.h",
-    ),
+    *("dtype.h", "error.h", "float16.h", "index.h", "kernel_call.h", "runtime.h", "scalar.h", "shape.h", "view.h"),
+    *("detail/function_ref.h", "detail/small_vector.h"),
+    *(path.name for path in ROOT.glob("include/tenslet/*attributes.h")),
 }
 WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "op.h", "registry.h", "tensor.h"}
 PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}

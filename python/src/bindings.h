@@ -18,6 +18,7 @@ void bind_errors(nb::module_& module);
 void bind_dtypes(nb::module_& module);
 void bind_tensor(TensorClass& tensor);
 void bind_exchange(nb::module_& module, TensorClass& tensor);
+void bind_dlpack(nb::module_& module, TensorClass& tensor);
 void bind_views(nb::module_& module, TensorClass& tensor);
 void bind_indexing(nb::module_& module, TensorClass& tensor);
 void bind_creation(nb::module_& module);
@@ -26,7 +27,13 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor);
 void bind_operators(TensorClass& tensor);
 void bind_reductions(nb::module_& module, TensorClass& tensor);
 void bind_manipulation(nb::module_& module, TensorClass& tensor);
+void bind_sorting(nb::module_& module, TensorClass& tensor);
+void bind_contraction(nb::module_& module);
+void bind_linalg(nb::module_& module);
+void bind_fft(nb::module_& module);
 void bind_autograd(nb::module_& module, TensorClass& tensor);
+void bind_files(nb::module_& module);
+void bind_pickling(nb::module_& module, TensorClass& tensor);
 void bind_runtime(nb::module_& module);
 
 /// Sets Python's error from the exception being handled, in code that nanobind does not call.

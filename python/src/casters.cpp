@@ -72,7 +72,8 @@ std::optional<Scalar> to_scalar(nb::handle object, bool as_float) {
 }
 
 bool is_array_like(nb::handle object) noexcept {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || nb::hasattr(object, "__array__");
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || nb::hasattr(object, "__array__") ||
+         nb::hasattr(object, "__dlpack__");
 }
 
 std::optional<Operand> to_operand(nb::handle object, const Tensor* beside) {

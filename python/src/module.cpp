@@ -1,35 +1,13 @@
-#include <chrono>
-#include <thread>
-
 #include "bindings.h"
 #include "core/call.h"
-
-namespace tenslet::python {
-void bind_fft(nb::module_& module);
-}
-
-namespace {
-
-void* release_gil() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
-
-void retake_gil(void* state) {
-  try {
-    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-  } catch (...) {
-    // The interpreter is exiting, and ends this daemon thread by unwinding it, which would drop tensors without the
-    // lock. It waits for the process to end instead, as CPython's own threads do from 3.14 on.
-    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
-  }
-}
-
-}  // namespace
+#include "interpreter_lock.h"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
   // The dtypes and the exception classes live as long as the process.
   nb::set_leak_warnings(false);
 
-  // Only kernels run without the GIL. Handles, gradients and the tape are always touched under it.
+  // Only kernels and file I/O run without the GIL. Shared handles, gradients and the tape are always touched under it.
   tenslet::detail::set_long_kernel_hook({release_gil, retake_gil});
 
   // Python code cannot set an attribute of nanobind's function types.
@@ -47,6 +25,7 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_tensor(tensor);
   bind_exchange(module, tensor);
+  bind_dlpack(module, tensor);
   bind_views(module, tensor);
   bind_indexing(module, tensor);
   bind_creation(module);
@@ -55,6 +34,11 @@ NB_MODULE(_core, module) {
   bind_operators(tensor);
   bind_reductions(module, tensor);
   bind_manipulation(module, tensor);
-  bind_autograd(module, tensor);
+  bind_sorting(module, tensor);
+  bind_contraction(module);
+  bind_linalg(module);
   bind_fft(module);
+  bind_autograd(module, tensor);
+  bind_files(module);
+  bind_pickling(module, tensor);
 }

@@ -71,7 +71,7 @@ void bind_tensor(TensorClass& tensor) {
       .def("__float__", [](const Tensor& self) { return self.item<double>(); })
       .def(
           "__complex__", [](const Tensor& self) { return from_scalar(self.item<std::complex<double>>()); },
-          nb::sig("def __complex__(self) -> builtins.complex"))
+          nb::sig("def __complex__(self) -> complex"))
       .def("__int__", [](const Tensor& self) { return nb::int_(from_scalar(self.item())); })
       .def(
           "__round__",

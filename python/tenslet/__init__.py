@@ -2,6 +2,7 @@
 
 from tenslet import _array_api, _core, _numpy_protocols, _signatures
 from tenslet import fft as fft
+from tenslet import linalg as linalg
 from tenslet import random as random
 from tenslet._array_api import __array_api_version__ as __array_api_version__
 from tenslet._array_api import __array_namespace_info__ as __array_namespace_info__
@@ -12,6 +13,10 @@ from tenslet._array_api import nan as nan
 from tenslet._array_api import newaxis as newaxis
 from tenslet._array_api import pi as pi
 from tenslet._core import *  # noqa: F403
+from tenslet._results import TopKResult as TopKResult
+from tenslet._results import UniqueAllResult as UniqueAllResult
+from tenslet._results import UniqueCountsResult as UniqueCountsResult
+from tenslet._results import UniqueInverseResult as UniqueInverseResult
 from tenslet.autograd import Function as Function
 from tenslet.autograd import FunctionContext as FunctionContext
 from tenslet.autograd import enable_grad as enable_grad

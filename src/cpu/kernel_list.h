@@ -38,6 +38,7 @@ void list_reference_reductions(KernelList& list);
 void list_reference_matmul(KernelList& list);
 void list_reference_movement(KernelList& list);
 void list_reference_indexing(KernelList& list);
+void list_reference_sorting(KernelList& list);
 void list_reference_generators(KernelList& list);
 
 // The tuned kernels. They convert their inputs as they read them.
@@ -51,6 +52,8 @@ void list_simd_matmul(KernelList& list);
 void list_simd_gather(KernelList& list);
 void list_simd_mask(KernelList& list);
 void list_simd_scatter(KernelList& list);
+void list_simd_sort(KernelList& list);
+void list_simd_search(KernelList& list);
 void list_simd_arange(KernelList& list);
 void list_simd_random(KernelList& list);
 

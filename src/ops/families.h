@@ -18,6 +18,7 @@ void register_matmul_ops(KernelRegistry& registry);
 void register_join_ops(KernelRegistry& registry);
 void register_gather_ops(KernelRegistry& registry);
 void register_mask_ops(KernelRegistry& registry);
+void register_sorting_ops(KernelRegistry& registry);
 void register_pad_ops(KernelRegistry& registry);
 void register_strided_ops(KernelRegistry& registry);
 

@@ -19,7 +19,7 @@ void register_ops(KernelRegistry& registry) {
   for (const auto add :
        {register_view_ops, register_strided_ops, register_creation_ops, register_random_ops, register_unary_ops,
         register_binary_ops, register_selection_ops, register_reduction_ops, register_scan_ops, register_matmul_ops,
-        register_join_ops, register_gather_ops, register_mask_ops, register_pad_ops}) {
+        register_join_ops, register_gather_ops, register_mask_ops, register_pad_ops, register_sorting_ops}) {
     add(registry);
   }
 }
@@ -44,13 +44,14 @@ KernelRegistry& KernelRegistry::global() {
   struct Builtin {
     Builtin() {
       register_ops(registry);
-      register_kernels(registry, "reference", false,
-                       {list_reference_elementwise, list_reference_reductions, list_reference_matmul,
-                        list_reference_movement, list_reference_indexing, list_reference_generators});
       register_kernels(
-          registry, "simd", true,
-          {list_simd_copy, list_simd_assembly, list_simd_elementwise, list_simd_reductions, list_simd_scans,
-           list_simd_matmul, list_simd_gather, list_simd_mask, list_simd_scatter, list_simd_arange, list_simd_random});
+          registry, "reference", false,
+          {list_reference_elementwise, list_reference_reductions, list_reference_matmul, list_reference_movement,
+           list_reference_indexing, list_reference_sorting, list_reference_generators});
+      register_kernels(registry, "simd", true,
+                       {list_simd_copy, list_simd_assembly, list_simd_elementwise, list_simd_reductions,
+                        list_simd_scans, list_simd_matmul, list_simd_gather, list_simd_mask, list_simd_scatter,
+                        list_simd_sort, list_simd_search, list_simd_arange, list_simd_random});
     }
 
     KernelRegistry registry;

@@ -52,5 +52,8 @@ inline OpRow real_only(OpRow row) {
 }
 
 std::vector<OpRow> indexing_rows();
+std::vector<OpRow> sorting_rows();
+std::vector<OpRow> linalg_rows();
+std::vector<OpRow> fft_rows();
 
 }  // namespace tenslet::testing
