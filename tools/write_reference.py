@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the signatures and docstrings of the built package. A test checks that it is current."""
+"""Writes docs/reference.md from the signatures and docstrings of the built package. A test keeps it current."""
 
 import inspect
 import sys
@@ -33,8 +33,8 @@ FAMILIES = {
     "maximum minimum clip where",
     "Logic": "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert "
     "bitwise_left_shift bitwise_right_shift",
-    "Exponential and trigonometric": "exp exp2 expm1 log log2 log10 log1p logaddexp erf erfc sin cos tan asin acos atan "
-    "atan2 sinh cosh tanh asinh acosh atanh",
+    "Exponential and trigonometric": "exp exp2 expm1 log log2 log10 log1p logaddexp erf erfc sin cos tan asin acos "
+    "atan atan2 sinh cosh tanh asinh acosh atanh",
     "Activations": "relu leaky_relu elu gelu silu sigmoid softplus softmax log_softmax",
     "Reductions and scans": "sum prod mean var std min max argmin argmax any all count_nonzero vector_norm "
     "cumulative_sum cumulative_prod diff",

@@ -6,7 +6,6 @@
 namespace tenslet::python {
 namespace {
 
-using Device = std::optional<Target>;
 using NormName = std::optional<std::string_view>;
 
 /// Binds functions as `_name`, and tenslet.fft gives them their public names.
@@ -24,7 +23,7 @@ class Transforms {
   void def(const char* name, Tensor (*function)(const Tensor&, const fft::AxesOptions&), const char* doc) const {
     const auto call = [=](const Tensor& x, const std::optional<Shape>& s, const std::optional<Axes>& axes,
                           NormName norm) {
-      return function(x, {s.value_or(Shape{}), selection(axes), norm_named(name, norm)});
+      return function(x, {s.value_or(Shape{}), selected(axes), norm_named(name, norm)});
     };
     def_transform(name, call, "s"_a = nb::none(), "axes"_a = nb::none(), doc);
   }
@@ -45,17 +44,12 @@ class Transforms {
   }
 
   void def(const char* name, Tensor (*function)(const Tensor&, const AxisSelection&), const char* doc) const {
-    const auto call = [=](const Tensor& x, const std::optional<Axes>& axes) { return function(x, selection(axes)); };
+    const auto call = [=](const Tensor& x, const std::optional<Axes>& axes) { return function(x, selected(axes)); };
     module_.def(hidden(name).c_str(), call, "x"_a, nb::kw_only(), "axes"_a = nb::none(), doc);
   }
 
  private:
   static std::string hidden(const char* name) { return std::string("_") + name; }
-
-  /// Where this is inlined, GCC 12 warns falsely of an uninitialised list.
-  [[gnu::noinline]] static AxisSelection selection(const std::optional<Axes>& axes) {
-    return axes ? AxisSelection(*axes) : all_axes;
-  }
 
   static fft::Norm norm_named(const char* op, NormName norm) {
     if (!norm || norm == "backward") return fft::Norm::backward;

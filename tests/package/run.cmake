@@ -31,3 +31,10 @@ execute_process(COMMAND "${CMAKE_COMMAND}" -S "${CMAKE_CURRENT_LIST_DIR}" -B "${
 execute_process(COMMAND "${CMAKE_COMMAND}" --build "${work}/build" COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${work}/build" --output-on-failure --no-tests=error
                 COMMAND_ERROR_IS_FATAL ANY)
+
+# The README's program uses neither linear algebra nor Fourier transforms, and must not link them.
+file(STRINGS "${work}/build/README_1" used REGEX "sliding_window" LIMIT_COUNT 1)
+file(STRINGS "${work}/build/README_1" unused REGEX "Eigen|cholesky|irfft" LIMIT_COUNT 3)
+if(NOT used OR unused)
+  message(FATAL_ERROR "Expected the README's program to hold the core alone, but it has: ${unused}")
+endif()
