@@ -50,7 +50,8 @@ FAMILIES = {
 
 
 def functions_of(owner: Any, prefix: str = "") -> dict[str, Any]:
-    members = {name: getattr(owner, name) for name in dir(owner) if not name.startswith("_")}
+    names = getattr(owner, "__all__", None) or dir(owner)
+    members = {name: getattr(owner, name) for name in names if not name.startswith("_")}
     return {prefix + name: value for name, value in members.items() if callable(value) and not inspect.isclass(value)}
 
 

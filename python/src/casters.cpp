@@ -9,6 +9,11 @@ namespace {
 
 using detail::fail;
 
+bool has_no_dtype(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
+         PyFloat_CheckExact(object.ptr()) || PyComplex_CheckExact(object.ptr());
+}
+
 Scalar from_python_integer(nb::handle object, bool as_float) {
   int overflow = 0;
   const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
@@ -85,6 +90,27 @@ std::optional<Operand> to_operand(nb::handle object, const Tensor* beside) {
     return to_tensor_beside(object, beside->dtype());
   if (is_array_like(object)) return to_tensor(object);
   return std::nullopt;
+}
+
+TensorList to_tensors(std::span<PyObject* const> objects) {
+  TensorList tensors;
+  std::optional<DType> common;
+  for (const nb::handle object : objects) {
+    const Tensor& tensor = tensors.emplace_back(has_no_dtype(object) ? Tensor() : to_tensor(object));
+    if (tensor.defined() && is_inexact(tensor.dtype()))
+      common = promote_types(common.value_or(tensor.dtype()), tensor.dtype());
+  }
+  for (std::size_t index = 0; index < objects.size(); ++index) {
+    if (!tensors[index].defined())
+      tensors[index] = common ? to_tensor_beside(objects[index], *common) : to_tensor(objects[index]);
+  }
+  return tensors;
+}
+
+Tensor to_exact_tensor(nb::handle object) {
+  Tensor tensor = to_tensor(object);
+  if (!has_no_dtype(object) || !is_inexact(tensor.dtype())) return tensor;
+  return to_tensor(object, promote_types(tensor.dtype(), DType::float64));
 }
 
 Operand OperandArgument::beside(const Tensor* other) const {

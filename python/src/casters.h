@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/detail/nb_list.h>
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -50,6 +51,12 @@ Tensor to_tensor(nb::handle object, std::optional<DType> dtype = std::nullopt, s
 /// Nested lists in an inexact `dtype` or, if that is real and they hold complex numbers, in its complex counterpart.
 Tensor to_tensor_beside(nb::handle lists, DType dtype);
 
+/// Operands that are to be combined. Lists and numbers take the dtype of the floating or complex arrays among them.
+TensorList to_tensors(std::span<PyObject* const> objects);
+
+/// `asarray`, but with Python's floats and complex numbers in double precision, for where no tensor gives them a dtype.
+Tensor to_exact_tensor(nb::handle object);
+
 /// A tensor, a number, or anything array-like; nothing for any other object. Beside a floating tensor, a list takes its
 /// dtype, so that Python's floats are not rounded to float32 on the way. Beside none, a NumPy scalar keeps its own.
 std::optional<Operand> to_operand(nb::handle object, const Tensor* beside);
@@ -84,6 +91,15 @@ using Device = std::optional<DeviceArgument>;
 
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments);
+
+/// Wraps a function of two tensors and some options, so that its operands go through `to_tensors`.
+template <class... Options>
+auto on_pair(Tensor (*function)(const Tensor&, const Tensor&, Options...)) {
+  return [function](OperandArgument x1, OperandArgument x2, Options... options) {
+    const TensorList pair = to_tensors(std::array{x1.object.ptr(), x2.object.ptr()});
+    return function(pair[0], pair[1], options...);
+  };
+}
 
 inline std::span<PyObject* const> items_of(nb::handle tuple) {
   return {&PyTuple_GET_ITEM(tuple.ptr(), 0), static_cast<std::size_t>(PyTuple_GET_SIZE(tuple.ptr()))};

@@ -18,22 +18,17 @@ Tensor tensordot_either(const Tensor& x1, const Tensor& x2, nb::handle axes) {
 }
 
 Tensor einsum_of(std::string_view subscripts, const nb::args& operands) {
-  TensorList tensors;
-  for (const nb::handle operand : operands) {
-    const Tensor* const tensor = tensor_in(operand);
-    tensors.push_back(tensor != nullptr ? *tensor : to_tensor(operand));
-  }
-  return einsum(subscripts, tensors);
+  return einsum(subscripts, to_tensors(items_of(operands)));
 }
 
 }  // namespace
 
 void bind_contraction(nb::module_& module) {
   module
-      .def("tensordot", tensordot_either, "x1"_a, "x2"_a, "axes"_a = 2,
+      .def("tensordot", on_pair(tensordot_either), "x1"_a, "x2"_a, "axes"_a = 2,
            nb::sig("def tensordot(x1: Tensor, x2: Tensor, axes: int | Sequence[_Shape] = 2) -> Tensor"),
            "Contracts the last `axes` axes of x1 with the first of x2, or the axes in a pair of lists.")
-      .def("vecdot", vecdot, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
+      .def("vecdot", on_pair(vecdot), "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
            "The sum of conj(x1) * x2 along an axis. The other axes broadcast.")
       .def("einsum", einsum_of, "subscripts"_a, "operands"_a,
            nb::sig("def einsum(subscripts: str, *operands: _Operand) -> Tensor"),

@@ -25,11 +25,7 @@ void def_binary(nb::module_& module, const char* name, Tensor (*function)(Operan
 void def_part(nb::module_& module, TensorClass& tensor, const char* name, Tensor (*part)(const Tensor&),
               const char* doc) {
   module.def(name, part, nb::sig(detail::text("def {}(x: _Operand, /) -> Tensor", name).c_str()), doc);
-  const auto assign = [part, name](const Tensor& self, OperandArgument value) {
-    if (part == imag && !is_complex(self.dtype()))
-      detail::fail<DTypeError>("{}: cannot set it in a tensor of {}", name, self.dtype());
-    part(self).assign(value.beside(&self));
-  };
+  const auto assign = [part](const Tensor& self, OperandArgument value) { part(self).assign(value.beside(&self)); };
   tensor.def_prop_rw(name, part, assign, doc);
 }
 
@@ -61,7 +57,7 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
   def_unary(module, tensor, "conj", conj, "The complex conjugate.");
   def_unary(module, tensor, "angle", [](Tensor x) { return angle(x); }, "The argument of each complex number.");
   def_part(module, tensor, "real", real, "A view of the real parts.");
-  def_part(module, tensor, "imag", imag, "A view of the imaginary parts; zeros for a real tensor.");
+  def_part(module, tensor, "imag", imag, "A view of the imaginary parts; read-only zeros for a real tensor.");
   tensor.def(
       "pow", [](const Tensor& self, OperandArgument exponent) { return pow(self, exponent.beside(&self)); },
       "exponent"_a, "self ** exponent.");

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "io/missing_file.h"
 
 namespace tenslet::python {
 namespace {
@@ -41,7 +42,11 @@ void bind_errors(nb::module_& module) {
   bind_error<ArgumentError>(module, "ArgumentError", with(PyExc_ValueError), "Any other bad argument.");
   bind_error<AutogradError>(module, "AutogradError", with(PyExc_RuntimeError), "A gradient that cannot be computed.");
   bind_error<FormatError>(module, "FormatError", with(PyExc_ValueError), "A damaged file, or one of another format.");
-  bind_error<IoError>(module, "IoError", with(PyExc_OSError), "A file that cannot be opened, read or written.");
+  const nb::handle io =
+      bind_error<IoError>(module, "IoError", with(PyExc_OSError), "A file that cannot be opened, read or written.");
+  bind_error<detail::MissingFileError>(module, "_MissingFileError",
+                                       nb::make_tuple(io, nb::handle(PyExc_FileNotFoundError)),
+                                       "A file that does not exist.");
 }
 
 }  // namespace tenslet::python

@@ -39,13 +39,13 @@ class Transforms {
     const auto call = [=](std::int64_t n, double d, std::optional<DType> dtype, Device /*device*/) {
       return function(n, {d, dtype.value_or(DType::float32)});
     };
-    module_.def(hidden(name).c_str(), call, "n"_a, nb::kw_only(), "d"_a = 1.0, "dtype"_a = nb::none(),
+    module_.def(hidden(name).c_str(), call, "n"_a, "d"_a = 1.0, nb::kw_only(), "dtype"_a = nb::none(),
                 "device"_a = nb::none(), doc);
   }
 
   void def(const char* name, Tensor (*function)(const Tensor&, const AxisSelection&), const char* doc) const {
     const auto call = [=](const Tensor& x, const std::optional<Axes>& axes) { return function(x, selected(axes)); };
-    module_.def(hidden(name).c_str(), call, "x"_a, nb::kw_only(), "axes"_a = nb::none(), doc);
+    module_.def(hidden(name).c_str(), call, "x"_a, "axes"_a = nb::none(), doc);
   }
 
  private:
@@ -60,7 +60,7 @@ class Transforms {
 
   template <class Callable, class Length, class Axis>
   void def_transform(const char* name, Callable call, const Length& length, const Axis& axis, const char* doc) const {
-    module_.def(hidden(name).c_str(), call, "x"_a, nb::kw_only(), length, axis, "norm"_a.none() = "backward", doc);
+    module_.def(hidden(name).c_str(), call, "x"_a, length, axis, "norm"_a.none() = "backward", doc);
   }
 
   nb::module_& module_;

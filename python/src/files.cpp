@@ -31,7 +31,7 @@ std::string to_text(nb::handle object, std::string_view role) {
 /// A handle of its own, which no other thread can change while the lock is released.
 Tensor to_saved(nb::handle object, std::string_view subject) {
   try {
-    return to_tensor(object).detach();
+    return to_exact_tensor(object).detach();
   } catch (const DTypeError& error) {
     fail<DTypeError>("save: cannot make a tensor of {}: {}", subject, error.what());
   }

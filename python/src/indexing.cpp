@@ -32,7 +32,8 @@ bool append_basic(Index& items, nb::handle item) {
     items.emplace_back(newaxis);
   } else if (item.is(Py_Ellipsis)) {
     items.emplace_back(ellipsis);
-  } else if ((PyLong_CheckExact(item.ptr()) || (!PyBool_Check(item.ptr()) && PySequence_Check(item.ptr()) == 0)) &&
+  } else if ((PyLong_CheckExact(item.ptr()) ||
+              (!PyBool_Check(item.ptr()) && (!is_array_like(item) || is_numpy_scalar(item)))) &&
              to_integer(item, position)) {
     // A bool is a mask, and an array with no axes makes a copy, so neither passes for an integer.
     items.emplace_back(position);

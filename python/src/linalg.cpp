@@ -49,7 +49,7 @@ void bind_linalg(nb::module_& module) {
   linalg::register_ops();
   // tenslet.linalg gives these their public names.
   module.def("_inv", linalg::inv, "x"_a, "The inverse of each matrix. A singular one is an ArgumentError.")
-      .def("_solve", linalg::solve, "x1"_a, "x2"_a,
+      .def("_solve", on_pair(linalg::solve), "x1"_a, "x2"_a,
            "The x for which x1 @ x is x2, which is one vector or a batch of matrices.")
       .def("_det", linalg::det, "x"_a, "The determinant of each matrix.")
       .def("_slogdet", as_pair<linalg::slogdet>, "x"_a)
@@ -76,8 +76,8 @@ void bind_linalg(nb::module_& module) {
             return linalg::trace(x, {offset, dtype});
           },
           "x"_a, nb::kw_only(), "offset"_a = 0, "dtype"_a = nb::none(), "The sum of a diagonal of each matrix.")
-      .def("_outer", linalg::outer, "x1"_a, "x2"_a, "The matrix of the products of two vectors' elements.")
-      .def("_cross", linalg::cross, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
+      .def("_outer", on_pair(linalg::outer), "x1"_a, "x2"_a, "The matrix of the products of two vectors' elements.")
+      .def("_cross", on_pair(linalg::cross), "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
            "The cross product along an axis of extent 3. The other axes broadcast.")
       .def("_matrix_power", linalg::matrix_power, "x"_a, "n"_a,
            "The product of n copies of each matrix or, for a negative n, of its inverse.");

@@ -7,6 +7,7 @@ namespace tenslet::python {
 namespace {
 
 using detail::fail;
+using Operands = nb::typed<nb::sequence, OperandArgument>;
 
 PadMode pad_mode(std::string_view name) {
   if (name == "constant") return PadMode::constant;
@@ -35,7 +36,10 @@ Tensor pad_named(const Tensor& x, nb::handle widths, std::string_view mode, Scal
   return pad(x, pairs, pad_mode(mode), value);
 }
 
-Tensor concat_flattening(TensorList tensors, std::optional<std::int64_t> axis) {
+TensorList joined(const Operands& operands) { return to_tensors(items_of(nb::tuple(operands))); }
+
+Tensor concat_flattening(const Operands& operands, std::optional<std::int64_t> axis) {
+  TensorList tensors = joined(operands);
   for (Tensor& tensor : tensors) tensor = axis ? tensor : tensor.flatten();
   return concat(tensors, axis.value_or(0));
 }
@@ -100,10 +104,14 @@ void bind_rearranging(nb::module_& module, TensorClass& tensor) {
 }  // namespace
 
 void bind_manipulation(nb::module_& module, TensorClass& tensor) {
-  module.def("matmul", matmul, "x1"_a, "x2"_a, "The matrix product over the last two axes; the others broadcast.")
+  module
+      .def("matmul", on_pair(matmul), "x1"_a, "x2"_a,
+           "The matrix product over the last two axes; the others broadcast.")
       .def("concat", concat_flattening, "tensors"_a, "axis"_a.none() = 0,
            "Joins tensors along an axis or, with None, flattened.")
-      .def("stack", stack, "tensors"_a, "axis"_a = 0, "Joins tensors of one shape along a new axis.")
+      .def(
+          "stack", [](const Operands& operands, std::int64_t axis) { return stack(joined(operands), axis); },
+          "tensors"_a, "axis"_a = 0, "Joins tensors of one shape along a new axis.")
       .def("split", split_either, "x"_a, "indices_or_sections"_a, "axis"_a = 0,
            nb::sig("def split(x: Tensor, indices_or_sections: _Shape, axis: int = 0) -> list[Tensor]"),
            "Views of that many equal parts, or of the parts between the given positions.")

@@ -1,7 +1,5 @@
 #include "tenslet/sorting.h"
 
-#include <string>
-
 #include "base/fail.h"
 #include "bindings.h"
 
@@ -22,14 +20,11 @@ Side side_named(std::string_view name) {
 
 template <Tensor (*function)(const Tensor&, std::int64_t, const SortOptions&)>
 void def_sort(nb::module_& module, TensorClass& tensor, const char* name, const char* doc) {
-  const auto call = [](const Tensor& x, std::int64_t axis, bool descending, bool stable) {
-    return function(x, axis, {descending, stable});
+  const auto call = [](const Tensor& x, std::optional<std::int64_t> axis, bool descending, bool stable) {
+    return function(axis ? x : x.flatten(), axis.value_or(0), {descending, stable});
   };
-  const std::string signature = detail::text(
-      "def {}(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor", name);
-  module.def(name, call, nb::arg(), nb::kw_only(), "axis"_a = -1, "descending"_a = false, "stable"_a = true,
-             nb::sig(signature.c_str()), doc);
-  tensor.def(name, call, nb::kw_only(), "axis"_a = -1, "descending"_a = false, "stable"_a = true, doc);
+  def_with_method(module, tensor, name, call, "axis"_a.none() = -1, nb::kw_only(), "descending"_a = false,
+                  "stable"_a = true, doc);
 }
 
 nb::object unique_as_asked(const Tensor& x, bool return_index, bool return_inverse, bool return_counts) {
@@ -100,7 +95,9 @@ void bind_sorting(nb::module_& module, TensorClass& tensor) {
       .def(
           "searchsorted",
           [](const Tensor& x1, OperandArgument x2, std::string_view side, std::optional<Tensor> sorter) {
-            return searchsorted(x1, x2.beside(&x1), {side_named(side), std::move(sorter)});
+            const bool is_list = PyList_Check(x2.object.ptr()) || PyTuple_Check(x2.object.ptr());
+            return searchsorted(x1, is_list && !is_inexact(x1.dtype()) ? to_exact_tensor(x2.object) : x2.beside(&x1),
+                                {side_named(side), std::move(sorter)});
           },
           nb::arg(), nb::arg(), nb::kw_only(), "side"_a = "left", "sorter"_a = nb::none(),
           nb::sig("def searchsorted(x1: Tensor, x2: _Operand, /, *, side: typing.Literal['left', 'right'] = 'left', "

@@ -84,6 +84,7 @@ def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> Modu
 
 
 def _to_device(self: Tensor, device: Target | str, /, *, stream: Any = None) -> Tensor:
+    """The tensor itself, since the CPU is the only device."""
     _check_device("to_device", device)
     if stream is not None:
         raise ArgumentError(f"to_device: the CPU has no streams, got {stream!r}")

@@ -151,7 +151,8 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
   // A leaf starts a history of its own, so a view becomes a root.
   if (impl_->base.defined()) {
     impl_->owned_storage = detail::StorageRef(*impl_->storage);
-    impl_->base = Tensor();
+    impl_->base = impl_->parent = Tensor();
+    impl_->lineage = 0;
   }
   detail::add_output(std::make_shared<detail::Node>(nullptr, Attributes()), *this);
   return *this;

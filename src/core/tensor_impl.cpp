@@ -73,6 +73,10 @@ Tensor make_view(const Tensor& source, DType dtype, const Shape& shape, const St
   impl->raw.data = static_cast<std::byte*>(from.raw.data) + (impl->size > 0 ? offset * itemsize(dtype) : 0);
   impl->storage = from.storage;
   impl->base = root_of(source);
+  if (from.base.defined() && from.lineage < longest_lineage && is_inexact(dtype)) {
+    impl->parent = source;
+    impl->lineage = from.lineage + 1;
+  }
   impl->epoch = from.epoch;
 
   return TensorAccess::adopt(std::move(impl));
@@ -82,8 +86,9 @@ bool is_exclusive(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   const Storage& storage = *impl.storage;
   return impl.references.load(std::memory_order_acquire) == 1 && !impl.base.defined() && storage.allocated &&
-         storage.references.load(std::memory_order_acquire) == 1 && !storage.exported.load(std::memory_order_relaxed) &&
-         impl.raw.data == storage.data && impl.size * itemsize(impl.raw.dtype) == storage.bytes;
+         !storage.read_only && storage.references.load(std::memory_order_acquire) == 1 &&
+         !storage.exported.load(std::memory_order_relaxed) && impl.raw.data == storage.data &&
+         impl.size * itemsize(impl.raw.dtype) == storage.bytes;
 }
 
 Tensor scalar_tensor(const Scalar& value, DType dtype) {

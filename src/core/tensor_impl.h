@@ -14,6 +14,8 @@ namespace tenslet::detail {
 
 struct GradState;
 
+inline constexpr int longest_lineage = 16;
+
 /// What a Tensor is a handle to. It is either a root, which holds a reference to its storage, or a view, which holds
 /// one to its root: a recorded write through a view has to change the root's history.
 struct TensorImpl {
@@ -31,6 +33,10 @@ struct TensorImpl {
   StorageRef owned_storage;
   /// Set in a view.
   Tensor base;
+  /// Set in a view of a view, so that a recorded write renews the views that it went through. The chain starts afresh
+  /// once it is `longest_lineage` long, which keeps `x = x.flip()` in a loop from holding on to every step.
+  Tensor parent;
+  int lineage = 0;
   /// Set while the tensor requires gradients.
   std::shared_ptr<GradState> grad;
   /// A root counts its recorded writes here, and a view notes its root's count. The view is stale once they differ.

@@ -13,6 +13,7 @@
 
 #include "base/fail.h"
 #include "base/system.h"
+#include "io/missing_file.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail {
@@ -84,6 +85,7 @@ Descriptor::~Descriptor() {
 InputFile::InputFile(std::string origin, Path path) : origin_(std::move(origin)), path_(std::move(path)) {
   Status status{};
   const auto check = [&](int result) {
+    if (result < 0 && errno == ENOENT) fail<MissingFileError>("{}: cannot open the file: {}", origin_, last_error());
     if (result < 0) fail<IoError>("{}: cannot open the file: {}", origin_, last_error());
     if (!S_ISREG(status.st_mode)) fail<IoError>("{}: expected a regular file, got {}", origin_, kind_of_file(status));
   };

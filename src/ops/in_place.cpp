@@ -67,7 +67,8 @@ bool must_record_write(std::string_view op, const Tensor& destination, const Ten
   return true;
 }
 
-/// Continues the history of the destination's root from the write. Other views of the root become stale.
+/// Continues the history of the destination's root from the write. Views of the root become stale, but for
+/// the destination and those that it was taken from.
 void record_write(const Tensor& destination, const Tensor& value) {
   const Tensor& root = root_of(destination);
   const bool is_root = same_tensor(root, destination);
@@ -77,13 +78,10 @@ void record_write(const Tensor& destination, const Tensor& value) {
     record(overwrite_op, region_in(root, destination), std::array{root, value}, {&root, 1});
   }
   ++impl_of(root).epoch;
-  if (is_root) return;
-
-  const Tensor fresh = strided_view(root, region_in(root, destination));
-  TensorImpl& view = impl_of(destination);
-  view.grad = std::move(impl_of(fresh).grad);
-  view.grad->edge.node->outputs[0].id = destination.id();
-  view.epoch = impl_of(root).epoch;
+  for (const Tensor* view = &destination; view->defined() && same_tensor(root_of(*view), root);
+       view = &impl_of(*view).parent) {
+    renew(*view);
+  }
 }
 
 /// The checks have been made, and `value` broadcasts to the destination.
@@ -133,6 +131,15 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
 }
 
 }  // namespace
+
+void detail::renew(const Tensor& view) {
+  TensorImpl& impl = impl_of(view);
+  if (!grad_enabled || !is_stale(impl) || view.dtype() != impl.base.dtype()) return;
+  const Tensor fresh = strided_view(impl.base, region_in(impl.base, view));
+  impl.grad = std::move(impl_of(fresh).grad);
+  impl.grad->edge.node->outputs[0].id = view.id();
+  impl.epoch = impl_of(impl.base).epoch;
+}
 
 Tensor detail::written_value(std::string_view op, Operand value, DType dtype, std::int64_t rank) {
   if (value.is_scalar()) {

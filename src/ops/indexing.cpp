@@ -140,6 +140,8 @@ Tensor index_get(const Tensor& x, const Subscripts& items) {
 }
 
 void index_put(Tensor x, const Subscripts& items, Operand value) {
+  // `x[i] += y` has written through a view of `x` already, which leaves `x` stale if that view ended a long lineage.
+  renew(x);
   if (is_whole_mask(x, items) && (value.is_scalar() || value.tensor().size() == 1)) {
     check_writable("index", x);
     const Tensor source = written_value("index", std::move(value), x.dtype(), 0).astype(x.dtype());
@@ -148,8 +150,12 @@ void index_put(Tensor x, const Subscripts& items, Operand value) {
     return;
   }
   SplitIndex index(x, items);
-  if (!index.selector.indices.empty()) return index.selector.write(index.view, std::move(value));
-  index.view.assign(std::move(value));
+  if (index.selector.indices.empty()) {
+    index.view.assign(std::move(value));
+  } else {
+    index.selector.write(index.view, std::move(value));
+  }
+  renew(x);
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> axis) {

@@ -57,14 +57,12 @@ Tensor log1p_gradient(const Step& step) { return step.g() / (step.x() + 1); }
 Tensor sin_gradient(const Step& step) { return step.g() * cos(step.x()); }
 Tensor cos_gradient(const Step& step) { return step.g() * -sin(step.x()); }
 Tensor tan_gradient(const Step& step) { return step.g() * (1 + square(step.y())); }
-Tensor asin_gradient(const Step& step) { return step.g() * rsqrt(one_minus_square(step.x())); }
-Tensor acos_gradient(const Step& step) { return -asin_gradient(step); }
+
 Tensor atan_gradient(const Step& step) { return step.g() / (1 + square(step.x())); }
 Tensor sinh_gradient(const Step& step) { return step.g() * cosh(step.x()); }
 Tensor cosh_gradient(const Step& step) { return step.g() * sinh(step.x()); }
 Tensor tanh_gradient(const Step& step) { return step.g() * (1 - square(step.y())); }
 
-Tensor acosh_gradient(const Step& step) { return step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1); }
 Tensor atanh_gradient(const Step& step) { return step.g() / one_minus_square(step.x()); }
 Tensor erf_gradient(const Step& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
 Tensor erfc_gradient(const Step& step) { return -erf_gradient(step); }
@@ -73,8 +71,22 @@ Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x())
 
 Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
 
+// On a branch cut, the sign of a zero picks the side, and the arithmetic of the real formulas loses it. So complex
+// numbers go through the function itself.
+
+Tensor asin_gradient(const Step& step) {
+  return is_complex(step.g().dtype()) ? step.g() / cos(asin(step.x())) : step.g() * rsqrt(one_minus_square(step.x()));
+}
+
+Tensor acos_gradient(const Step& step) { return -asin_gradient(step); }
+
 Tensor asinh_gradient(const Step& step) {
-  return step.g() / (is_complex(step.g().dtype()) ? sqrt(1 + square(step.x())) : hypot(step.x(), 1));
+  return step.g() / (is_complex(step.g().dtype()) ? cosh(asinh(step.x())) : hypot(step.x(), 1));
+}
+
+Tensor acosh_gradient(const Step& step) {
+  return is_complex(step.g().dtype()) ? step.g() / sinh(acosh(step.x()))
+                                      : step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1);
 }
 
 /// A complex sign moves along the unit circle, so it passes on the part of the gradient that is tangent to it.

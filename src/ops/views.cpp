@@ -256,7 +256,13 @@ Tensor Tensor::diagonal(std::int64_t offset, std::int64_t axis1, std::int64_t ax
 
 Tensor real(const Tensor& x) { return is_complex(x.dtype()) ? apply_one(real_op, {}, list_of(x)) : x; }
 
-Tensor imag(const Tensor& x) { return is_complex(x.dtype()) ? apply_one(imag_op, {}, list_of(x)) : zeros_like(x); }
+Tensor imag(const Tensor& x) {
+  if (is_complex(x.dtype())) return apply_one(imag_op, {}, list_of(x));
+  // A write to these would be lost, so it is refused.
+  Tensor nothing = zeros_like(x);
+  impl_of(nothing).storage->read_only = true;
+  return nothing;
+}
 
 Tensor matrix_transpose(const Tensor& x) {
   if (x.ndim() < 2) fail<ShapeError>("matrix_transpose: expected at least 2 axes, got shape {}", x.shape());

@@ -149,3 +149,23 @@ def test_gradients_point_uphill():
 def test_the_imaginary_part_is_never_dropped(call):
     with pytest.raises(tl.DTypeError):
         call(tl.asarray([1j, 2]))
+
+
+@pytest.mark.parametrize("side", [0.0, -0.0])
+@pytest.mark.parametrize("name", ["asin", "acos", "asinh", "acosh", "atan", "atanh", "sqrt", "log"])
+def test_gradients_on_branch_cuts(name, side):
+    for place in (-2.0, -0.5, 2.0):
+        points = [
+            complex(side, place + step) if name in ("asinh", "atan") else complex(place + step, side)
+            for step in (0, 1e-6, -1e-6)
+        ]
+        z = tl.tensor(points[0], tl.complex128, requires_grad=True)
+        slope = (getattr(np, name)(points[1]) - getattr(np, name)(points[2])) / (points[1] - points[2])
+        assert tl.grad(getattr(tl, name)(z), [z])[0].item() == pytest.approx(slope.conjugate(), rel=1e-6)
+
+
+def test_a_real_tensor_has_no_imaginary_part_to_write():
+    x = tl.ones(2)
+    assert x.imag.tolist() == [0, 0]
+    with pytest.raises(tl.ArgumentError, match="read-only"):
+        x.imag[0] = 4

@@ -390,3 +390,15 @@ def test_other_threads_run_during_a_save(tmp_path):
     while saver.is_alive():
         names.update(os.listdir(tmp_path))
     assert names - {"a.npz"}
+
+
+def test_saving_to_the_index_replaces_a_single_file(tmp_path):
+    tl.save(tmp_path / "m.safetensors", {"a": 0})
+    tl.save(tmp_path / "m.safetensors.index.json", {"a": 1})
+    assert tl.load(tmp_path / "m.safetensors")["a"].item() == 1
+
+
+def test_a_missing_file_has_pythons_own_class_too(tmp_path):
+    with pytest.raises(FileNotFoundError) as raised:
+        tl.load(tmp_path / "absent.npy")
+    assert isinstance(raised.value, tl.IoError)

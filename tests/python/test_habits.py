@@ -141,3 +141,17 @@ def test_functions_have_signatures():
     assert all(inspect.signature(function) is not None for function in described)
     parameters = inspect.signature(tl.zeros(1).sum).parameters
     assert {name: item.default for name, item in parameters.items()} == {"axis": None, "dtype": None, "keepdims": False}
+
+
+def test_python_floats_are_not_rounded_on_the_way(tmp_path):
+    one, tenth = tl.ones(1, tl.float64), [0.1]
+    results = [tl.matmul(one, tenth), tl.vecdot(tenth, one), tl.einsum("i,i", one, tenth), tl.tensordot(one, tenth, 1)]
+    results += [
+        tl.linalg.solve(one[None], tenth),
+        tl.linalg.outer(one, tenth),
+        tl.concat([one, tenth])[1],
+        tl.stack([tenth, one])[0],
+    ]
+    tl.save(tmp_path / "a.npy", tenth)
+    assert [result.item() for result in (*results, tl.load(tmp_path / "a.npy"))] == [0.1] * 9
+    assert tl.searchsorted(tl.asarray([2**30, 2**30 + 2]), [2**30 + 0.5]).tolist() == [1]

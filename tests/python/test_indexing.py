@@ -232,3 +232,34 @@ def test_bincount_and_one_hot():
             call([0, -1])
     with pytest.raises(tl.IndexError, match="one_hot: index 3 is out of range for axis 1, of extent 3"):
         tl.one_hot(classes, 3)
+
+
+def test_one_element_of_a_foreign_array_is_no_integer():
+    class Foreign:
+        """As a PyTorch tensor is, an array that converts to an integer and is no sequence."""
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([False])
+
+        def __index__(self):
+            return 0
+
+    assert tl.ones((1, 2))[Foreign()].shape == (0, 2)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 15, 16, 17, 18, 40])
+def test_a_view_survives_recorded_writes_through_it(depth):
+    w = tl.tensor(2.0, requires_grad=True)
+    y = tl.zeros(4).reshape(2, 2)
+    for _ in range(depth - 1):
+        y = y.flip()
+    older = y[1]
+    y[0, 0] = w
+    y[0] += w
+    y[[1], 0] = 3 * w
+    assert tl.grad((y * [[1, 10], [100, 0]]).sum(), [w], retain_graph=True)[0].item() == 2 + 10 + 300
+    with pytest.raises(tl.AutogradError, match="stale"):
+        older.sum()
+    if depth < 3:
+        y.T[1][1] = w
+        assert tl.grad(y[1, 1], [w])[0].item() == 1

@@ -185,3 +185,13 @@ COMPLEX = tl.asarray(np.array([1j, 2j]))
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("length", [3, 100, 70_000])
+def test_any_byte_but_zero_is_one_true(length):
+    raw = np.resize(np.array([255, 0, 2], "u1"), length)
+    mask = tl.asarray(raw.view(bool))
+    assert tl.sort(mask).tolist() == sorted(raw != 0)
+    assert mask.argsort(0).tolist() == np.argsort(raw != 0, stable=True).tolist()
+    assert tl.top_k(mask, 2).indices.tolist() == [0, 2]
+    assert tl.unique(mask).tolist() == [False, True]

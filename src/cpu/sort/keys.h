@@ -12,7 +12,8 @@
 
 namespace tenslet::detail {
 
-/// Maps the bits of an element to its key and back. Both zeros have one key, and so has every NaN.
+/// Maps the bits of an element to its key and back. Both zeros have one key, and so have every NaN and every
+/// byte that is a true bool.
 template <class ElementBits, bool floating>
 class KeyMap {
  public:
@@ -21,7 +22,8 @@ class KeyMap {
   static constexpr bool is_float = floating;
 
   KeyMap(DType dtype, bool descending)
-      : flipped_(static_cast<Bits>((descending ? -1 : 0) ^ (is_unsigned_integer(dtype) ? sign : 0))) {
+      : flipped_(static_cast<Bits>((descending ? -1 : 0) ^ (is_unsigned_integer(dtype) ? sign : 0))),
+        is_bool_(dtype == DType::boolean) {
     if constexpr (floating) {
       const int fraction_bits = sizeof(Bits) == 8 ? 52 : sizeof(Bits) == 4 ? 23 : dtype == DType::float16 ? 10 : 7;
       infinity_ = static_cast<Bits>(~sign >> fraction_bits << fraction_bits);
@@ -30,6 +32,7 @@ class KeyMap {
   }
 
   Key key_of(Bits bits) const {
+    if (sizeof(Bits) == 1 && is_bool_) bits = bits != 0;
     if constexpr (floating) {
       const auto magnitude = static_cast<Bits>(bits & ~sign);
       bits = magnitude > infinity_ ? nan_ : bits < 0 ? static_cast<Bits>(-magnitude) : magnitude;
@@ -52,6 +55,7 @@ class KeyMap {
   static constexpr Bits sign = std::numeric_limits<Bits>::min();
 
   Bits flipped_;
+  bool is_bool_;
   Bits infinity_ = 0;
   Bits nan_ = 0;
 };
