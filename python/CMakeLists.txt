@@ -8,15 +8,16 @@ endif()
 
 # The package is assembled in the build tree, so that PYTHONPATH=<build>/python imports it without an install.
 set(package_dir "${CMAKE_CURRENT_BINARY_DIR}/tenslet")
-file(GLOB package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" tenslet/*.py tenslet/py.typed)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" tenslet/*.py tenslet/py.typed)
 foreach(file IN LISTS package_files)
   configure_file("${file}" "${file}" COPYONLY)
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # In a domain of its own, nanobind shares no types with other packages, so _signatures.py changes only ours.
 nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 tenslet_set_warnings(_core)
+target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE tenslet::tenslet tenslet_internals)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -1,8 +1,11 @@
 tenslet_require(GTest libgtest-dev)
 
 # One program for each folder, which mirrors one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd io)
+foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
   add_executable(test_${folder} ${sources})
   target_include_directories(test_${folder} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_link_libraries(test_${folder} PRIVATE tenslet::tenslet tenslet_internals GTest::gtest_main)

@@ -16,6 +16,9 @@ BELOW = {
     "ops": {"base", "layout", "core"},
     "autograd": {"base", "layout", "core", "ops"},
     "io": {"base", "layout", "core", "ops"},
+    "nn": {"base", "layout", "core", "ops"},
+    "optim": {"base", "layout", "core", "ops", "io"},
+    "dist": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }
 
@@ -24,6 +27,7 @@ WITHOUT_TENSORS = {
     *("dtype.h", "error.h", "float16.h", "index.h", "kernel_call.h", "runtime.h", "scalar.h", "shape.h", "view.h"),
     *("detail/function_ref.h", "detail/small_vector.h"),
     *(path.name for path in ROOT.glob("include/tenslet/*attributes.h")),
+    *(f"nn/{path.name}" for path in ROOT.glob("include/tenslet/nn/*attributes.h")),
 }
 WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "op.h", "registry.h", "tensor.h"}
 PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}

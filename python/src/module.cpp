@@ -39,6 +39,12 @@ NB_MODULE(_core, module) {
   bind_linalg(module);
   bind_fft(module);
   bind_autograd(module, tensor);
+  bind_convolution(module);
+  bind_spatial(module);
+  bind_normalization(module);
+  bind_dense(module);
+  bind_modules(module);
+  bind_optim(module);
   bind_files(module);
   bind_pickling(module, tensor);
 }

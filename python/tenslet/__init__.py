@@ -3,6 +3,8 @@
 from tenslet import _array_api, _core, _numpy_protocols, _signatures
 from tenslet import fft as fft
 from tenslet import linalg as linalg
+from tenslet import nn as nn
+from tenslet import optim as optim
 from tenslet import random as random
 from tenslet._array_api import __array_api_version__ as __array_api_version__
 from tenslet._array_api import __array_namespace_info__ as __array_namespace_info__

@@ -55,5 +55,10 @@ std::vector<OpRow> indexing_rows();
 std::vector<OpRow> sorting_rows();
 std::vector<OpRow> linalg_rows();
 std::vector<OpRow> fft_rows();
+std::vector<OpRow> convolution_rows();
+std::vector<OpRow> spatial_rows();
+std::vector<OpRow> normalization_rows();
+std::vector<OpRow> dense_rows();
+std::vector<OpRow> optim_rows();
 
 }  // namespace tenslet::testing

@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace tenslet::python {
+
+void bind_optim(nb::module_& /*module*/) {}
+
+}  // namespace tenslet::python

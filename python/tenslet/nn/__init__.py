@@ -1,0 +1,3 @@
+"""Layers."""
+
+from tenslet.nn import functional as functional
