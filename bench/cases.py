@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from math import prod
 
+from networks import NETWORKS
+
 VIEWS, DENSE, OTHER_DTYPES, SMALL, GRADIENT = "Views", "Dense work", "Other dtypes", "Small tensors", "Gradient"
-ARRAYS = "Array functions"
+ARRAYS, TRAINING = "Array functions", "Training"
 
 Shape = tuple[int, ...]
 
@@ -261,11 +263,14 @@ CASES = [
     *indexing_cases(),
     *fourier_cases(),
     *file_cases(),
+    *(Case(TRAINING, name, (), {}) for name in NETWORKS),
 ]
 
 
 def libraries(case: Case) -> tuple[str, ...]:
     """Who runs a case. NumPy has no gradients and no bfloat16."""
+    if case.group == TRAINING:
+        return ("tenslet", "torch", "torch tuned")
     if case.group in (GRADIENT, OTHER_DTYPES):
         return ("tenslet", "torch")
     return ("tenslet", "numpy", "torch", "jax") if case.group == VIEWS else ("tenslet", "numpy", "torch")

@@ -2,17 +2,18 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case, libraries
+from cases import CASES, TRAINING, Case, libraries
 
 ROUNDS = 5
 # This many cases share their rounds, so that a slow second of the machine cannot take all the rounds of one.
@@ -40,8 +41,9 @@ def environment(threads: int, build: Path) -> dict[str, str]:
 class Worker:
     """One library's process. It is stopped while another is timed, so that its idle threads cannot spin."""
 
-    def __init__(self, python: str, library: str, threads: int, build: Path) -> None:
+    def __init__(self, library: str, threads: int, options: argparse.Namespace) -> None:
         self.library = library
+        python, build = sys.executable if library == "tenslet" else options.peer_python, options.build
         command = [python, str(Path(__file__).with_name("worker.py")), library, str(threads), str(build / LARGE_FILE)]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads, build))
@@ -74,8 +76,10 @@ def measure_batch(
 ) -> list[dict[str, Any]]:
     for worker in workers:
         worker.ask("clear")
-        for index, _ in batch:
-            worker.ask("prepare", index)
+    for index, case in batch:
+        losses = [worker.ask("prepare", index) for worker in workers]
+        if not all(math.isclose(min(step), max(step), rel_tol=1e-3) for step in zip(*losses, strict=True)):
+            raise SystemExit(f"the libraries' losses differ in {case.name}: {losses}")
     rounds = [
         [{worker.library: worker.ask("time", position) for worker in workers} for position in range(len(batch))]
         for _ in range(ROUNDS)
@@ -90,6 +94,11 @@ def measure_batch(
     return results
 
 
+def peak_memory(index: int, library: str, threads: int, options: argparse.Namespace) -> int:
+    with closing(Worker(library, threads, options)) as worker:
+        return int(worker.ask("memory", index))
+
+
 def measure(options: argparse.Namespace, threads: int, versions: dict[str, str]) -> list[dict[str, Any]]:
     chosen = [(index, case) for index, case in enumerate(CASES) if re.search(options.only, f"{case.group} {case.name}")]
     results = []
@@ -99,8 +108,7 @@ def measure(options: argparse.Namespace, threads: int, versions: dict[str, str])
         for library in dict.fromkeys(
             name for _, case in chosen for name in libraries(case) if name not in options.skip
         ):
-            python = sys.executable if library == "tenslet" else options.peer_python
-            workers[library] = Worker(python, library, threads, options.build)
+            workers[library] = Worker(library, threads, options)
             stack.callback(workers[library].close)
             versions[library] = workers[library].ask("describe")
         for _, group in groupby(chosen, lambda item: item[1].group):
@@ -108,6 +116,9 @@ def measure(options: argparse.Namespace, threads: int, versions: dict[str, str])
             running = [workers[library] for library in libraries(members[0][1]) if library in workers]
             for first in range(0, len(members), BATCH):
                 results += measure_batch(members[first : first + BATCH], running, threads, options.build)
+    for (index, case), result in zip(chosen, results, strict=True):
+        if case.group == TRAINING:
+            result["memory"] = {library: peak_memory(index, library, threads, options) for library in result["times"]}
     return results
 
 

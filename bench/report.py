@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from cases import ARRAYS, DENSE, GRADIENT, OTHER_DTYPES, SMALL, VIEWS
+from cases import ARRAYS, DENSE, GRADIENT, OTHER_DTYPES, SMALL, TRAINING, VIEWS
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
@@ -53,10 +53,14 @@ class Report:
             row("Views, against `jax.jit`", VIEWS, ("jax",)),
             row(DENSE, DENSE),
             row("Sorting, indexing, FFT and loading", ARRAYS),
+            row("Training, against PyTorch", TRAINING),
+            row("Training, against tuned PyTorch", TRAINING, ("torch tuned",)),
             row("Small tensors, from Python", SMALL),
             row("Small gradient, against PyTorch", GRADIENT),
         ]
-        versions = ", ".join(f"{NAMES[name]} {version}" for name, version in self.data["versions"].items())
+        versions = ", ".join(
+            f"{NAMES[name]} {version}" for name, version in self.data["versions"].items() if name in NAMES
+        )
         header = ["Ratio", "Two threads: geometric mean", "worst case", "One thread: geometric mean", "worst case"]
         return f"{table(header, rows)}\n\nMeasured on {self.data['cpu']}, with {versions}."
 
@@ -89,6 +93,19 @@ class Report:
             for result in results
         ]
         return table(["Case", "Tenslet", "PyTorch", "Of Tenslet's float32 rate"], rows)
+
+    def training(self) -> str:
+        rows = [
+            [
+                two["name"],
+                *(f"{time * 1e3:.3g}" for time in two["times"].values()),
+                f"**{ratio(two):.2f}**",
+                f"{ratio(one):.2f}",
+                " / ".join(f"{size / 2**20:.0f}" for size in two["memory"].values()),
+            ]
+            for two, one in zip(self.results(TRAINING), self.results(TRAINING, 1), strict=True)
+        ]
+        return table(["Case", "Tenslet", "PyTorch", "Tuned", "Ratio", "One thread", "Peak MiB of each"], rows)
 
     def cpp(self) -> str:
         runs = [run for run in self.data["cpp"] if run["run_type"] == "iteration"]
@@ -129,6 +146,7 @@ def main() -> None:
         "dense": report.cases(DENSE),
         "dtypes": report.other_dtypes(),
         "arrays": report.cases(ARRAYS),
+        "training": report.training(),
         "small": report.cases(SMALL, GRADIENT),
         "cpp": report.cpp(),
     }

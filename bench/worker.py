@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import sys
 import timeit
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import CASES, GRADIENT, Case
+from cases import CASES, GRADIENT, TRAINING, Case
+from networks import training_step
 
 ROUND_SECONDS = 0.03
 # A sample is at least this long, so that reading the clock does not count.
@@ -28,9 +30,17 @@ def loader(library: str, path: Path) -> Callable[[], Any]:
     return partial(importlib.import_module(f"safetensors.{library}").load_file, path)
 
 
+def resident_bytes(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return 1024 * int(found[1])
+
+
 class Runner:
     def __init__(self, library: str, threads: int, large_file: Path) -> None:
+        library, _, variant = library.partition(" ")
         self.library = library
+        self.tuned = variant == "tuned"
         self.large_file = large_file
         self.package: Any = importlib.import_module(library)
         self.xp: Any = self.package.numpy if library == "jax" else self.package
@@ -49,8 +59,29 @@ class Runner:
             return array.astype(dtype)
         return self.xp.asarray(array, dtype=getattr(self.xp, dtype), copy=True)
 
-    def prepare(self, case: Case) -> None:
-        """Makes the inputs, checks the result against NumPy's in float64, and sets the timer up."""
+    def prepare(self, case: Case) -> list[float]:
+        """Sets a case up. For training it returns the first losses, which the libraries have to agree on."""
+        if case.group != TRAINING:
+            self.add_timer(self.checked_expression(case))
+            return []
+        step = training_step(self.xp, case.name, self.tuned)
+        losses = [step().item() for _ in range(3)]
+        self.add_timer(timeit.Timer(step))
+        return losses
+
+    def peak_memory(self, case: Case) -> int:
+        """How far a case raises the resident memory of a process that has run only a tiny network."""
+        # PyTorch imports a great deal when it first makes an optimizer.
+        self.xp.optim.SGD(self.xp.nn.Linear(1, 1).parameters(), lr=1).step()
+        before = resident_bytes("VmRSS")
+        self.prepare(case)
+        return resident_bytes("VmHWM") - before
+
+    def add_timer(self, timer: timeit.Timer) -> None:
+        self.prepared.append((timer, max(1, round(SAMPLE_SECONDS / min(timer.repeat(3, 1))))))
+
+    def checked_expression(self, case: Case) -> timeit.Timer:
+        """Makes the inputs, and checks the result against NumPy's in float64."""
         random = np.random.default_rng(0)
         arrays = [
             random.integers(0, 100, shape, np.uint8) if "int" in case.dtype else random.standard_normal(shape, "f")
@@ -80,8 +111,7 @@ class Runner:
         if actual.shape != expected.shape or not error <= TOLERANCES.get(case.dtype, 1e-12):
             raise AssertionError(f"{self.library} is off by {error} in {case.name}")
 
-        timer = timeit.Timer(statement, globals=names)
-        self.prepared.append((timer, max(1, round(SAMPLE_SECONDS / min(timer.repeat(3, 1))))))
+        return timeit.Timer(statement, globals=names)
 
     def time(self, position: int) -> float:
         """The least time of a call, in one round."""
@@ -98,6 +128,7 @@ def main() -> None:
     commands: dict[str, Callable[..., object]] = {
         "describe": runner.describe,
         "prepare": lambda index: runner.prepare(CASES[index]),
+        "memory": lambda index: runner.peak_memory(CASES[index]),
         "time": runner.time,
         "clear": runner.prepared.clear,
     }

@@ -8,6 +8,7 @@
 #include "layout/shape.h"
 #include "ops/elementwise.h"
 #include "ops/families.h"
+#include "ops/matmul.h"
 #include "tenslet/manipulation.h"
 
 namespace tenslet {
@@ -45,17 +46,6 @@ void matmul_rule(ShapeContext& context) {
   context.add_output(dtype, shape);
 }
 
-/// `matmul(left, right)`, in the memory order of `like`, so that an update of `like` by it runs along the grain.
-Tensor product_like(const TensorSpec& like, const Tensor& left, const Tensor& right) {
-  const bool by_columns = std::abs(like.strides[like.strides.size() - 2]) < std::abs(like.strides.back());
-  return by_columns ? matrix_transpose(matmul(matrix_transpose(right), matrix_transpose(left))) : matmul(left, right);
-}
-
-/// A batch of matrices as one tall matrix.
-Tensor stacked(const Tensor& batch) {
-  return batch.reshape({masked_size(batch.shape(), AxisMask().set().reset(batch.shape().size() - 1)), batch.size(-1)});
-}
-
 void matmul_gradient(GradientContext& context) {
   const Tensor& grad = context.grad();
   if (context.needs(0))
@@ -71,6 +61,15 @@ void matmul_gradient(GradientContext& context) {
 constinit const OpDef matmul_op{"matmul", 2, matmul_rule, matmul_gradient, Keep::other_inputs};
 
 }  // namespace
+
+Tensor detail::product_like(const TensorSpec& like, const Tensor& left, const Tensor& right) {
+  const bool by_columns = std::abs(like.strides[like.strides.size() - 2]) < std::abs(like.strides.back());
+  return by_columns ? matrix_transpose(matmul(matrix_transpose(right), matrix_transpose(left))) : matmul(left, right);
+}
+
+Tensor detail::stacked(const Tensor& batch) {
+  return batch.reshape({masked_size(batch.shape(), AxisMask().set().reset(batch.shape().size() - 1)), batch.size(-1)});
+}
 
 Tensor matmul(const Tensor& x1, const Tensor& x2) {
   if (x1.ndim() >= 2 && x2.ndim() >= 2) return apply_one(matmul_op, {}, list_of(x1, x2));

@@ -8,6 +8,7 @@
 #include "ops/elementwise.h"
 #include "ops/families.h"
 #include "ops/unary_table.h"
+#include "tenslet/autograd.h"
 #include "tenslet/binary.h"
 #include "tenslet/op_attributes.h"
 
@@ -31,9 +32,24 @@ class Step {
   Tensor plain_x() const { return widened(context_.input()); }
   double parameter() const { return context_.attributes<ParameterAttributes>().value; }
 
+  /// Whether a fused gradient will do: it takes real numbers, and has no gradient itself.
+  bool may_fuse() const { return !is_grad_enabled() && !is_complex(g().dtype()); }
+  Tensor fused_with_x(const OpDef& op) const { return apply_one(op, {}, list_of(g(), context_.input())); }
+  Tensor fused_with_y(const OpDef& op) const { return apply_one(op, {}, list_of(g(), context_.output())); }
+
  private:
   const GradientContext& context_;
 };
+
+// The commonest activations have their gradients in one pass, of the arriving gradient and the value that they keep.
+constinit const OpDef relu_backward_op =
+    elementwise_definition<Typing::real_floating>("relu_backward", 2, nullptr, Keep::nothing);
+constinit const OpDef sigmoid_backward_op =
+    elementwise_definition<Typing::real_floating>("sigmoid_backward", 2, nullptr, Keep::nothing);
+constinit const OpDef tanh_backward_op =
+    elementwise_definition<Typing::real_floating>("tanh_backward", 2, nullptr, Keep::nothing);
+constinit const OpDef gelu_backward_op =
+    elementwise_definition<Typing::real_floating>("gelu_backward", 2, nullptr, Keep::nothing);
 
 /// `1 - x * x`, without its cancellation near 1.
 Tensor one_minus_square(const Tensor& x) { return (1 - x) * (1 + x); }
@@ -43,7 +59,9 @@ Tensor abs_gradient(const Step& step) { return step.g() * sign(step.plain_x()); 
 Tensor negative_gradient(const Step& step) { return -step.g(); }
 Tensor conj_gradient(const Step& step) { return conj(step.g()); }
 Tensor square_gradient(const Step& step) { return step.g() * step.x() * 2; }
-Tensor relu_gradient(const Step& step) { return where(step.y() <= 0, 0, step.g()); }
+Tensor relu_gradient(const Step& step) {
+  return step.may_fuse() ? step.fused_with_y(relu_backward_op) : where(step.y() <= 0, 0, step.g());
+}
 Tensor sqrt_gradient(const Step& step) { return step.g() / (2 * step.y()); }
 Tensor rsqrt_gradient(const Step& step) { return step.g() * step.y() * square(step.y()) * -0.5; }
 Tensor reciprocal_gradient(const Step& step) { return -square(step.y()) * step.g(); }
@@ -62,13 +80,17 @@ Tensor acos_gradient(const Step& step) { return -asin_gradient(step); }
 Tensor atan_gradient(const Step& step) { return step.g() / (1 + square(step.x())); }
 Tensor sinh_gradient(const Step& step) { return step.g() * cosh(step.x()); }
 Tensor cosh_gradient(const Step& step) { return step.g() * sinh(step.x()); }
-Tensor tanh_gradient(const Step& step) { return step.g() * (1 - square(step.y())); }
+Tensor tanh_gradient(const Step& step) {
+  return step.may_fuse() ? step.fused_with_y(tanh_backward_op) : step.g() * (1 - square(step.y()));
+}
 
 Tensor acosh_gradient(const Step& step) { return step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1); }
 Tensor atanh_gradient(const Step& step) { return step.g() / one_minus_square(step.x()); }
 Tensor erf_gradient(const Step& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
 Tensor erfc_gradient(const Step& step) { return -erf_gradient(step); }
-Tensor sigmoid_gradient(const Step& step) { return step.g() * step.y() * (1 - step.y()); }
+Tensor sigmoid_gradient(const Step& step) {
+  return step.may_fuse() ? step.fused_with_y(sigmoid_backward_op) : step.g() * step.y() * (1 - step.y());
+}
 Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x()); }
 
 Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
@@ -100,6 +122,7 @@ Tensor silu_gradient(const Step& step) {
 }
 
 Tensor gelu_gradient(const Step& step) {
+  if (step.may_fuse()) return step.fused_with_x(gelu_backward_op);
   const Tensor x = clip(step.x(), -40, 40);
   return step.g() * (erfc(x * (-1 / sqrt2)) * 0.5 + x * exp(square(x) * -0.5) * (inv_sqrtpi / sqrt2));
 }
@@ -170,7 +193,9 @@ void detail::register_unary_ops(KernelRegistry& registry) {
 #define TENSLET_ADD(name, ...) registry.add(name##_op);
   TENSLET_UNARY_OPS(TENSLET_ADD)
 #undef TENSLET_ADD
-  for (const OpDef* op : {&conj_op, &leaky_relu_op, &elu_op, &gelu_op, &gelu_tanh_op}) registry.add(*op);
+  for (const OpDef* op : {&conj_op, &leaky_relu_op, &elu_op, &gelu_op, &gelu_tanh_op, &relu_backward_op,
+                          &sigmoid_backward_op, &tanh_backward_op, &gelu_backward_op})
+    registry.add(*op);
 }
 
 }  // namespace tenslet

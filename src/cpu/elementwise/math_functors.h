@@ -30,6 +30,13 @@ inline double gated(double x, double gate) { return gate == 0 ? -0.0 : x * gate;
 inline constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
+/// The normal density at 0.
+inline constexpr double density_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+inline double gelu_slope(double x) {
+  return std::erfc(-x / std::numbers::sqrt2) / 2 + gated(x, density_peak * std::exp(-x * x / 2));
+}
+
 inline double python_remainder(double a, double b) {
   const double remainder = std::fmod(a, b);
   return is_past_floor(remainder, b) ? remainder + b : std::copysign(remainder, b);
@@ -78,6 +85,7 @@ TENSLET_MATH_FUNCTOR(Softplus, "softplus", 1, partial, (double x), log_add_exp(x
 TENSLET_MATH_FUNCTOR(Gelu, "gelu", 1, full, (double x), gated(x, std::erfc(-x / std::numbers::sqrt2) / 2));
 TENSLET_MATH_FUNCTOR(GeluTanh, "gelu_tanh", 1, full, (double x),
                      gated(x, sigmoid((gelu_linear + gelu_cubic * x * x) * x)));
+TENSLET_MATH_FUNCTOR(GeluBackward, "gelu_backward", 2, full, (double gradient, double x), gelu_slope(x) * gradient);
 TENSLET_MATH_FUNCTOR(EluFormula, "elu", 1, full, (double x, double alpha), x > 0 ? x : alpha * std::expm1(x));
 TENSLET_MATH_FUNCTOR(Pow, "pow", 2, widened, (double a, double b), std::pow(a, b));
 TENSLET_MATH_FUNCTOR(Fmod, "fmod", 2, widened, (double a, double b), std::fmod(a, b));
@@ -93,7 +101,7 @@ struct Elu : EluFormula {
 };
 
 using MathFunctors = FunctorList<Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh,
-                                 Tanh, Asinh, Acosh, Atanh, Erf, Erfc, Sigmoid, Silu, Softplus, Gelu, GeluTanh, Elu,
-                                 Pow, Fmod, Remainder, Hypot, Atan2, LogAddExp>;
+                                 Tanh, Asinh, Acosh, Atanh, Erf, Erfc, Sigmoid, Silu, Softplus, Gelu, GeluTanh,
+                                 GeluBackward, Elu, Pow, Fmod, Remainder, Hypot, Atan2, LogAddExp>;
 
 }  // namespace tenslet::detail::functors

@@ -126,6 +126,13 @@ TENSLET_VECTOR_FORM(GeluTanh, V x) {
   return gated(d, x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), constant(d, fn::gelu_cubic), constant(d, fn::gelu_linear))));
 }
 
+TENSLET_VECTOR_FORM(GeluBackward, V gradient, V given) {
+  const V x = at_least(at_most(given, constant(d, 40)), constant(d, -40));
+  const V density = hn::Mul(exp(d, hn::Mul(hn::Mul(x, x), constant(d, -0.5))), constant(d, fn::density_peak));
+  return hn::Mul(gradient, hn::MulAdd(erfc(d, hn::Mul(x, constant(d, -1 / std::numbers::sqrt2))), constant(d, 0.5),
+                                      hn::Mul(x, density)));
+}
+
 TENSLET_VECTOR_FORM(Elu, V x, V alpha) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(alpha, expm1(d, x)));
 }

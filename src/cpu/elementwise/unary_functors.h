@@ -6,7 +6,7 @@
 #include "cpu/elementwise/functor.h"
 #include "cpu/elementwise/integer_arithmetic.h"
 
-// Functions of one operand that take a few instructions.
+// Functions of one operand that take a few instructions, and the fused gradients of activations.
 
 namespace tenslet::detail::functors {
 
@@ -179,7 +179,32 @@ struct SignBit : UnaryAny {
   }
 };
 
-using UnaryFunctors = FunctorList<Abs, Negative, Sign, Square, Floor, Ceil, Trunc, Round, Relu, LeakyRelu, Invert, Sqrt,
-                                  Rsqrt, Reciprocal, LogicalNot, IsNan, IsInf, IsFinite, SignBit>;
+struct ReluBackward : Functor<2, floats> {
+  static constexpr std::string_view name = "relu_backward";
+  template <class T>
+  static T scalar(T gradient, T y) {
+    return y <= 0 ? T{0} : gradient;
+  }
+};
+
+struct SigmoidBackward : Functor<2, floats> {
+  static constexpr std::string_view name = "sigmoid_backward";
+  template <class T>
+  static T scalar(T gradient, T y) {
+    return gradient * y * (1 - y);
+  }
+};
+
+struct TanhBackward : Functor<2, floats> {
+  static constexpr std::string_view name = "tanh_backward";
+  template <class T>
+  static T scalar(T gradient, T y) {
+    return gradient * (1 - y * y);
+  }
+};
+
+using UnaryFunctors =
+    FunctorList<Abs, Negative, Sign, Square, Floor, Ceil, Trunc, Round, Relu, LeakyRelu, Invert, Sqrt, Rsqrt,
+                Reciprocal, LogicalNot, IsNan, IsInf, IsFinite, SignBit, ReluBackward, SigmoidBackward, TanhBackward>;
 
 }  // namespace tenslet::detail::functors

@@ -11,17 +11,21 @@ namespace tenslet::detail {
 
 using PhiloxBlock = std::array<std::uint32_t, 4>;
 
+inline constexpr std::uint32_t philox_rounds = 10;
+inline constexpr std::array<std::uint32_t, 2> philox_factors{0xD2511F53, 0xCD9E8D57};
+inline constexpr std::array<std::uint32_t, 2> philox_key_steps{0x9E3779B9, 0xBB67AE85};
+
 /// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), keyed by the seed, with the block and the draw as its counter.
 [[gnu::always_inline]] inline PhiloxBlock philox(std::uint64_t seed, std::uint64_t draw, std::uint64_t block) {
   const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
   const auto high = [](std::uint64_t value) { return static_cast<std::uint32_t>(value >> 32U); };
   PhiloxBlock words{low(block), high(block), low(draw), high(draw)};
 #pragma GCC unroll 10
-  for (std::uint32_t round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * words[0];
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * words[2];
-    words = {high(second) ^ words[1] ^ (low(seed) + round * 0x9E3779B9U), low(second),
-             high(first) ^ words[3] ^ (high(seed) + round * 0xBB67AE85U), low(first)};
+  for (std::uint32_t round = 0; round < philox_rounds; ++round) {
+    const std::uint64_t first = std::uint64_t{philox_factors[0]} * words[0];
+    const std::uint64_t second = std::uint64_t{philox_factors[1]} * words[2];
+    words = {high(second) ^ words[1] ^ (low(seed) + round * philox_key_steps[0]), low(second),
+             high(first) ^ words[3] ^ (high(seed) + round * philox_key_steps[1]), low(first)};
   }
   return words;
 }

@@ -13,6 +13,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include "cpu/generate/philox-inl.h"
 #include "cpu/simd/portable-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,12 +23,7 @@ namespace {
 /// Writes at least `count` words of the stream, from word `first` on, which starts a block.
 HWY_NOINLINE void fill_words(std::uint32_t* HWY_RESTRICT words, const RandomAttributes& attributes, std::int64_t first,
                              std::int64_t count) {
-  const std::uint64_t seed = attributes.seed;
-  const std::uint64_t draw = attributes.draw;
-  for (std::int64_t block = 0; block < (count + 3) / 4; ++block) {
-    const PhiloxBlock result = philox(seed, draw, static_cast<std::uint64_t>(first / 4 + block));
-    for (std::size_t word = 0; word < 4; ++word) words[4 * block + static_cast<std::int64_t>(word)] = result[word];
-  }
+  fill_philox(words, attributes.seed, attributes.draw, first / 4, divide_up(count, 4));
 }
 
 template <class T>
