@@ -18,7 +18,8 @@ CLASSES = random.integers(0, 5, (4, 3))
     [
         "f.linear(x, p[0], w)",
         "f.embedding(t, x[0], padding_idx=1)",
-        "f.relu6(x) + f.hardswish(x) + f.hardsigmoid(x) + f.prelu(x, w)",
+        "f.relu6(x) + f.hardswish(x) + f.prelu(x, w)",
+        "f.hardsigmoid(x)",
         "f.relu(x) + f.gelu(x) + f.sigmoid(x) + f.tanh(x)",
         *(
             f"f.{call}, reduction='{reduction}')"
@@ -50,4 +51,4 @@ def test_outputs_and_gradients(code):
         )
     for ours, theirs in zip(*results, strict=True):
         # PyTorch's hardsigmoid has a gradient of 1/6 in single precision.
-        assert_allclose(ours, theirs, rtol=1e-6 if "hard" in code else 1e-9, strict=True)
+        assert_allclose(ours, theirs, rtol=1e-6 if "hardsigmoid" in code else 1e-9, strict=True)
