@@ -8,8 +8,26 @@ function(tenslet_add_example name)
   tenslet_set_warnings(${name})
 endfunction()
 
-tenslet_add_example(train_mlp train_mlp.cpp fashion_mnist.cpp)
-target_link_libraries(train_mlp PRIVATE ZLIB::ZLIB CLI11::CLI11)
+add_library(fashion_mnist STATIC fashion_mnist.cpp)
+target_link_libraries(fashion_mnist PRIVATE tenslet::tenslet ZLIB::ZLIB)
+tenslet_set_warnings(fashion_mnist)
+
+foreach(name IN ITEMS train_mlp train_cnn classify_image generate_text)
+  tenslet_add_example(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE fashion_mnist CLI11::CLI11)
+endforeach()
+if(TENSLET_WITH_MPI)
+  tenslet_add_example(train_mpi train_mpi.cpp)
+  target_link_libraries(train_mpi PRIVATE fashion_mnist CLI11::CLI11 tenslet::mpi)
+endif()
+
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+find_library(STB_LIBRARY stb)
+if(NOT STB_INCLUDE_DIR OR NOT STB_LIBRARY)
+  message(FATAL_ERROR "Tenslet's examples need stb. On Debian or Ubuntu, install libstb-dev, or run `make deps`.")
+endif()
+target_include_directories(classify_image SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
+target_link_libraries(classify_image PRIVATE "${STB_LIBRARY}")
 
 # Each of these checks its own results.
 foreach(name IN ITEMS custom_op override_kernel share_with_eigen)

@@ -13,5 +13,8 @@ struct FashionMnist {
   tenslet::Tensor labels;
 };
 
+/// Where Debian's dataset-fashion-mnist puts the files.
+inline constexpr const char* fashion_mnist_folder = "/usr/share/datasets/fashion-mnist";
+
 /// Reads the part named "train" or "t10k" from a folder of IDX files, gzipped or not. Throws IoError or FormatError.
 FashionMnist load_fashion_mnist(const std::filesystem::path& folder, const std::string& part);

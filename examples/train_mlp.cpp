@@ -2,11 +2,11 @@
 
 #include <tenslet/tenslet.h>
 
-#include <CLI/CLI.hpp>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 
+#include "command_line.h"
 #include "fashion_mnist.h"
 
 namespace tl = tenslet;
@@ -70,30 +70,23 @@ void train(const Network& network, const FashionMnist& data, int epochs) {
 
 }  // namespace
 
-int main(int count, char** arguments) try {
-  std::string folder = "/usr/share/datasets/fashion-mnist";
+int main(int count, char** arguments) {
+  std::string folder = fashion_mnist_folder;
   int epochs = 10;
-  CLI::App command("Trains a small network on Fashion-MNIST.");
+  CLI::App command("Trains a small network on Fashion-MNIST.", "train_mlp");
   command.add_option("--data", folder, "The folder with the four IDX files")->capture_default_str();
   command.add_option("--epochs", epochs, "Passes over the training set")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
-  try {
-    command.parse(count, arguments);
-  } catch (const CLI::ParseError& error) {
-    return command.exit(error) == 0 ? 0 : 2;
-  }
+  return run_command(command, count, arguments, [&] {
+    const FashionMnist training = load_fashion_mnist(folder, "train");
+    const FashionMnist test = load_fashion_mnist(folder, "t10k");
+    std::printf("training on %d threads, with %s\n", tl::num_threads(), std::string(tl::simd_target()).c_str());
+    tl::manual_seed(0);
+    const Network network;
+    train(network, training, epochs);
 
-  const FashionMnist training = load_fashion_mnist(folder, "train");
-  const FashionMnist test = load_fashion_mnist(folder, "t10k");
-  std::printf("training on %d threads, with %s\n", tl::num_threads(), std::string(tl::simd_target()).c_str());
-  tl::manual_seed(0);
-  const Network network;
-  train(network, training, epochs);
-
-  const tl::NoGrad no_grad;
-  std::printf("test accuracy: %.4f\n", tl::mean(tl::argmax(network(test.images), 1) == test.labels).item<double>());
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "train_mlp: %s\n", error.what());
-  return 1;
+    const tl::NoGrad no_grad;
+    std::printf("test accuracy: %.4f\n", tl::mean(tl::argmax(network(test.images), 1) == test.labels).item<double>());
+  });
 }
