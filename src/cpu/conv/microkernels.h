@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tenslet/dtype.h"
+
+namespace tenslet::detail {
+
+/// A distance in bytes. It wraps, since a patch's corner may lie far out in the padding, where there is no memory.
+using Offset = std::uintptr_t;
+
+inline Offset as_offset(const void* pointer) { return reinterpret_cast<Offset>(pointer); }
+
+/// The indices from `begin` up to `end`.
+struct Span {
+  std::int64_t begin;
+  std::int64_t end;
+
+  std::int64_t size() const { return end - begin; }
+};
+
+/// Rows of contiguous elements, each at its own distance from an origin.
+struct Rows {
+  Offset origin;
+  const Offset* offsets;
+};
+
+/// `c[row] = sum(a[row, k] * b[k])` over the `k` in some spans, where `a[row, k]` lies `a_depth[k]` beyond `a`'s row.
+/// With pixels as the rows and the kernel's elements as the depth it is a convolution, and the other way round it is
+/// the gradient of the weights. The spans leave out whatever falls in the padding.
+struct PatchProduct {
+  Rows a;
+  const Offset* a_depth;
+  std::span<const Span> spans;
+  Rows c;
+  std::int64_t rows;
+  std::int64_t columns;
+  /// Adds to what `c` holds, and not to the bias.
+  bool accumulate;
+  /// A row of `columns` elements, or null.
+  const std::byte* bias;
+};
+
+/// A matrix cut into panels of `width` columns. Each is row-major, and the last is padded to whole vectors.
+struct Panels {
+  std::byte* data;
+  std::int64_t rows;
+  std::int64_t width;
+};
+
+/// The addresses of cache lines that a product asks for while it computes, one for each step along the depth. As many
+/// entries as the panels have rows can be read past the end.
+struct Lookahead {
+  const Offset* next = nullptr;
+  const Offset* end = nullptr;
+};
+
+struct ConvKernels {
+  /// float32 for the 16-bit floats too.
+  DType lane;
+  std::int64_t vector_lanes;
+  /// The most vectors in a panel's row.
+  std::int64_t panel_vectors;
+  void (*multiply)(const PatchProduct& product, const Panels& b, Lookahead& lookahead);
+  /// The depthwise form, in which `a[row, k]` is a row of `columns` elements too, and is multiplied elementwise.
+  void (*multiply_by_channel)(const PatchProduct& product, const Rows& b);
+  void (*pack)(const Panels& to, const Rows& from, std::int64_t columns);
+  /// Adds `count` rows to `to`, in order.
+  void (*add_rows)(std::byte* to, const Rows& from, std::int64_t count, std::int64_t columns);
+};
+
+/// The code for the target in use.
+ConvKernels find_conv_kernels(DType dtype);
+
+}  // namespace tenslet::detail

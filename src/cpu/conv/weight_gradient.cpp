@@ -1,0 +1,290 @@
+// The gradient of a convolution's weights, as a product of the input's transposed patches with the packed gradient.
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "cpu/conv/operands.h"
+#include "cpu/conv/patches.h"
+#include "cpu/copy/plane.h"
+
+namespace tenslet::detail {
+namespace {
+
+/// A chunk's pixels are the depth of its product.
+constexpr std::int64_t chunk_pixels = 256;
+constexpr std::int64_t block_bytes = 128 << 10;
+/// The pixels are shared out among several sums, which are added at the end. A share is long enough to make that
+/// cheap, and all the sums together are small.
+constexpr std::int64_t least_share_pixels = 1024;
+constexpr std::int64_t most_shares = 32;
+constexpr std::int64_t most_share_elements = 1 << 19;
+/// Each part of the rows packs the gradient anew, which takes about as long as multiplying ten of them.
+constexpr std::int64_t least_part_rows = 64;
+
+/// The sums of each share of the pixels. The first share's are the results themselves.
+class Sums {
+ public:
+  Sums(const RawTensor& result, std::int64_t shares, const KernelContext& context)
+      : result_(result),
+        shares_(shares),
+        bytes_(round_up(result.size() * itemsize(result.dtype), 64)),
+        others_(context.scratch((shares - 1) * bytes_)) {}
+
+  std::byte* of(std::int64_t share) const {
+    return share == 0 ? static_cast<std::byte*>(result_.data) : others_.data() + (share - 1) * bytes_;
+  }
+
+  void clear(std::int64_t share) const {
+    std::memset(of(share), 0, static_cast<std::size_t>(result_.size() * itemsize(result_.dtype)));
+  }
+
+  void add_up(const ConvKernels& kernels, const KernelContext& context) const {
+    if (shares_ == 1) return;
+    std::array<Offset, most_shares> offsets{};
+    for (std::size_t share = 1; share < offsets.size(); ++share) offsets[share] = share * static_cast<Offset>(bytes_);
+    context.parallel_for(result_.size(), grain_products / 8 / shares_, [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t start = begin * itemsize(result_.dtype);
+      kernels.add_rows(of(0) + start, {as_offset(of(1) + start), offsets.data()}, shares_ - 1, end - begin);
+    });
+  }
+
+ private:
+  const RawTensor& result_;
+  std::int64_t shares_;
+  std::int64_t bytes_;
+  Scratch others_;
+};
+
+/// A task is a share of the pixels, a block of one group's columns, and a part of the rows. The shares and their chunks
+/// decide the order of a sum, and depend on the shapes alone.
+class WeightGradient {
+ public:
+  WeightGradient(const ConvKernels& kernels, const ConvAttributes& attributes, const RawTensor& input,
+                 const RawTensor& grad, const RawTensor& weight, const RawTensor* bias, const KernelContext& context)
+      : kernels_(kernels),
+        input_(input),
+        grad_(grad),
+        weight_(weight),
+        groups_(attributes.groups),
+        patches_(attributes, input, weight.shape, grad, false),
+        chunks_(patches_.cut(divide_up(patches_.pixel_count(), chunk_pixels))),
+        shares_(count_shares()),
+        patch_offsets_(patches_.element_offsets(weight.shape[1])),
+        weight_offsets_(weight_offsets(weight, 1, weight.shape[1])),
+        weight_sums_(weight, shares_, context) {
+    if (bias == nullptr) return;
+    bias_sums_.emplace(*bias, shares_, context);
+    for (std::int64_t share = 0; share < shares_; ++share) bias_sums_->clear(share);
+  }
+
+  void run(const KernelContext& context) const {
+    is_depthwise(weight_.shape, groups_) ? run_depthwise(context) : run_dense(context);
+    weight_sums_.add_up(kernels_, context);
+    if (bias_sums_) bias_sums_->add_up(kernels_, context);
+  }
+
+ private:
+  struct Task {
+    std::int64_t share;
+    std::int64_t group;
+    Span columns;
+    Span rows;
+  };
+
+  /// A power of two, which divides evenly among the usual thread counts.
+  std::int64_t count_shares() const {
+    const std::int64_t least_pixels = is_depthwise(weight_.shape, groups_) ? chunk_pixels : least_share_pixels;
+    const std::int64_t most =
+        std::min({chunks_, patches_.pixel_count() / least_pixels, most_share_elements / weight_.size(), most_shares});
+    return most < 1 ? 1 : static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
+  }
+
+  void run_dense(const KernelContext& context) const {
+    const std::int64_t threads = context.thread_count();
+    const std::int64_t rows = std::ssize(patch_offsets_);
+    const ColumnBlocks blocks(kernels_, weight_.shape[0] / groups_, divide_up(patches_.pixel_count(), chunks_),
+                              block_bytes, 1);
+    const std::int64_t whole_tasks = shares_ * groups_ * blocks.count;
+    const std::int64_t wanted_parts = whole_tasks >= 8 * threads ? 1 : threads / std::gcd(threads, whole_tasks);
+    const std::int64_t parts = std::min(wanted_parts, divide_up(rows, least_part_rows));
+    const std::int64_t products = divide_up(patches_.pixel_count(), shares_) * divide_up(rows, parts) * blocks.width;
+    context.parallel_for(
+        whole_tasks * parts, divide_up(grain_products, products), [&](std::int64_t begin, std::int64_t end) {
+          Chunk chunk;
+          std::vector<Span> spans;
+          for (std::int64_t index = begin; index < end; ++index) {
+            const std::int64_t whole = index / parts;
+            const Task task{whole / blocks.count / groups_, whole / blocks.count % groups_,
+                            blocks[whole % blocks.count], share_of(rows, parts, index % parts)};
+            const Span chunks = share_of(chunks_, shares_, task.share);
+            for (std::int64_t number = chunks.begin; number < chunks.end; ++number) {
+              patches_.list(number, chunk);
+              const Scratch panels = context.scratch(chunk.size() * blocks.width * itemsize(kernels_.lane));
+              multiply(task, chunk, {panels.data(), chunk.size(), blocks.panel_width}, number > chunks.begin, spans);
+            }
+          }
+        });
+  }
+
+  void multiply(const Task& task, const Chunk& chunk, const Panels& panels, bool accumulate,
+                std::vector<Span>& spans) const {
+    const std::int64_t channels = weight_.shape[1];
+    const std::int64_t first_column = task.group * (weight_.shape[0] / groups_) + task.columns.begin;
+    const std::int64_t column_bytes = first_column * itemsize(kernels_.lane);
+    const Rows grad{as_offset(element_at(grad_, first_column)), chunk.results.data()};
+    kernels_.pack(panels, grad, task.columns.size());
+    if (bias_sums_ && task.rows.begin == 0)
+      kernels_.add_rows(bias_sums_->of(task.share) + column_bytes, grad, chunk.size(), task.columns.size());
+
+    const std::byte* const input = element_at(input_, task.group * channels * input_.strides[1]);
+    Lookahead none;
+    for (std::int64_t row = task.rows.begin, end = 0; row < task.rows.end; row = end) {
+      const std::int64_t tap = row / channels;
+      end = patches_.is_whole() ? task.rows.end : std::min(task.rows.end, (tap + 1) * channels);
+      spans.clear();
+      for (const Region& region : chunk.regions) {
+        if (patches_.reaches(tap, region)) add_span(spans, region.pixels);
+      }
+      if (spans.empty() && accumulate) continue;
+      kernels_.multiply({.a = {as_offset(input), patch_offsets_.data() + row},
+                         .a_depth = chunk.sources.data(),
+                         .spans = spans,
+                         .c = {as_offset(weight_sums_.of(task.share) + column_bytes), weight_offsets_.data() + row},
+                         .rows = end - row,
+                         .columns = task.columns.size(),
+                         .accumulate = accumulate,
+                         .bias = nullptr},
+                        panels, none);
+    }
+  }
+
+  void run_depthwise(const KernelContext& context) const {
+    const std::int64_t products = divide_up(grad_.size(), shares_) * patches_.tap_count();
+    context.parallel_for(shares_, divide_up(grain_products / 4, products), [&](std::int64_t begin, std::int64_t end) {
+      Chunk chunk;
+      for (std::int64_t share = begin; share < end; ++share) {
+        weight_sums_.clear(share);
+        const Span chunks = share_of(chunks_, shares_, share);
+        for (std::int64_t number = chunks.begin; number < chunks.end; ++number) {
+          patches_.list(number, chunk);
+          multiply_depthwise(share, chunk);
+        }
+      }
+    });
+  }
+
+  void multiply_depthwise(std::int64_t share, const Chunk& chunk) const {
+    const Rows grad{as_offset(grad_.data), chunk.results.data()};
+    SmallVector<Offset, 32> sources;
+    SmallVector<Offset, 32> sums;
+    for (const Region& region : chunk.regions) {
+      sources.clear();
+      sums.clear();
+      for (std::size_t tap = 0; tap < patch_offsets_.size(); ++tap) {
+        if (!patches_.reaches(static_cast<std::int64_t>(tap), region)) continue;
+        sources.push_back(patch_offsets_[tap]);
+        sums.push_back(weight_offsets_[tap]);
+      }
+      kernels_.multiply_by_channel({.a = {as_offset(input_.data), sources.data()},
+                                    .a_depth = chunk.sources.data(),
+                                    .spans = {&region.pixels, 1},
+                                    .c = {as_offset(weight_sums_.of(share)), sums.data()},
+                                    .rows = std::ssize(sources),
+                                    .columns = groups_,
+                                    .accumulate = true,
+                                    .bias = nullptr},
+                                   grad);
+    }
+    if (bias_sums_) kernels_.add_rows(bias_sums_->of(share), grad, chunk.size(), groups_);
+  }
+
+  const ConvKernels& kernels_;
+  const RawTensor& input_;
+  const RawTensor& grad_;
+  const RawTensor& weight_;
+  std::int64_t groups_;
+  Patches patches_;
+  std::int64_t chunks_;
+  std::int64_t shares_;
+  std::vector<Offset> patch_offsets_;
+  std::vector<Offset> weight_offsets_;
+  Sums weight_sums_;
+  std::optional<Sums> bias_sums_;
+};
+
+/// The shape of the input with its padding, if writing that out pays. It lets a tile of rows cross taps, which it must
+/// to be full when there are few channels.
+std::optional<Shape> padded_shape(const Shape& input, const Shape& weight, const ConvAttributes& attributes) {
+  if (weight[1] >= few_channels || is_depthwise(weight, attributes.groups)) return std::nullopt;
+  Shape shape = input;
+  for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis) {
+    const std::int64_t padding =
+        attributes.padding_before[axis] + std::max<std::int64_t>(attributes.padding_after[axis], 0);
+    if (attributes.padding_before[axis] < 0 || padding > input[axis + 2]) return std::nullopt;
+    shape[axis + 2] += padding;
+  }
+  return shape == input ? std::nullopt : std::optional(shape);
+}
+
+void compute(const KernelCall& call, const ConvKernels& kernels, const ConvAttributes& attributes,
+             const RawTensor& input) {
+  const KernelContext& context = call.context();
+  const DType lane = kernels.lane;
+  const Arranged grad(call.input(1), runs_along(call.input(1), lane, 1), lane, {1}, context);
+  const Arranged weight(call.output(), runs_along(call.output(), lane, 0), lane, {0, 1}, context);
+  std::optional<RowMajor> bias;
+  if (call.output_count() == 2) bias.emplace(call.output(1), lane, context, false);
+  grad.load(context);
+  WeightGradient(kernels, attributes, input, grad.raw(), weight.raw(), bias ? &bias->raw() : nullptr, context)
+      .run(context);
+  weight.store(context);
+  if (bias) bias->store(context);
+}
+
+/// With no input there are no weights, or no pixels, and only a bias can have anything to sum.
+void compute_without_input(const KernelCall& call, const ConvKernels& kernels) {
+  const KernelContext& context = call.context();
+  fill_tensor(call.output(), 0, context);
+  if (call.output_count() == 1) return;
+  const RowMajor bias(call.output(1), kernels.lane, context, false);
+  const Arranged grad(call.input(1), false, kernels.lane, {1}, context);
+  fill_tensor(bias.raw(), 0, context);
+  grad.load(context);
+  const std::int64_t columns = bias.raw().size();
+  const Offset none = 0;
+  for (std::int64_t first = 0; first < grad.raw().size(); first += columns)
+    kernels.add_rows(element_at(bias.raw(), 0), {as_offset(element_at(grad.raw(), first)), &none}, 1, columns);
+  bias.store(context);
+}
+
+}  // namespace
+
+void weight_gradient_kernel(const KernelCall& call) {
+  const KernelContext& context = call.context();
+  const ConvKernels kernels = find_conv_kernels(call.dtype());
+  const RawTensor& given = call.input(0);
+  if (given.size() == 0) return compute_without_input(call, kernels);
+  ConvAttributes attributes = call.attributes<ConvWeightGradientAttributes>().convolution;
+
+  const std::optional<Shape> shape = padded_shape(given.shape, call.output().shape, attributes);
+  if (!shape) {
+    const bool depthwise = is_depthwise(call.output().shape, attributes.groups);
+    const Arranged input(given, is_readable(given, kernels.lane, depthwise), kernels.lane, {1}, context);
+    input.load(context);
+    return compute(call, kernels, attributes, input.raw());
+  }
+  const Scratch memory = context.scratch(checked_size("conv_weight_gradient", *shape) * itemsize(kernels.lane));
+  const Strides strides = runs_along(given, given.dtype, 1) ? strides_led_by(*shape, {1}) : row_major_strides(*shape);
+  const RawTensor padded{{kernels.lane, *shape, strides}, memory.data()};
+  std::int64_t corner = 0;
+  for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis)
+    corner += std::exchange(attributes.padding_before[axis], 0) * strides[axis + 2];
+  fill_tensor(padded, 0, context);
+  copy_tensor({{kernels.lane, given.shape, strides}, element_at(padded, corner)}, given, context);
+  compute(call, kernels, attributes, padded);
+}
+
+}  // namespace tenslet::detail

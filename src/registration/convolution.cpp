@@ -1,0 +1,16 @@
+// Convolution joins the registry on first use. Nothing else refers to it, so only its users link it.
+
+#include "ops/nn/convolution.h"
+
+#include "cpu/conv/kernel_lists.h"
+#include "registration/kernels.h"
+
+void tenslet::detail::register_convolution() {
+  [[maybe_unused]] static const bool registered = [] {
+    KernelRegistry& registry = KernelRegistry::global();
+    register_convolution_ops(registry);
+    register_kernels(registry, "reference", false, {list_reference_convolution});
+    register_kernels(registry, "simd", false, {list_simd_convolution});
+    return true;
+  }();
+}
