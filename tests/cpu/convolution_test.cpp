@@ -127,11 +127,33 @@ TEST(Convolution, MatchesTheReferenceAcrossTilesAndBlocks) {
   expect_reference_results(square({1, 19, 3, 3}, {35, 19, 2, 2}, 2, 1), DType::float64, random);
 }
 
+TEST(Convolution, ByWinogradFollowsTheDirectProductInFloat64) {
+  const Settings settings;
+  std::mt19937_64 random(4);
+  for (const Layer& layer : {square({5, 35, 9, 11}, {69, 35, 3, 3}, 1, 1),
+                             Layer{{2, 32, 16, 17}, {32, 33, 2, 3}, {{1, 1}, {1, 1}, {0, -1}, {1, 3}}, true}}) {
+    const TensorList operands = operands_of(layer, DType::float32, random);
+    TensorList wide;
+    for (const Tensor& operand : operands) wide.push_back(operand.astype(DType::float64));
+    const TensorList expected = run(layer, wide);
+    for (const std::string_view target : simd_targets()) {
+      set_simd_target(target);
+      const TensorList actual = run(layer, operands);
+      for (std::size_t index = 0; index < actual.size(); ++index) {
+        const auto largest = max(abs(expected[index])).item<double>();
+        EXPECT_TRUE(all(abs(actual[index] - expected[index]) <= 16 * epsilon(DType::float32) * largest).item<bool>())
+            << target << ", " << layer.weight << ", result " << index;
+      }
+    }
+  }
+}
+
 TEST(Convolution, HasTheSameBitsAtAnyThreadCount) {
   const Settings settings;
   std::mt19937_64 random(3);
-  for (const Layer& layer : {square({5, 3, 22, 21}, {20, 3, 3, 3}, 1, 1), square({2, 70, 4, 4}, {130, 70, 3, 3}, 2, 1),
-                             square({3, 21, 20, 20}, {21, 1, 3, 3}, 1, 1, 21)}) {
+  for (const Layer& layer :
+       {square({5, 3, 22, 21}, {20, 3, 3, 3}, 1, 1), square({2, 70, 4, 4}, {130, 70, 3, 3}, 2, 1),
+        square({3, 21, 20, 20}, {21, 1, 3, 3}, 1, 1, 21), square({9, 33, 15, 15}, {35, 33, 3, 3}, 1, 1)}) {
     const TensorList operands = operands_of(layer, DType::float32, random);
     set_num_threads(1);
     const TensorList expected = run(layer, operands);

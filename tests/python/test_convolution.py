@@ -55,6 +55,9 @@ LAYERS = [
     ((3, 3, 40, 37), (64, 3, 7, 7), 2, 3, 1, 1),
     ((9, 1, 28, 28), (32, 1, 3, 3), 1, 1, 1, 1),
     ((12, 32, 14, 14), (64, 32, 3, 3), 1, 1, 1, 1),
+    ((3, 70, 17, 23), (129, 70, 3, 3), 1, 2, 1, 1),
+    ((40, 33, 4, 9), (40, 33, 4, 3), 1, 0, 1, 1),
+    ((30, 32, 1, 20), (32, 32, 3, 3), 1, 1, 1, 1),
     ((5, 64, 9, 8), (128, 64, 3, 3), 2, 1, 1, 1),
     ((4, 64, 8, 8), (128, 64, 1, 1), 2, 0, 1, 1),
     ((7, 200, 2, 2), (260, 200, 3, 3), 1, 1, 1, 1),
@@ -62,6 +65,7 @@ LAYERS = [
     ((1, 16, 6, 6), (1100, 16, 1, 1), 1, 0, 1, 1),
     ((2, 70, 30, 31), (70, 1, 3, 3), 1, 1, 1, 70),
     ((2, 48, 15, 15), (48, 1, 5, 5), 2, 2, 1, 48),
+    ((2, 48, 12, 12), (48, 4, 3, 3), 1, 1, 1, 12),
     ((2, 6, 9, 9), (12, 1, 3, 3), 1, 1, 1, 6),
     ((2, 40, 11, 13), (96, 20, 3, 2), 2, 4, 3, 2),
     ((2, 18, 3000), (20, 18, 5), 3, 6, 2, 1),
@@ -138,6 +142,24 @@ def test_a_nan_reaches_only_its_windows():
     x = np.ones((1, 7), "f")
     x[0, 3] = np.nan
     np.testing.assert_array_equal(F.conv1d(tl.asarray(x), tl.ones((1, 1, 3)), padding=1), [[2, 3, *[np.nan] * 3, 3, 2]])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_does_not_spread_in_a_large_layer(value):
+    x, w = noise(2, 32, 16, 16), np.abs(noise(32, 32, 3, 3, seed=1))
+    x[1, 5, 0, 0] = value
+    weight = leaf(w, "f")
+    result = F.conv2d(leaf(x, "f"), weight, padding=1)
+    result.backward()
+    expected, expected_grad = np.zeros(result.shape), np.zeros(w.shape)
+    expected[1, :, :2, :2] = expected_grad[:, 5, :2, :2] = value
+    for actual, wanted in [(np.asarray(result.detach()), expected), (np.asarray(weight.grad), expected_grad)]:
+        np.testing.assert_array_equal(np.where(np.isfinite(actual), 0, actual), wanted)
+
+
+def test_an_infinity_stays_in_its_group():
+    x = tl.asarray([[1.0], [np.inf], [2.0], [3.0]])
+    assert F.conv1d(x, tl.ones((4, 2, 1)), groups=2).tolist() == [[np.inf], [np.inf], [5], [5]]
 
 
 def test_the_largest_options():

@@ -1,21 +1,25 @@
 // A convolution or its transpose, as a product of the source's patches, read where they lie, with packed weights.
 
+#include <atomic>
 #include <cstring>
-#include <numeric>
 #include <optional>
 
 #include "cpu/conv/kernel_lists.h"
+#include "cpu/conv/merged_groups.h"
 #include "cpu/conv/operands.h"
 #include "cpu/conv/patches.h"
+#include "cpu/conv/winograd.h"
 #include "cpu/copy/plane.h"
 
 namespace tenslet::detail {
 namespace {
 
 /// A block of weights is this deep, so that the loads and stores of a tile's sums hardly count.
-constexpr std::int64_t block_depth = 384;
+constexpr std::int64_t block_depth = 640;
+/// With few pixels the weights' traffic is what counts, and blocks that are shallow and wide read them in order.
+constexpr std::int64_t shallow_depth = 128;
 /// A block of weights, and a chunk's part of an image, share the level-2 cache with the next block.
-constexpr std::int64_t block_bytes = 128 << 10;
+constexpr std::int64_t block_bytes = 256 << 10;
 constexpr std::int64_t chunk_bytes = 256 << 10;
 /// Each chunk packs the weights anew, which takes about as long as multiplying ten pixels.
 constexpr std::int64_t least_chunk_pixels = 256;
@@ -33,12 +37,6 @@ struct Operands {
   std::int64_t groups;
   bool transposed;
 };
-
-/// The number of chunks, raised if need be so that a few tasks divide evenly among the threads.
-std::int64_t balance(std::int64_t chunks, std::int64_t tasks_per_chunk, std::int64_t threads) {
-  if (chunks * tasks_per_chunk >= 8 * threads) return chunks;
-  return round_up(chunks, threads / std::gcd(threads, tasks_per_chunk));
-}
 
 /// The part of `depth`, counted from its beginning, whose taps reach a region.
 void list_spans(const Patches& patches, const Region& region, Span depth, std::int64_t channels,
@@ -61,14 +59,16 @@ class Convolution {
         bytes_(itemsize(operands.kernels.lane)),
         channels_(operands.source.shape[1] / operands.groups),
         depth_(patches.tap_count() * channels_),
-        block_depth_(balanced_part(depth_, block_depth, few_channels)),
+        column_axis_(operands.transposed ? 1 : 0),
+        looks_ahead_(has_contiguous_columns() && operands.weight.size() * bytes_ > cached_weight_bytes),
+        block_depth_(balanced_part(
+            depth_, looks_ahead_ && patches.pixel_count() < least_chunk_pixels / 2 ? shallow_depth : block_depth,
+            few_channels)),
         patch_offsets_(patches.element_offsets(channels_)),
         weight_offsets_(weight_offsets(operands.weight, operands.transposed ? 0 : 1, channels_)),
-        column_axis_(operands.transposed ? 1 : 0),
         blocks_(operands.kernels, operands.result.shape[1] / operands.groups, block_depth_, block_bytes,
                 divide_up(threads, wanted_chunks() * operands.groups)),
-        chunks_(patches.cut(balance(wanted_chunks(), operands.groups * blocks_.count, threads))),
-        looks_ahead_(operands.weight.size() * bytes_ > cached_weight_bytes) {}
+        chunks_(patches.cut(balance(wanted_chunks(), operands.groups * blocks_.count, threads))) {}
 
   void run(const KernelContext& context) const {
     const std::int64_t tasks_per_chunk = operands_.groups * blocks_.count;
@@ -156,25 +156,15 @@ class Convolution {
 
   /// Lists the cache lines that packing a block reads.
   Lookahead lines_of(const Block& block, std::vector<Offset>& lines) const {
-    const auto most = (block_depth_ * blocks_.width * bytes_) / line_bytes + (block_depth_ + 1) * 2 +
-                      (block_depth_ / channels_ + 2) * blocks_.width;
-    lines.resize(static_cast<std::size_t>(most), as_offset(operands_.weight.data));
+    const std::int64_t row_bytes = block.columns.size() * bytes_;
+    lines.resize(static_cast<std::size_t>(block_depth_ * (divide_up(row_bytes, line_bytes) + 1)));
     Offset* next = lines.data();
-    const auto add = [&](Offset start, std::int64_t count) {
-      for (std::int64_t byte = 0; byte < count * bytes_; byte += line_bytes)
-        *next++ = start + static_cast<Offset>(byte);
-    };
     const Offset origin = as_offset(origin_of(block));
-    if (has_contiguous_columns()) {
-      for (std::int64_t row = block.depth.begin; row < block.depth.end; ++row)
-        add(origin + weight_offsets_[static_cast<std::size_t>(row)], block.columns.size());
-    } else {
-      const Offset stride = byte_stride(operands_.weight, column_axis_);
-      for_each_tap(block.depth, [&](std::int64_t /*first*/, std::int64_t count, std::int64_t offset) {
-        for (std::int64_t column = 0; column < block.columns.size(); ++column)
-          add(origin + static_cast<Offset>(offset) + static_cast<Offset>(column) * stride, count);
-      });
+    for (std::int64_t row = block.depth.begin; row < block.depth.end; ++row) {
+      const Offset start = origin + weight_offsets_[static_cast<std::size_t>(row)];
+      for (std::int64_t byte = 0; byte < row_bytes; byte += line_bytes) *next++ = start + static_cast<Offset>(byte);
     }
+    std::fill_n(next, block_depth_, origin);
     return {lines.data(), next};
   }
 
@@ -220,13 +210,14 @@ class Convolution {
   /// Of the source, in one group.
   std::int64_t channels_;
   std::int64_t depth_;
+  std::size_t column_axis_;
+  /// Packing that transposes asks for its own memory.
+  bool looks_ahead_;
   std::int64_t block_depth_;
   std::vector<Offset> patch_offsets_;
   std::vector<Offset> weight_offsets_;
-  std::size_t column_axis_;
   ColumnBlocks blocks_;
   std::int64_t chunks_;
-  bool looks_ahead_;
 };
 
 void convolve_depthwise(const Operands& operands, Patches& patches, const KernelContext& context) {
@@ -267,6 +258,58 @@ void fill_with_bias(const KernelCall& call) {
   copy_tensor(call.output(), bias, call.context());
 }
 
+/// Whether a tensor without gaps holds only finite numbers.
+template <class T>
+bool is_finite(const RawTensor& tensor, const KernelContext& context) {
+  std::atomic<bool> result = true;
+  context.parallel_for(tensor.size(), grain_products / 4, [&](std::int64_t begin, std::int64_t end) {
+    const T* const values = static_cast<const T*>(tensor.data);
+    int faults = 0;
+    for (std::int64_t index = begin; index < end; ++index) faults |= values[index] * 0 == 0 ? 0 : 1;
+    if (faults != 0) result = false;
+  });
+  return result;
+}
+
+/// The weight's axes from the fastest on, if it has to be rearranged.
+Axes packing_order(bool transposed) { return transposed ? Axes{1, 0} : Axes{0, 1}; }
+
+/// Runs narrow groups as fewer wide ones. The zeros between them would turn a neighbour's infinity or NaN into NaN, so
+/// a result that is not finite does not count.
+bool convolve_merged(const Operands& operands, Patches& patches, const KernelContext& context) {
+  const auto& [kernels, source, weight, bias, result, groups, transposed] = operands;
+  const std::int64_t count = groups_to_merge(kernels, weight.shape, groups, result.shape[1] / groups);
+  if (count == 1) return false;
+  const MergedGroups merged(weight, groups, count, kernels.lane, packing_order(transposed), context);
+  merged.load(context);
+  const Operands wide{kernels, source, merged.raw(), bias, result, groups / count, transposed};
+  Convolution(wide, patches, context.thread_count()).run(context);
+  return kernels.lane == DType::float32 ? is_finite<float>(result, context) : is_finite<double>(result, context);
+}
+
+/// Takes the fastest way that applies. The weight is as it was given.
+void convolve(const Operands& given, const ConvAttributes& attributes, const KernelContext& context) {
+  const auto& [kernels, source, given_weight, bias, result, groups, transposed] = given;
+  const DType lane = kernels.lane;
+  const bool depthwise = is_depthwise(given_weight.shape, groups);
+  const bool by_winograd = suits_winograd(attributes, given_weight.shape, result.shape, lane);
+
+  // Packing copies rows of columns, or transposes rows of channels. Other weights are rearranged first.
+  const Axes order = packing_order(transposed && !depthwise);
+  const auto has_rows = [&](std::size_t place) {
+    return runs_along(given.weight, lane, static_cast<std::size_t>(order[place]));
+  };
+  const bool packable = has_rows(0) || (has_rows(1) && !by_winograd && source.shape[1] / groups >= few_channels);
+  const Arranged weight(given_weight, packable, lane, order, context);
+  weight.load(context);
+  if (by_winograd && convolve_by_winograd(attributes, transposed, source, weight.raw(), bias, result, context)) return;
+
+  const Operands operands{kernels, source, weight.raw(), bias, result, groups, transposed};
+  Patches patches(attributes, source, given_weight.shape, result, transposed);
+  if (depthwise) return convolve_depthwise(operands, patches, context);
+  if (!convolve_merged(operands, patches, context)) Convolution(operands, patches, context.thread_count()).run(context);
+}
+
 template <bool transposed>
 void convolution_kernel(const KernelCall& call) {
   if (call.input(0).size() == 0) return fill_with_bias(call);
@@ -274,30 +317,15 @@ void convolution_kernel(const KernelCall& call) {
   const auto& attributes = call.attributes<ConvAttributes>();
   const ConvKernels kernels = find_conv_kernels(call.dtype());
   const DType lane = kernels.lane;
-  const RawTensor& given = call.input(1);
-  const bool depthwise = is_depthwise(given.shape, attributes.groups);
-
-  // Packing copies rows of columns, or transposes rows of channels. Other weights are rearranged first.
-  const std::int64_t column_axis = transposed && !depthwise ? 1 : 0;
-  const bool packable = runs_along(given, lane, static_cast<std::size_t>(column_axis)) ||
-                        (runs_along(given, lane, static_cast<std::size_t>(1 - column_axis)) &&
-                         call.input(0).shape[1] / attributes.groups >= few_channels);
-  const Arranged weight(given, packable, lane, {column_axis, 1 - column_axis}, context);
+  const bool depthwise = is_depthwise(call.input(1).shape, attributes.groups);
   const Arranged source(call.input(0), is_readable(call.input(0), lane, depthwise), lane, {1}, context);
   const Arranged result(call.output(), call.dtype() == lane, lane, {1}, context);
   std::optional<RowMajor> bias;
   if (call.input_count() == 3) bias.emplace(call.input(2), lane, context);
-  weight.load(context);
   source.load(context);
-
   const auto* const biases = bias ? static_cast<const std::byte*>(bias->raw().data) : nullptr;
-  const Operands operands{kernels, source.raw(), weight.raw(), biases, result.raw(), attributes.groups, transposed};
-  Patches patches(attributes, source.raw(), given.shape, result.raw(), transposed);
-  if (depthwise) {
-    convolve_depthwise(operands, patches, context);
-  } else {
-    Convolution(operands, patches, context.thread_count()).run(context);
-  }
+  convolve({kernels, source.raw(), call.input(1), biases, result.raw(), attributes.groups, transposed}, attributes,
+           context);
   result.store(context);
 }
 

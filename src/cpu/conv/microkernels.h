@@ -19,6 +19,7 @@ struct Span {
   std::int64_t end;
 
   std::int64_t size() const { return end - begin; }
+  bool operator==(const Span&) const = default;
 };
 
 /// Rows of contiguous elements, each at its own distance from an origin.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 
 #include "base/integer_math.h"
 #include "cpu/conv/microkernels.h"
@@ -74,6 +75,12 @@ inline bool is_depthwise(const Shape& weight, std::int64_t groups) {
 /// quick to reach if they are neighbours.
 inline bool is_readable(const TensorSpec& image, DType lane, bool depthwise) {
   return runs_along(image, lane, 1) || (image.dtype == lane && !depthwise && image.shape[1] < few_channels);
+}
+
+/// The number of chunks, raised if need be so that a few tasks divide evenly among the threads.
+inline std::int64_t balance(std::int64_t chunks, std::int64_t tasks_per_chunk, std::int64_t threads) {
+  if (chunks * tasks_per_chunk >= 8 * threads) return chunks;
+  return round_up(chunks, threads / std::gcd(threads, tasks_per_chunk));
 }
 
 /// The columns of a product, in blocks of panels that are packed together.

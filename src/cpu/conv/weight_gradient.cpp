@@ -1,62 +1,28 @@
 // The gradient of a convolution's weights, as a product of the input's transposed patches with the packed gradient.
 
-#include <bit>
-#include <cstring>
 #include <numeric>
 #include <optional>
 #include <utility>
 
+#include "cpu/conv/merged_groups.h"
 #include "cpu/conv/operands.h"
 #include "cpu/conv/patches.h"
+#include "cpu/conv/sums.h"
+#include "cpu/conv/winograd.h"
 #include "cpu/copy/plane.h"
 
 namespace tenslet::detail {
 namespace {
 
 /// A chunk's pixels are the depth of its product.
-constexpr std::int64_t chunk_pixels = 256;
-constexpr std::int64_t block_bytes = 128 << 10;
+constexpr std::int64_t chunk_pixels = 512;
+constexpr std::int64_t block_bytes = 256 << 10;
 /// The pixels are shared out among several sums, which are added at the end. A share is long enough to make that
 /// cheap, and all the sums together are small.
 constexpr std::int64_t least_share_pixels = 1024;
-constexpr std::int64_t most_shares = 32;
 constexpr std::int64_t most_share_elements = 1 << 19;
 /// Each part of the rows packs the gradient anew, which takes about as long as multiplying ten of them.
 constexpr std::int64_t least_part_rows = 64;
-
-/// The sums of each share of the pixels. The first share's are the results themselves.
-class Sums {
- public:
-  Sums(const RawTensor& result, std::int64_t shares, const KernelContext& context)
-      : result_(result),
-        shares_(shares),
-        bytes_(round_up(result.size() * itemsize(result.dtype), 64)),
-        others_(context.scratch((shares - 1) * bytes_)) {}
-
-  std::byte* of(std::int64_t share) const {
-    return share == 0 ? static_cast<std::byte*>(result_.data) : others_.data() + (share - 1) * bytes_;
-  }
-
-  void clear(std::int64_t share) const {
-    std::memset(of(share), 0, static_cast<std::size_t>(result_.size() * itemsize(result_.dtype)));
-  }
-
-  void add_up(const ConvKernels& kernels, const KernelContext& context) const {
-    if (shares_ == 1) return;
-    std::array<Offset, most_shares> offsets{};
-    for (std::size_t share = 1; share < offsets.size(); ++share) offsets[share] = share * static_cast<Offset>(bytes_);
-    context.parallel_for(result_.size(), grain_products / 8 / shares_, [&](std::int64_t begin, std::int64_t end) {
-      const std::int64_t start = begin * itemsize(result_.dtype);
-      kernels.add_rows(of(0) + start, {as_offset(of(1) + start), offsets.data()}, shares_ - 1, end - begin);
-    });
-  }
-
- private:
-  const RawTensor& result_;
-  std::int64_t shares_;
-  std::int64_t bytes_;
-  Scratch others_;
-};
 
 /// A task is a share of the pixels, a block of one group's columns, and a part of the rows. The shares and their chunks
 /// decide the order of a sum, and depend on the shapes alone.
@@ -94,12 +60,10 @@ class WeightGradient {
     Span rows;
   };
 
-  /// A power of two, which divides evenly among the usual thread counts.
   std::int64_t count_shares() const {
-    const std::int64_t least_pixels = is_depthwise(weight_.shape, groups_) ? chunk_pixels : least_share_pixels;
-    const std::int64_t most =
-        std::min({chunks_, patches_.pixel_count() / least_pixels, most_share_elements / weight_.size(), most_shares});
-    return most < 1 ? 1 : static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
+    const std::int64_t least_pixels = is_depthwise(weight_.shape, groups_) ? chunk_pixels / 2 : least_share_pixels;
+    return Sums::count_shares(
+        std::min({chunks_, patches_.pixel_count() / least_pixels, most_share_elements / weight_.size()}));
   }
 
   void run_dense(const KernelContext& context) const {
@@ -229,19 +193,29 @@ std::optional<Shape> padded_shape(const Shape& input, const Shape& weight, const
   return shape == input ? std::nullopt : std::optional(shape);
 }
 
-void compute(const KernelCall& call, const ConvKernels& kernels, const ConvAttributes& attributes,
-             const RawTensor& input) {
-  const KernelContext& context = call.context();
-  const DType lane = kernels.lane;
-  const Arranged grad(call.input(1), runs_along(call.input(1), lane, 1), lane, {1}, context);
-  const Arranged weight(call.output(), runs_along(call.output(), lane, 0), lane, {0, 1}, context);
-  std::optional<RowMajor> bias;
-  if (call.output_count() == 2) bias.emplace(call.output(1), lane, context, false);
-  grad.load(context);
-  WeightGradient(kernels, attributes, input, grad.raw(), weight.raw(), bias ? &bias->raw() : nullptr, context)
-      .run(context);
-  weight.store(context);
-  if (bias) bias->store(context);
+/// Takes the fastest way that applies, into results that suit the products.
+void compute(const ConvKernels& kernels, ConvAttributes attributes, const RawTensor& given, const RawTensor& grad,
+             const RawTensor& weight, const RawTensor* bias, const KernelContext& context) {
+  const std::optional<Shape> shape = padded_shape(given.shape, weight.shape, attributes);
+  if (!shape) {
+    const bool depthwise = is_depthwise(weight.shape, attributes.groups);
+    const Arranged input(given, is_readable(given, kernels.lane, depthwise), kernels.lane, {1}, context);
+    input.load(context);
+    if (suits_winograd(attributes, weight.shape, grad.shape, kernels.lane) &&
+        weight_gradient_by_winograd(attributes, input.raw(), grad, weight, bias, context))
+      return;
+    return WeightGradient(kernels, attributes, input.raw(), grad, weight, bias, context).run(context);
+  }
+  const Scratch memory = context.scratch(checked_size("conv_weight_gradient", *shape) * itemsize(kernels.lane));
+  const bool is_planar = given.shape[1] < few_channels && !runs_along(given, given.dtype, 1);
+  const Strides strides = is_planar ? row_major_strides(*shape) : strides_led_by(*shape, {1});
+  const RawTensor padded{{kernels.lane, *shape, strides}, memory.data()};
+  std::int64_t corner = 0;
+  for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis)
+    corner += std::exchange(attributes.padding_before[axis], 0) * strides[axis + 2];
+  fill_tensor(padded, 0, context);
+  copy_tensor({{kernels.lane, given.shape, strides}, element_at(padded, corner)}, given, context);
+  WeightGradient(kernels, attributes, padded, grad, weight, bias, context).run(context);
 }
 
 /// With no input there are no weights, or no pixels, and only a bias can have anything to sum.
@@ -265,26 +239,28 @@ void compute_without_input(const KernelCall& call, const ConvKernels& kernels) {
 void weight_gradient_kernel(const KernelCall& call) {
   const KernelContext& context = call.context();
   const ConvKernels kernels = find_conv_kernels(call.dtype());
-  const RawTensor& given = call.input(0);
-  if (given.size() == 0) return compute_without_input(call, kernels);
+  if (call.input(0).size() == 0) return compute_without_input(call, kernels);
+  const DType lane = kernels.lane;
   ConvAttributes attributes = call.attributes<ConvWeightGradientAttributes>().convolution;
+  const Arranged grad(call.input(1), runs_along(call.input(1), lane, 1), lane, {1}, context);
+  std::optional<RowMajor> bias;
+  if (call.output_count() == 2) bias.emplace(call.output(1), lane, context, false);
+  grad.load(context);
+  const auto compute_into = [&](const auto& weight) {
+    compute(kernels, attributes, call.input(0), grad.raw(), weight.raw(), bias ? &bias->raw() : nullptr, context);
+    weight.store(context);
+  };
 
-  const std::optional<Shape> shape = padded_shape(given.shape, call.output().shape, attributes);
-  if (!shape) {
-    const bool depthwise = is_depthwise(call.output().shape, attributes.groups);
-    const Arranged input(given, is_readable(given, kernels.lane, depthwise), kernels.lane, {1}, context);
-    input.load(context);
-    return compute(call, kernels, attributes, input.raw());
+  const RawTensor& result = call.output();
+  const std::int64_t groups = attributes.groups;
+  const std::int64_t merged = groups_to_merge(kernels, result.shape, groups, result.shape[0] / groups);
+  attributes.groups /= merged;
+  if (merged == 1) {
+    compute_into(Arranged(result, runs_along(result, lane, 0), lane, {0, 1}, context));
+  } else {
+    compute_into(MergedGroups(result, groups, merged, lane, {0, 1}, context));
   }
-  const Scratch memory = context.scratch(checked_size("conv_weight_gradient", *shape) * itemsize(kernels.lane));
-  const Strides strides = runs_along(given, given.dtype, 1) ? strides_led_by(*shape, {1}) : row_major_strides(*shape);
-  const RawTensor padded{{kernels.lane, *shape, strides}, memory.data()};
-  std::int64_t corner = 0;
-  for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis)
-    corner += std::exchange(attributes.padding_before[axis], 0) * strides[axis + 2];
-  fill_tensor(padded, 0, context);
-  copy_tensor({{kernels.lane, given.shape, strides}, element_at(padded, corner)}, given, context);
-  compute(call, kernels, attributes, padded);
+  if (bias) bias->store(context);
 }
 
 }  // namespace tenslet::detail
