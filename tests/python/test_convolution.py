@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import tenslet as tl
-from tenslet.nn import functional as F
+
+F = tl.nn.functional
 
 
 def noise(*shape, seed=0):
@@ -160,6 +161,12 @@ def test_a_value_that_is_not_finite_does_not_spread_in_a_large_layer(value):
 def test_an_infinity_stays_in_its_group():
     x = tl.asarray([[1.0], [np.inf], [2.0], [3.0]])
     assert F.conv1d(x, tl.ones((4, 2, 1)), groups=2).tolist() == [[np.inf], [np.inf], [5], [5]]
+
+
+def test_an_infinite_gradient_does_not_meet_the_padding():
+    weight = leaf(np.ones((1, 1, 3)), "f")
+    F.conv1d(tl.ones((1, 3)), weight, padding=1).backward(tl.asarray([[np.inf, 1.0, 1.0]]))
+    assert weight.grad.tolist() == [[[2, np.inf, np.inf]]]
 
 
 def test_the_largest_options():

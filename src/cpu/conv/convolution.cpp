@@ -1,6 +1,5 @@
 // A convolution or its transpose, as a product of the source's patches, read where they lie, with packed weights.
 
-#include <atomic>
 #include <cstring>
 #include <optional>
 
@@ -258,19 +257,6 @@ void fill_with_bias(const KernelCall& call) {
   copy_tensor(call.output(), bias, call.context());
 }
 
-/// Whether a tensor without gaps holds only finite numbers.
-template <class T>
-bool is_finite(const RawTensor& tensor, const KernelContext& context) {
-  std::atomic<bool> result = true;
-  context.parallel_for(tensor.size(), grain_products / 4, [&](std::int64_t begin, std::int64_t end) {
-    const T* const values = static_cast<const T*>(tensor.data);
-    int faults = 0;
-    for (std::int64_t index = begin; index < end; ++index) faults |= values[index] * 0 == 0 ? 0 : 1;
-    if (faults != 0) result = false;
-  });
-  return result;
-}
-
 /// The weight's axes from the fastest on, if it has to be rearranged.
 Axes packing_order(bool transposed) { return transposed ? Axes{1, 0} : Axes{0, 1}; }
 
@@ -284,7 +270,7 @@ bool convolve_merged(const Operands& operands, Patches& patches, const KernelCon
   merged.load(context);
   const Operands wide{kernels, source, merged.raw(), bias, result, groups / count, transposed};
   Convolution(wide, patches, context.thread_count()).run(context);
-  return kernels.lane == DType::float32 ? is_finite<float>(result, context) : is_finite<double>(result, context);
+  return all_finite(result, context);
 }
 
 /// Takes the fastest way that applies. The weight is as it was given.

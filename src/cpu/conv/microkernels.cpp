@@ -213,23 +213,42 @@ struct Conv {
     }
   }
 
-  static void pack(const Panels& to, const Rows& from, std::int64_t columns) {
-    const auto [data, rows, full_width] = to;
-    for (std::int64_t row = 0; row < rows; ++row) {
-      for (std::int64_t first = 0; first < columns; first += full_width) {
-        const std::int64_t count = std::min(full_width, columns - first);
-        const std::int64_t width = (count + lanes - 1) / lanes * lanes;
-        T* const packed = reinterpret_cast<T*>(data) + first * rows + row * width;
-        const T* const source = at(from.origin + from.offsets[row]) + first;
-        if (count == tile_vectors * lanes) {
+  template <int vectors>
+  static void pack_panel(T* to, Rows from, std::int64_t rows) {
+    // The rows may come from main memory, and are too short for the hardware to follow.
+    constexpr std::int64_t lead = stream_lead_bytes / (vectors * lanes * std::int64_t{sizeof(T)});
+    for (std::int64_t row = 0; row < rows; ++row, to += vectors * lanes) {
+      const T* const source = at(from.origin + from.offsets[row]);
+      const T* const later = at(from.origin + from.offsets[std::min(row + lead, rows - 1)]);
 #pragma GCC unroll 4
-          for (int vector = 0; vector < tile_vectors; ++vector)
-            hn::Store(hn::LoadU(D(), source + vector * lanes), D(), packed + vector * lanes);
+      for (int vector = 0; vector < vectors; ++vector) {
+        prefetch<2>(later + vector * lanes, 0);
+        hn::Store(hn::LoadU(D(), source + vector * lanes), D(), to + vector * lanes);
+      }
+    }
+  }
+
+  static void pack(const Panels& to, const Rows& from, std::int64_t columns) {
+    constexpr std::array whole{pack_panel<1>, pack_panel<2>, pack_panel<3>, pack_panel<4>};
+    // Several panels take turns, so that their rows are read in nearly the order of memory.
+    const std::int64_t step = columns > to.width ? 8 : to.rows;
+    for (std::int64_t top = 0; top < to.rows; top += step) {
+      const std::int64_t rows = std::min(step, to.rows - top);
+      for (std::int64_t first = 0; first < columns; first += to.width) {
+        const std::int64_t count = std::min(to.width, columns - first);
+        const std::int64_t vectors = (count + lanes - 1) / lanes;
+        T* packed = reinterpret_cast<T*>(to.data) + first * to.rows + top * vectors * lanes;
+        const Rows source{from.origin + bytes(first), from.offsets + top};
+        if (count == vectors * lanes) {
+          whole[static_cast<std::size_t>(vectors - 1)](packed, source, rows);
           continue;
         }
-        hn::Store(hn::Zero(D()), D(), packed + width - lanes);
-        for_each_vector(
-            count, [&](auto d, std::int64_t column) { hn::StoreU(hn::LoadU(d, source + column), d, packed + column); });
+        for (std::int64_t row = 0; row < rows; ++row, packed += vectors * lanes) {
+          hn::Store(hn::Zero(D()), D(), packed + (vectors - 1) * lanes);
+          for_each_vector(count, [&](auto d, std::int64_t column) {
+            hn::StoreU(hn::LoadU(d, at(source.origin + source.offsets[row]) + column), d, packed + column);
+          });
+        }
       }
     }
   }

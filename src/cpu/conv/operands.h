@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
@@ -65,6 +66,21 @@ class Arranged {
   Scratch memory_;
   RawTensor raw_;
 };
+
+/// Whether a tensor of a lane dtype, without gaps, holds only finite numbers.
+inline bool all_finite(const RawTensor& tensor, const KernelContext& context) {
+  std::atomic<bool> result = true;
+  context.parallel_for(tensor.size(), grain_products / 4, [&](std::int64_t begin, std::int64_t end) {
+    const auto check = [&](const auto* values) {
+      int faults = 0;
+      for (std::int64_t index = begin; index < end; ++index) faults |= values[index] * 0 == 0 ? 0 : 1;
+      if (faults != 0) result = false;
+    };
+    tensor.dtype == DType::float32 ? check(static_cast<const float*>(tensor.data))
+                                   : check(static_cast<const double*>(tensor.data));
+  });
+  return result;
+}
 
 /// Whether each channel of the result has one channel of the source to itself.
 inline bool is_depthwise(const Shape& weight, std::int64_t groups) {

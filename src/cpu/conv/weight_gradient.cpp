@@ -193,29 +193,37 @@ std::optional<Shape> padded_shape(const Shape& input, const Shape& weight, const
   return shape == input ? std::nullopt : std::optional(shape);
 }
 
-/// Takes the fastest way that applies, into results that suit the products.
-void compute(const ConvKernels& kernels, ConvAttributes attributes, const RawTensor& given, const RawTensor& grad,
-             const RawTensor& weight, const RawTensor* bias, const KernelContext& context) {
-  const std::optional<Shape> shape = padded_shape(given.shape, weight.shape, attributes);
-  if (!shape) {
-    const bool depthwise = is_depthwise(weight.shape, attributes.groups);
-    const Arranged input(given, is_readable(given, kernels.lane, depthwise), kernels.lane, {1}, context);
-    input.load(context);
-    if (suits_winograd(attributes, weight.shape, grad.shape, kernels.lane) &&
-        weight_gradient_by_winograd(attributes, input.raw(), grad, weight, bias, context))
-      return;
-    return WeightGradient(kernels, attributes, input.raw(), grad, weight, bias, context).run(context);
-  }
+/// Runs on a padded copy of the input, if that pays. Its zeros would turn an infinite gradient into NaN, so a result
+/// that is not finite does not count.
+bool compute_padded(const ConvKernels& kernels, ConvAttributes attributes, const RawTensor& input,
+                    const RawTensor& grad, const RawTensor& weight, const RawTensor* bias,
+                    const KernelContext& context) {
+  const std::optional<Shape> shape = padded_shape(input.shape, weight.shape, attributes);
+  if (!shape) return false;
   const Scratch memory = context.scratch(checked_size("conv_weight_gradient", *shape) * itemsize(kernels.lane));
-  const bool is_planar = given.shape[1] < few_channels && !runs_along(given, given.dtype, 1);
+  const bool is_planar = input.shape[1] < few_channels && !runs_along(input, input.dtype, 1);
   const Strides strides = is_planar ? row_major_strides(*shape) : strides_led_by(*shape, {1});
   const RawTensor padded{{kernels.lane, *shape, strides}, memory.data()};
   std::int64_t corner = 0;
   for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis)
     corner += std::exchange(attributes.padding_before[axis], 0) * strides[axis + 2];
   fill_tensor(padded, 0, context);
-  copy_tensor({{kernels.lane, given.shape, strides}, element_at(padded, corner)}, given, context);
+  copy_tensor({{kernels.lane, input.shape, strides}, element_at(padded, corner)}, input, context);
   WeightGradient(kernels, attributes, padded, grad, weight, bias, context).run(context);
+  return all_finite(weight, context);
+}
+
+/// Takes the fastest way that applies. The input is as it was given.
+void compute(const ConvKernels& kernels, const ConvAttributes& attributes, const RawTensor& given,
+             const RawTensor& grad, const RawTensor& weight, const RawTensor* bias, const KernelContext& context) {
+  if (compute_padded(kernels, attributes, given, grad, weight, bias, context)) return;
+  const bool depthwise = is_depthwise(weight.shape, attributes.groups);
+  const Arranged input(given, is_readable(given, kernels.lane, depthwise), kernels.lane, {1}, context);
+  input.load(context);
+  if (!suits_winograd(attributes, weight.shape, grad.shape, kernels.lane) ||
+      !weight_gradient_by_winograd(attributes, input.raw(), grad, weight, bias, context)) {
+    WeightGradient(kernels, attributes, input.raw(), grad, weight, bias, context).run(context);
+  }
 }
 
 /// With no input there are no weights, or no pixels, and only a bias can have anything to sum.

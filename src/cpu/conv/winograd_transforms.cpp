@@ -70,6 +70,12 @@ struct Transformer {
                         ? hn::Zero(d)
                         : hn::LoadU(d, reinterpret_cast<const float*>(from + row * from_stride));
     }
+    if constexpr (basis != Basis::taps) {
+#pragma GCC unroll 4
+      for (std::size_t row = 0; row < tile_pixels; ++row)
+        prefetch<2>(reinterpret_cast<const void*>(to_points ? from + row * from_stride : to + row * to_stride),
+                    2 * stream_lead_bytes);
+    }
     auto faults = hn::Zero(d);
 #pragma GCC unroll 6
     for (std::size_t output = 0; output < outputs; ++output) {
