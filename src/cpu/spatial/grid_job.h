@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "layout/windows.h"
+
+namespace tenslet::detail::spatial {
+
+/// A coordinate beyond this, infinity included, counts as this, which keeps every position finite.
+inline constexpr double farthest_coordinate = 0x1p30;
+
+/// Some points and channels of one sample of "grid_sample". The image and the values at the points are dense, and in
+/// the same order: channels-first or channels-last.
+template <class T>
+struct GridJob {
+  const nn::GridSampleAttributes* attributes;
+  /// The weight of each neighbour along each axis, as a polynomial in the fraction of the position, constant term first.
+  std::array<std::array<std::array<T, 4>, 4>, 3> polynomials;
+  int neighbours;
+  const T* grid;
+  T* image;
+  T* values;
+  /// The distance between neighbouring pixels, and between neighbouring points.
+  std::int64_t element_stride;
+  std::int64_t image_channel_stride;
+  std::int64_t value_channel_stride;
+  std::int64_t channels;
+  Positions points;
+};
+
+}  // namespace tenslet::detail::spatial

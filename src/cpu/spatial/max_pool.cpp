@@ -1,0 +1,193 @@
+// Max pooling and its adjoint, cut into tiles. Channels that are neighbours in memory are used where they lie. Other
+// tiles are transposed through the cache, so one vector loop serves every layout, dtype and window.
+
+#include <algorithm>
+#include <vector>
+
+#include "base/dtype_dispatch.h"
+#include "cpu/copy/copy.h"
+#include "cpu/copy/plane.h"
+#include "cpu/spatial/kernel_lists.h"
+#include "cpu/spatial/taps.h"
+#include "cpu/spatial/vector_kernels.h"
+
+namespace tenslet::detail {
+namespace spatial {
+namespace {
+
+using Box = std::array<Positions, 3>;
+
+/// The elements of a tile's larger side, which with the other operands then fits the second-level cache.
+constexpr std::int64_t tile_elements = 32768;
+/// The channels of a tile whose planes are transposed, and of one whose channels are neighbours.
+constexpr std::int64_t transposed_channels = 32;
+constexpr std::int64_t neighbouring_channels = 256;
+
+/// The narrowest lanes that hold every value of a dtype exactly.
+DType lane_of(DType dtype) {
+  if (itemsize(dtype) == 8 || dtype == DType::float32) return dtype;
+  return itemsize(dtype) == 4 ? DType::float64 : DType::float32;
+}
+
+/// A tile of one operand as a Block: its own memory if that will do, and otherwise a buffer.
+class Staged {
+ public:
+  Staged(const RawTensor& tensor, DType lane, std::int64_t sample, Positions channels, const Box& box)
+      : part_{{tensor.dtype,
+               {box[0].count, box[1].count, box[2].count, channels.count},
+               {tensor.strides[2], tensor.strides[3], tensor.strides[4], tensor.strides[1]}}},
+        is_copy_(tensor.dtype != lane || (tensor.strides[1] != 1 && channels.count > 1)),
+        memory_(is_copy_ ? part_.size() * itemsize(lane) : 0),
+        buffer_{{lane}, memory_.data()} {
+    block_.offset = sample * tensor.strides[0] + channels.first * tensor.strides[1];
+    block_.strides = {tensor.strides[2], tensor.strides[3], tensor.strides[4]};
+    block_.data = tensor.data;
+    if (!is_copy_) return;
+    part_.data = element_at(tensor, block_.offset + corner_of(box));
+    block_.strides = {box[1].count * box[2].count * channels.count, box[2].count * channels.count, channels.count};
+    block_.offset = -corner_of(box);
+    block_.data = memory_.data();
+    buffer_.shape = part_.shape;
+    buffer_.strides = {block_.strides[0], block_.strides[1], block_.strides[2], 1};
+  }
+
+  const Block& block() const { return block_; }
+
+  void load(const KernelContext& context) const {
+    if (is_copy_) copy_tensor(buffer_, part_, context);
+  }
+
+  void store(const KernelContext& context) const {
+    if (is_copy_) copy_tensor(part_, buffer_, context);
+  }
+
+ private:
+  std::int64_t corner_of(const Box& box) const {
+    return box[0].first * block_.strides[0] + box[1].first * block_.strides[1] + box[2].first * block_.strides[2];
+  }
+
+  RawTensor part_;
+  bool is_copy_;
+  Scratch memory_;
+  RawTensor buffer_;
+  Block block_;
+};
+
+class Pooling {
+ public:
+  Pooling(const KernelCall& call, bool unpools)
+      : context_(call.context()),
+        unpools_(unpools),
+        has_places_(unpools || call.output_count() > 1),
+        lane_(lane_of(call.dtype())),
+        function_(unpools ? unpooling_function(lane_) : pooling_function(lane_, has_places_)),
+        source_(as_volumes(call.input())),
+        result_(as_volumes(call.output())),
+        places_(has_places_ ? as_volumes(unpools ? call.input(1) : call.output(1)) : result_) {
+    const auto axes = as_three_axes(call.attributes<nn::MaxPoolAttributes>().axes);
+    std::int64_t place_step = 1;
+    for (std::size_t axis = 3; axis-- > 0;) {
+      windows_[axis] = windows_along(axes[axis]);
+      if (unpools) covers_[axis] = covering_windows(windows_[axis], axes[axis].input, axes[axis].dilation);
+      axes_[axis] = {windows_[axis].data(), covers_[axis].data(), axes[axis].dilation, place_step};
+      place_step *= widest_window(axes[axis]);
+    }
+    merge_samples_into_channels();
+    plan_tiles(axes);
+  }
+
+  void run() const {
+    const std::int64_t count = result_.shape[0] * tile_counts_[0] * tile_counts_[1] * tile_counts_[2] * tile_counts_[3];
+    const std::int64_t elements = divide_up(std::max(source_.size(), result_.size()), count);
+    context_.parallel_for(count, divide_up(tile_elements / 2, elements), [&](std::int64_t begin, std::int64_t end) {
+      for (; begin < end; ++begin) run_tile(begin);
+    });
+  }
+
+ private:
+  /// Planes are pooled alike whichever sample they are in, so even images with one channel can fill vectors.
+  void merge_samples_into_channels() {
+    const std::array operands{&source_, &result_, &places_};
+    const auto merges = [](const RawTensor* tensor) {
+      return tensor->shape[1] == 1 || tensor->strides[0] == tensor->shape[1] * tensor->strides[1];
+    };
+    if (!std::ranges::all_of(operands, merges)) return;
+    for (RawTensor* tensor : operands) {
+      if (tensor->shape[1] == 1) tensor->strides[1] = tensor->strides[0];
+      tensor->shape[1] *= std::exchange(tensor->shape[0], 1);
+    }
+  }
+
+  /// Halves the outermost axis that is still longer than a window until the tile is small enough.
+  void plan_tiles(const std::array<nn::PoolAxis, 3>& axes) {
+    const std::int64_t channels = result_.shape[1];
+    const bool are_neighbours = (unpools_ ? result_ : source_).strides[1] == 1;
+    // Too few planes to fill a vector are not worth transposing.
+    const std::int64_t limit = are_neighbours ? neighbouring_channels : channels < 4 ? 1 : transposed_channels;
+    tile_ = {balanced_part(channels, limit, std::min<std::int64_t>(limit, 16)), result_.shape[2], result_.shape[3],
+             result_.shape[4]};
+    const auto elements = [&] {
+      std::int64_t count = tile_[0];
+      for (std::size_t axis = 0; axis < 3; ++axis)
+        count *= tile_[axis + 1] * (unpools_ ? 1 : divide_up(axes[axis].input, axes[axis].output));
+      return count;
+    };
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      // Neighbouring tiles both read the windows' overlap.
+      const std::int64_t overlap = widest_window(axes[axis]) * axes[axis].dilation / axes[axis].stride;
+      const std::int64_t least = axes[axis].size == 0 ? 1 : std::max<std::int64_t>(2 * overlap - 1, 1);
+      while (tile_[axis + 1] > least && elements() > tile_elements) tile_[axis + 1] = divide_up(tile_[axis + 1], 2);
+    }
+    for (std::size_t axis = 0; axis < 4; ++axis) tile_counts_[axis] = divide_up(result_.shape[axis + 1], tile_[axis]);
+  }
+
+  void run_tile(std::int64_t index) const {
+    std::array<Positions, 4> part;
+    for (std::size_t axis = 4; axis-- > 0; index /= tile_counts_[axis]) {
+      const std::int64_t first = index % tile_counts_[axis] * tile_[axis];
+      part[axis] = {first, std::min(tile_[axis], result_.shape[axis + 1] - first)};
+    }
+    const Box box{part[1], part[2], part[3]};
+    Box reach;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const Positions* const rows = (unpools_ ? covers_ : windows_)[axis].data() + box[axis].first;
+      reach[axis] = reach_of({rows, rows + box[axis].count}, unpools_ ? 1 : axes_[axis].dilation);
+    }
+
+    const Staged source(source_, lane_, index, part[0], reach);
+    const Staged result(result_, lane_, index, part[0], box);
+    const Staged places(places_, places_.dtype, index, part[0], !has_places_ ? Box{} : unpools_ ? reach : box);
+    source.load(context_);
+    if (unpools_) places.load(context_);
+    function_({axes_, box, part[0].count, result.block(), source.block(), places.block(),
+               places_.dtype == DType::uint32});
+    result.store(context_);
+    if (!unpools_) places.store(context_);
+  }
+
+  const KernelContext& context_;
+  bool unpools_;
+  bool has_places_;
+  DType lane_;
+  PoolFunction function_;
+  RawTensor source_;
+  RawTensor result_;
+  RawTensor places_;
+  std::array<std::vector<Positions>, 3> windows_;
+  std::array<std::vector<Positions>, 3> covers_;
+  std::array<WindowAxis, 3> axes_;
+  /// Along the channels and the three spatial axes of the result.
+  std::array<std::int64_t, 4> tile_ = {};
+  std::array<std::int64_t, 4> tile_counts_ = {};
+};
+
+}  // namespace
+}  // namespace spatial
+
+void list_simd_max_pool(KernelList& list) {
+  add_kernels(list, "max_pool", real_dtypes.subspan(1),
+              [](const KernelCall& call) { spatial::Pooling(call, false).run(); });
+  add_kernels(list, "max_unpool", floating_dtypes, [](const KernelCall& call) { spatial::Pooling(call, true).run(); });
+}
+
+}  // namespace tenslet::detail
