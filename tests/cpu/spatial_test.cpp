@@ -58,7 +58,8 @@ void check_kernels(const Function& function, const Shape& shape) {
 TEST(SpatialKernels, MaxPooling) {
   const auto overlapping = [](const Tensor& x) { return F::max_pool2d(x, 3, {.stride = 2, .padding = 1}); };
   check_kernels(overlapping, {1, 103, 21, 20});
-  check_kernels(overlapping, {2, 3, 9, 11});
+  check_kernels(overlapping, {2, 3, 90, 110});
+  check_kernels([](const Tensor& x) { return F::max_pool2d(x, 3, {.stride = 2, .dilation = 2}); }, {3, 2, 17, 12});
   check_kernels([](const Tensor& x) { return F::max_pool1d(x, 2, {.stride = 3, .dilation = 2}); }, {1, 9, 4000});
   check_kernels([](const Tensor& x) { return F::max_pool3d(x, 2, {.ceil_mode = true}); }, {1, 270, 3, 4, 5});
   // These windows have more places than a byte holds.
@@ -70,6 +71,7 @@ TEST(SpatialKernels, Resampling) {
     return F::interpolate(x, {.size = nn::Extents{7, 40}, .mode = Interpolation::bilinear, .antialias = true});
   };
   check_kernels(shrunk, {1, 3, 33, 300});
+  check_kernels(shrunk, {2, 40, 9, 21});
   check_kernels([](const Tensor& x) { return F::interpolate(x, {.scale_factor = 2.5}); }, {2, 9, 11, 30});
   check_kernels([](const Tensor& x) { return F::avg_pool1d(x, 2, {.stride = 5}); }, {1, 100, 400});
   check_kernels([](const Tensor& x) { return F::adaptive_avg_pool1d(x, 2); }, {1, 2, 2501});

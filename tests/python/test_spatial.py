@@ -69,6 +69,22 @@ def test_the_first_maximum_or_nan_wins_and_gets_the_gradient():
     assert_array_equal(x.grad, line(0, 1, 0, 0, 1, 0, 1, 0, 0))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("channels", [1, 3, 40])
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+@pytest.mark.parametrize("gradient_layout", [np.asarray, channels_last, np.asfortranarray])
+def test_the_gradient_goes_to_the_indices(dtype, channels, layout, gradient_layout):
+    random = np.random.default_rng(0)
+    x = tl.asarray(layout(random.integers(0, 4, (2, channels, 41, 30)).astype(dtype)))
+    x.requires_grad = True
+    values, indices = functional.max_pool2d_with_indices(x, 3, 2, 1, (2, 1))
+    gradient = gradient_layout(random.integers(1, 9, values.shape).astype(dtype))
+    values.backward(tl.asarray(gradient))
+    expected = np.zeros((2, channels, 41 * 30), dtype)
+    np.add.at(expected, (*np.indices(values.shape)[:2], np.asarray(indices)), gradient)
+    assert_array_equal(x.grad, expected.reshape(x.shape))
+
+
 def test_a_window_of_padding_alone_has_no_winner():
     x = tl.asarray(line(1, 2))
     x.requires_grad = True

@@ -48,7 +48,8 @@ def test_pooling(rank):
         x = image(random, rank, np.float32 if trial % 2 else np.float64, ties=True)
         x = x[0] if trial % 5 == 0 else x
         dilation = integers(random, 1, 2, rank)
-        size = tuple(int(random.integers(1, min((n - 1) // d + 1, 5) + 1)) for n, d in zip(x.shape[-rank:], dilation))
+        widest = np.minimum((np.array(x.shape[-rank:]) - 1) // dilation + 1, 5)
+        size = integers(random, 1, widest, rank)
         padding = tuple(int(random.integers(0, k // 2 + 1)) for k in size)
         windows = (size, integers(random, 1, 3, rank), padding)
         ceil_mode, include = (random.random(2) < 0.5).tolist()
@@ -82,7 +83,9 @@ def test_interpolate(mode, rank):
             options["recompute_scale_factor"] = trial % 4 == 0
         if mode.endswith(("linear", "cubic")):
             options["align_corners"] = bool(random.random() < 0.5)
-            options["antialias"] = bool(rank == 2 and random.random() < 0.5)
+            # PyTorch 2.13 repeats the first row of an antialiased result that has one column.
+            width = options["size"][-1] if trial % 2 else x.shape[-1] * factors[-1]
+            options["antialias"] = bool(rank == 2 and width >= 2 and random.random() < 0.5)
         compare("interpolate", [x], tolerance=2e-5, **options)
 
 

@@ -7,8 +7,8 @@
 #include "tenslet/tensor.h"
 
 // Pooling over the last 1, 2 or 3 axes of a tensor of shape (batch, channels, ...) or (channels, ...). The result keeps
-// the input's dtype, and is channels-last if the input is. Maxima take integers and real floats, and averages real floats. A window or an
-// output size that does not fit the input is a ShapeError.
+// the input's dtype, and is channels-last if the input is. Maxima take integers and real floats, and averages real
+// floats. A window or an output size that does not fit the input is a ShapeError.
 
 namespace tenslet::nn::functional {
 

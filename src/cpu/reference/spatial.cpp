@@ -37,7 +37,8 @@ class Sums {
 template <class Visit>
 void for_each_in_window(const std::vector<nn::PoolAxis>& axes, const Shape& pooled, Visit visit) {
   Shape counts;
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) counts.push_back(window_at(axes[axis], pooled[axis + 2]).count);
+  for (std::size_t axis = 0; axis < axes.size(); ++axis)
+    counts.push_back(window_at(axes[axis], pooled[axis + 2]).count);
   for_each_index(counts, [&](const Shape& tap) {
     Shape index = pooled;
     std::int64_t place = 0;

@@ -149,13 +149,18 @@ HWY_INLINE void sample_along_channels(const Neighbours<T>& found, const GridJob<
 template <class T>
 HWY_INLINE void sample_along_points(const Neighbours<T>& found, const GridJob<T>& job, T* to, std::int64_t count) {
   const hn::ScalableTag<T> d;
-  const hn::RebindToSigned<decltype(d)> integers;
   for (std::int64_t channel = 0; channel < job.channels; ++channel) {
     const T* const plane = job.image + channel * job.image_channel_stride;
+    // Plain loads, since many processors take several times as long over a gather instruction.
+    HWY_ALIGN T values[most_neighbours][Neighbours<T>::lanes];
+    for (int neighbour = 0; neighbour < found.count; ++neighbour) {
+      for (std::int64_t point = 0; point < found.lanes; ++point)
+        values[neighbour][point] = plane[found.offsets[neighbour][point]];
+    }
     auto sum = hn::Zero(d);
     for (int neighbour = 0; neighbour < found.count; ++neighbour) {
       const auto weight = hn::Load(d, found.weights[neighbour]);
-      const auto value = hn::GatherIndex(d, plane, hn::Load(integers, found.offsets[neighbour]));
+      const auto value = hn::Load(d, values[neighbour]);
       sum = hn::MulAdd(weight, hn::IfThenZeroElse(hn::Eq(weight, hn::Zero(d)), value), sum);
     }
     T* const row = to + channel * job.value_channel_stride;
@@ -169,27 +174,42 @@ HWY_INLINE void sample_along_points(const Neighbours<T>& found, const GridJob<T>
   }
 }
 
-/// Each pixel takes its shares in the order of the points, however the channels are shared out.
+/// Adds each point's shares to its neighbours: whole vectors of channels first, and then the other channels singly.
 template <class T>
 HWY_INLINE void spread(const Neighbours<T>& found, const GridJob<T>& job, const T* from, std::int64_t count) {
   const hn::ScalableTag<T> d;
   const std::int64_t channels = job.channels;
   const std::int64_t image_stride = job.image_channel_stride;
   const std::int64_t value_stride = job.value_channel_stride;
+  const std::int64_t step = job.element_stride;
   const std::int64_t in_vectors = image_stride == 1 && value_stride == 1 ? channels - channels % found.lanes : 0;
-  for (std::int64_t point = 0; point < count; ++point) {
-    const T* const values = from + point * job.element_stride;
+  for (std::int64_t point = 0; point < count && in_vectors > 0; ++point) {
+    const T* const values = from + point * step;
     for (int neighbour = 0; neighbour < found.count; ++neighbour) {
       const T weight = found.weights[neighbour][point];
       if (weight == 0) continue;
       T* const pixel = job.image + found.offsets[neighbour][point];
-      std::int64_t channel = 0;
-      for (; channel < in_vectors; channel += found.lanes) {
+      for (std::int64_t channel = 0; channel < in_vectors; channel += found.lanes) {
         const auto share = hn::Mul(hn::Set(d, weight), hn::LoadU(d, values + channel));
         hn::StoreU(hn::Add(hn::LoadU(d, pixel + channel), share), d, pixel + channel);
       }
-#pragma GCC unroll 1
-      for (; channel < channels; ++channel) pixel[channel * image_stride] += weight * values[channel * value_stride];
+    }
+  }
+  // Four channels share the reading of each weight and offset.
+  for (std::int64_t first = in_vectors; first < channels; first += 4) {
+    T* const planes = job.image + first * image_stride;
+    const T* const values = from + first * value_stride;
+    for (int neighbour = 0; neighbour < found.count; ++neighbour) {
+      for (std::int64_t point = 0; point < count; ++point) {
+        const T weight = found.weights[neighbour][point];
+        if (weight == 0) continue;
+        T* const pixel = planes + found.offsets[neighbour][point];
+#pragma GCC unroll 4
+        for (std::int64_t channel = 0; channel < 4; ++channel) {
+          if (first + channel < channels)
+            pixel[channel * image_stride] += weight * values[point * step + channel * value_stride];
+        }
+      }
     }
   }
 }
@@ -304,8 +324,8 @@ void grid_sample(const KernelCall& call) {
 void grid_sample_kernel(const KernelCall& call) {
   // Lanes of float32 hold positions up to 2^24, and offsets of 32 bits.
   const Shape& extents = call.attributes<nn::GridSampleAttributes>().extents;
-  const bool is_huge = std::ranges::max(extents) > (1 << 23) ||
-                       TensorSpec{.shape = extents}.size() * call.output().shape[1] > INT32_MAX;
+  const bool is_huge =
+      std::ranges::max(extents) > (1 << 23) || TensorSpec{.shape = extents}.size() * call.output().shape[1] > INT32_MAX;
   return call.dtype() == DType::float64 || is_huge ? grid_sample<double>(call) : grid_sample<float>(call);
 }
 

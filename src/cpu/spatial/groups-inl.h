@@ -19,9 +19,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 using detail::HWY_NAMESPACE::lanes_of;
 using detail::HWY_NAMESPACE::prefetch;
 
-/// Calls `Body::run<vectors>(d, first, arguments...)` for groups of vectors that cover `count` elements. The last vector
-/// moves back to end at the edge, so an element may be computed twice. Only float32 is worth the code for groups of
-/// several, which share the cost of finding their operands.
+/// Calls `Body::run<vectors>(d, first, arguments...)` for groups of vectors that cover `count` elements. The last
+/// vector moves back to end at the edge, so an element may be computed twice. Only float32 is worth the code for groups
+/// of several, which share the cost of finding their operands.
 template <class Body, class D, class... Arguments>
 HWY_INLINE void cover_row(D d, std::int64_t count, const Arguments&... arguments) {
   using T = hn::TFromD<D>;

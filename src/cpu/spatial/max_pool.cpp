@@ -2,6 +2,7 @@
 // tiles are transposed through the cache, so one vector loop serves every layout, dtype and window.
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "base/dtype_dispatch.h"
@@ -159,8 +160,8 @@ class Pooling {
     const Staged places(places_, places_.dtype, index, part[0], !has_places_ ? Box{} : unpools_ ? reach : box);
     source.load(context_);
     if (unpools_) places.load(context_);
-    function_({axes_, box, part[0].count, result.block(), source.block(), places.block(),
-               places_.dtype == DType::uint32});
+    function_(
+        {axes_, box, part[0].count, result.block(), source.block(), places.block(), places_.dtype == DType::uint32});
     result.store(context_);
     if (!unpools_) places.store(context_);
   }
@@ -181,13 +182,97 @@ class Pooling {
   std::array<std::int64_t, 4> tile_counts_ = {};
 };
 
+/// The step from each element of a plane to the next in row-major order, if it is always the same.
+std::optional<std::int64_t> step_within_planes(const RawTensor& tensor) {
+  std::int64_t step = 0;
+  std::int64_t elements = 1;
+  for (std::size_t axis = tensor.shape.size(); axis-- > 2; elements *= tensor.shape[axis]) {
+    if (tensor.shape[axis] == 1) continue;
+    if (elements == 1) step = tensor.strides[axis];
+    if (tensor.strides[axis] != step * elements) return std::nullopt;
+  }
+  return step;
+}
+
+/// Every sum of one offset along each axis, in row-major order, and none above `limit`.
+std::vector<std::int64_t> sums_of(const std::array<std::vector<std::int64_t>, 3>& offsets, std::int64_t limit) {
+  std::vector<std::int64_t> sums;
+  sums.reserve(offsets[0].size() * offsets[1].size() * offsets[2].size());
+  for (const std::int64_t depth : offsets[0]) {
+    for (const std::int64_t row : offsets[1]) {
+      for (const std::int64_t column : offsets[2]) sums.push_back(std::min(depth + row + column, limit));
+    }
+  }
+  return sums;
+}
+
+/// Adds each value at its place, one at a time. That takes a step for each window rather than for each element that
+/// one holds, so it wins where vectors along the channels would be short or would need transposes.
+template <class T>
+void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int64_t place_step) {
+  const auto& attributes = call.attributes<nn::MaxPoolAttributes>();
+  const auto axes = as_three_axes(attributes.axes);
+  const RawTensor& source = call.input();
+  const RawTensor& places = call.input(1);
+  const RawTensor result = as_volumes(call.output());
+  // A task is a block of the result with no gaps: a plane, or a sample that is channels-last.
+  const std::int64_t channels = attributes.channels_last ? result.shape[1] : 1;
+  const std::int64_t size = channels * result.shape[2] * result.shape[3] * result.shape[4];
+
+  // An empty window, or a place that "max_pool" does not give, leads beyond the block.
+  std::array<std::vector<std::int64_t>, 3> firsts;
+  std::array<std::vector<std::int64_t>, 3> taps;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const std::int64_t stride = result.strides[axis + 2];
+    for (const Positions& window : windows_along(axes[axis]))
+      firsts[axis].push_back(window.count == 0 ? size : window.first * stride);
+    for (std::int64_t tap = 0; tap < widest_window(axes[axis]); ++tap)
+      taps[axis].push_back(tap * axes[axis].dilation * stride);
+  }
+  const std::vector<std::int64_t> corners = sums_of(firsts, size);
+  std::vector<std::int64_t> distances = sums_of(taps, size);
+  distances.resize(256, size);
+
+  const auto scatter_blocks = [&, size, value_step, place_step](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t plane = begin * channels; plane < end * channels; ++plane) {
+      const std::int64_t sample = plane / result.shape[1];
+      const std::int64_t channel = plane % result.shape[1];
+      T* const to = static_cast<T*>(result.data) + sample * result.strides[0] + channel * result.strides[1];
+      if (channels == 1 || channel == 0) std::fill_n(to, size, T{0});
+      const std::int64_t limit = channels == 1 ? size : size - channel;
+      const T* const values = static_cast<const T*>(source.data);
+      const auto* const winners = static_cast<const std::uint8_t*>(places.data);
+      std::int64_t value = sample * source.strides[0] + channel * source.strides[1];
+      std::int64_t place = sample * places.strides[0] + channel * places.strides[1];
+      for (const std::int64_t corner : corners) {
+        const std::int64_t offset = corner + distances[winners[place]];
+        if (offset < limit) [[likely]]
+          to[offset] += values[value];
+        value += value_step;
+        place += place_step;
+      }
+    }
+  };
+  call.context().parallel_for(result.size() / size, divide_up(tile_elements, size), scatter_blocks);
+}
+
+void max_unpool_kernel(const KernelCall& call) {
+  const bool fills_vectors = call.attributes<nn::MaxPoolAttributes>().channels_last && call.output().shape[1] >= 8;
+  const auto value_step = step_within_planes(call.input());
+  const auto place_step = step_within_planes(call.input(1));
+  if (fills_vectors || !value_step || !place_step || is_half_dtype(call.dtype()) || call.input(1).dtype != DType::uint8)
+    return Pooling(call, true).run();
+  if (call.dtype() == DType::float32) return scatter_to_places<float>(call, *value_step, *place_step);
+  scatter_to_places<double>(call, *value_step, *place_step);
+}
+
 }  // namespace
 }  // namespace spatial
 
 void list_simd_max_pool(KernelList& list) {
   add_kernels(list, "max_pool", real_dtypes.subspan(1),
               [](const KernelCall& call) { spatial::Pooling(call, false).run(); });
-  add_kernels(list, "max_unpool", floating_dtypes, [](const KernelCall& call) { spatial::Pooling(call, true).run(); });
+  add_kernels(list, "max_unpool", floating_dtypes, spatial::max_unpool_kernel);
 }
 
 }  // namespace tenslet::detail

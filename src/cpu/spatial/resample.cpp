@@ -1,12 +1,13 @@
 // Interpolation, average pooling and their adjoints. A line of the result is a weighted sum of whole lines of the
 // source, which is then resampled along its length. Where an element of a line has too few channels to fill a vector,
-// several lines are transposed, and stand in for channels.
+// several lines are transposed, and stand in for channels. Small planes are transposed whole.
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "base/dtype_dispatch.h"
+#include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
 #include "cpu/spatial/kernel_lists.h"
 #include "cpu/spatial/taps.h"
@@ -21,6 +22,8 @@ constexpr std::int64_t task_elements = 16384;
 /// The lines that are transposed together, if their elements have fewer channels than `few_channels`.
 constexpr std::int64_t transposed_lines = 32;
 constexpr std::int64_t few_channels = 8;
+/// Planes of up to this many elements are transposed whole, `transposed_lines` at a time.
+constexpr std::int64_t small_plane = 2048;
 /// The lines that one pass adds up.
 constexpr int lines_per_pass = 8;
 /// Longer sums are taken in float64.
@@ -35,7 +38,11 @@ struct Lines {
       taps[axis] = resampling_taps(axes[axis], attributes.filter);
       if (attributes.transposed) taps[axis] = transposed(taps[axis], axes[axis].windows.input);
     }
-    channels = attributes.channels_last ? result.shape[1] : 1;
+    count_lines(attributes.channels_last);
+  }
+
+  void count_lines(bool channels_last) {
+    channels = channels_last ? result.shape[1] : 1;
     planes = result.shape[1] / channels;
     width = result.shape[4];
     count = result.size() / (width * channels);
@@ -75,10 +82,10 @@ struct Lines {
   RawTensor source;
   RawTensor result;
   std::array<Taps, 3> taps;
-  std::int64_t channels;
-  std::int64_t planes;
-  std::int64_t width;
-  std::int64_t count;
+  std::int64_t channels = 0;
+  std::int64_t planes = 0;
+  std::int64_t width = 0;
+  std::int64_t count = 0;
 };
 
 template <class T>
@@ -100,7 +107,8 @@ class Resampling {
     }
   }
 
-  void run(const KernelContext& context) const {
+  /// The two tensors are laid out as the Lines say.
+  void run(const RawTensor& source, const RawTensor& result, const KernelContext& context) const {
     const std::int64_t parts = std::ssize(reaches_);
     const std::int64_t tasks = divide_up(lines_.count, group_) * parts;
     const std::int64_t elements = divide_up(lines_.source.size() + lines_.result.size(), tasks);
@@ -109,7 +117,12 @@ class Resampling {
       const std::int64_t lines_held = 2 * group_ + 2 + (reads_in_place_ ? 0 : lines_per_pass);
       const Scratch memory((lines_held * line_size + group_ * part_ * lines_.channels) * itemsize(lane));
       T* const data = reinterpret_cast<T*>(memory.data());
-      const Buffers buffers{line_size, data, data + group_ * line_size, data + 2 * group_ * line_size,
+      const Buffers buffers{&source,
+                            &result,
+                            line_size,
+                            data,
+                            data + group_ * line_size,
+                            data + 2 * group_ * line_size,
                             data + lines_held * line_size};
       Lines::Cursor cursor = lines_.at(begin / parts * group_);
       std::int64_t first_line = begin / parts * group_;
@@ -127,6 +140,8 @@ class Resampling {
   static constexpr DType lane = dtype_of<T>;
 
   struct Buffers {
+    const RawTensor* from;
+    const RawTensor* to;
     std::int64_t line_size;
     T* sums;
     T* transposed_sums;
@@ -141,7 +156,7 @@ class Resampling {
 
   /// Adds up, over some columns, the source's lines that a line of the result reads.
   void add_lines(T* to, const Lines::Cursor& cursor, Positions columns, const Buffers& buffers) const {
-    const RawTensor& source = lines_.source;
+    const RawTensor& source = *buffers.from;
     const std::int64_t length = columns.count * lines_.channels;
     const std::int64_t corner = lines_.source_offset(cursor) + columns.first * source.strides[4];
     const T* rows[lines_per_pass];
@@ -191,7 +206,7 @@ class Resampling {
     const Taps& along = lines_.taps[2];
     const std::int64_t first = part * part_;
     const std::int64_t columns = std::min(part_, lines_.width - first);
-    std::byte* const to = element_at(lines_.result, (first_line * lines_.width + first) * channels);
+    std::byte* const to = element_at(*buffers.to, (first_line * lines_.width + first) * channels);
     const bool writes_in_place = group == 1 && lines_.result.dtype == lane;
     functions_.resample_line(writes_in_place ? reinterpret_cast<T*>(to) : buffers.result,
                              group > 1 ? buffers.transposed_sums : buffers.sums,
@@ -216,6 +231,55 @@ class Resampling {
   std::vector<Positions> reaches_;
   std::int64_t longest_ = 0;
 };
+
+/// One sample of some channels of `volumes`, channels-last and not yet in memory.
+RawTensor interleaved(const RawTensor& volumes, DType dtype, std::int64_t channels) {
+  const Shape& shape = volumes.shape;
+  return {{dtype,
+           {1, channels, shape[2], shape[3], shape[4]},
+           {0, 1, shape[3] * shape[4] * channels, shape[4] * channels, channels}}};
+}
+
+/// The lines of small planes are too short to be worth a call each, so blocks of planes are made channels-last.
+template <class T>
+void resample_small_planes(Lines& lines, double scale, const KernelContext& context) {
+  const std::int64_t channels = lines.result.shape[1];
+  const std::int64_t block = balanced_part(channels, transposed_lines, 16);
+  const std::int64_t blocks = divide_up(channels, block);
+  const RawTensor source = std::exchange(lines.source, interleaved(lines.source, dtype_of<T>, block));
+  const RawTensor result = std::exchange(lines.result, interleaved(lines.result, dtype_of<T>, block));
+  lines.count_lines(true);
+  const Resampling<T> resampling(lines, scale);
+  const std::int64_t grain = divide_up(task_elements, lines.source.size() + lines.result.size());
+  context.parallel_for(result.shape[0] * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch source_memory(lines.source.size() * itemsize(dtype_of<T>));
+    const Scratch result_memory(lines.result.size() * itemsize(dtype_of<T>));
+    const RawTensor from{lines.source, source_memory.data()};
+    const RawTensor to{lines.result, result_memory.data()};
+    // The lanes that a last block leaves over are computed too.
+    if (channels % block != 0) fill_tensor(from, 0, context);
+    for (; begin < end; ++begin) {
+      const std::int64_t first = begin % blocks * block;
+      const auto part_of = [&](RawTensor tensor, std::int64_t sample, std::int64_t channel) {
+        tensor.data = element_at(tensor, sample * tensor.strides[0] + channel * tensor.strides[1]);
+        tensor.shape[0] = 1;
+        tensor.shape[1] = std::min(block, channels - first);
+        return tensor;
+      };
+      copy_tensor(part_of(from, 0, 0), part_of(source, begin / blocks, first), context);
+      resampling.run(from, to, context);
+      copy_tensor(part_of(result, begin / blocks, first), part_of(to, 0, 0), context);
+    }
+  });
+}
+
+template <class T>
+void resample(Lines& lines, double scale, const KernelContext& context) {
+  const std::int64_t planes = lines.result.shape[0] * lines.planes;
+  if (lines.planes >= few_channels && std::max(lines.source.size(), lines.result.size()) / planes <= small_plane)
+    return resample_small_planes<T>(lines, scale, context);
+  Resampling<T>(lines, scale).run(lines.source, lines.result, context);
+}
 
 template <class T>
 void pick_line(T* to, const T* from, const Lines& lines) {
@@ -260,14 +324,14 @@ std::int64_t longest_row(const Taps& taps) { return std::ranges::max(taps.rows, 
 
 void resample_kernel(const KernelCall& call) {
   const auto& attributes = call.attributes<nn::ResampleAttributes>();
-  const Lines lines(call);
+  Lines lines(call);
   if (attributes.filter == nn::ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1)
     return visit_size(itemsize(call.dtype()), [&]<class T>() { pick_nearest<T>(lines, call.context()); });
   const std::int64_t longest_sum =
       std::max(longest_row(lines.taps[0]) * longest_row(lines.taps[1]), longest_row(lines.taps[2]));
   if (call.dtype() == DType::float64 || longest_sum > longest_float_sum)
-    return Resampling<double>(lines, attributes.scale).run(call.context());
-  Resampling<float>(lines, attributes.scale).run(call.context());
+    return resample<double>(lines, attributes.scale, call.context());
+  resample<float>(lines, attributes.scale, call.context());
 }
 
 }  // namespace

@@ -12,7 +12,8 @@
 
 namespace tenslet::detail::spatial {
 
-/// Part of a volume. Channel `c` at (d, h, w) is element `offset + d * strides[0] + h * strides[1] + w * strides[2] + c`.
+/// Part of a volume. Channel `c` at (d, h, w) is element `offset + d * strides[0] + h * strides[1] + w * strides[2] +
+/// c`.
 struct Block {
   void* data = nullptr;
   std::int64_t offset = 0;

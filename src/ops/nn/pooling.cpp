@@ -74,7 +74,7 @@ Tensor indices_at(const Tensor& places, const PoolAxes& axes) {
   bool some_are_empty = false;
   for (const PoolAxis& axis : axes) {
     std::vector<std::int64_t> firsts(static_cast<std::size_t>(axis.output));
-    for (std::int64_t index = 0; std::int64_t & first : firsts) {
+    for (std::int64_t index = 0; std::int64_t& first : firsts) {
       const Positions window = window_at(axis, index++);
       some_are_empty = some_are_empty || window.count == 0;
       first = window.count == 0 ? -1 : window.first;
@@ -135,7 +135,8 @@ class Pooling {
     const PoolAxes axes = windows(size, {options.stride, options.padding, 1, options.ceil_mode});
     if (!options.divisor_override)
       return sums(axes, options.count_include_pad ? ResampleFilter::padded_mean : ResampleFilter::mean, 1);
-    if (options.divisor_override == 0) fail<ArgumentError>("{}: expected a divisor_override other than 0, got 0", name_);
+    if (options.divisor_override == 0)
+      fail<ArgumentError>("{}: expected a divisor_override other than 0, got 0", name_);
     return sums(axes, ResampleFilter::sum, 1 / static_cast<double>(*options.divisor_override));
   }
 

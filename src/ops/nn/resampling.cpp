@@ -115,8 +115,8 @@ void grid_sample_rule(ShapeContext& context) {
   }
   if (attributes.mode != Interpolation::nearest && attributes.mode != Interpolation::bilinear &&
       (attributes.mode != Interpolation::bicubic || rank != 2)) {
-    fail<ArgumentError>("grid_sample: expected mode bilinear or nearest, or bicubic for 4 axes, got another for shape {}",
-                        x.shape);
+    fail<ArgumentError>(
+        "grid_sample: expected mode bilinear or nearest, or bicubic for 4 axes, got another for shape {}", x.shape);
   }
   if (attributes.derivatives.size() != rank || std::ranges::min(attributes.derivatives) < 0)
     fail<ArgumentError>("grid_sample: expected {} orders of derivative, got {}", rank, attributes.derivatives);
@@ -188,7 +188,8 @@ ResampleFilter filter_of(const InterpolateOptions& options, const Shape& shape) 
 std::vector<ResampleAxis> resized_axes(const Shape& shape, const InterpolateOptions& options) {
   const std::size_t rank = shape.size() - 2;
   if (options.size.has_value() == options.scale_factor.has_value())
-    fail<ArgumentError>("interpolate: expected one of size and scale_factor, got {}", options.size ? "both" : "neither");
+    fail<ArgumentError>("interpolate: expected one of size and scale_factor, got {}",
+                        options.size ? "both" : "neither");
   if (options.size && options.recompute_scale_factor)
     fail<ArgumentError>("interpolate: expected a scale_factor with recompute_scale_factor, got a size");
 
