@@ -1,1 +1,19 @@
-__all__: list[str] = []
+"""The normalisations, and attention."""
+
+from tenslet._core import _batch_norm as batch_norm
+from tenslet._core import _group_norm as group_norm
+from tenslet._core import _instance_norm as instance_norm
+from tenslet._core import _layer_norm as layer_norm
+from tenslet._core import _normalize as normalize
+from tenslet._core import _rms_norm as rms_norm
+from tenslet._core import _scaled_dot_product_attention as scaled_dot_product_attention
+
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "normalize",
+    "rms_norm",
+    "scaled_dot_product_attention",
+]

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tenslet/random.h"
+#include "tenslet/tensor.h"
+
+namespace tenslet::nn::functional {
+
+struct AttentionOptions {
+  /// The chance that a weight is dropped, to within 2^-17. The others are divided by `1 - dropout_p`.
+  double dropout_p = 0;
+  /// Query `i` sees only the keys up to `i + causal_offset`. It may be combined with a mask.
+  bool is_causal = false;
+  /// The factor of the scores; `1 / sqrt(E)` by default.
+  std::optional<double> scale = std::nullopt;
+  /// Axis -3 counts heads, and each head of the key and of the value serves a run of the query's.
+  bool enable_gqa = false;
+  /// With a key-value cache, the number of keys that come before the first query: `S - L`. It needs `is_causal`.
+  std::int64_t causal_offset = 0;
+  /// The source of dropout, which takes one draw from it; the default generator if null.
+  Generator* generator = nullptr;
+};
+
+/// `softmax(query @ key^T * scale + attn_mask) @ value`, in memory that is linear in the lengths, as is its gradient's.
+///
+/// The query is `[..., L, E]`, the key `[..., S, E]`, the value `[..., S, Ev]` and the result `[..., L, Ev]`. They have
+/// one floating dtype, and their leading axes broadcast. The mask broadcasts to `[..., L, S]`: a bool one is true where
+/// a query may see a key, and a floating one, of the query's dtype or float32, is added and has a gradient. A query
+/// that sees no key gives zeros. The result's axes lie in memory as the query's do, so if the heads were split off by
+/// a view, a view merges them again. Throws ShapeError, DTypeError or ArgumentError for what does not fit.
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const std::optional<Tensor>& attn_mask = std::nullopt,
+                                    const AttentionOptions& options = {});
+
+}  // namespace tenslet::nn::functional

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+// An op named "..._backward" takes its forward op's attributes and, as its last input, the gradient of the result. It
+// has no gradient itself.
+
+namespace tenslet {
+
+/// For "channel_moments": the mean and the biased variance, in float64, of each of `groups` equal runs of channels of
+/// an `[N, C, ...]` input. They have shape `[groups]`, or `[N, groups]` if they are per sample.
+struct ChannelMomentsAttributes {
+  std::int64_t groups = 1;
+  bool per_sample = false;
+
+  auto fields() const { return std::tie(groups, per_sample); }
+};
+
+/// For "channel_norm": `(x - mean) / sqrt(variance + eps) * weight + bias`. Its inputs are `x`, a mean and a variance
+/// shaped as "channel_moments" gives them, and the weight and the bias that it has, of shape `[C]`.
+///
+/// "channel_norm_backward" takes no bias, and gives the gradients of `x`, of a weight and of a bias.
+struct ChannelNormAttributes {
+  double eps = 1e-5;
+  /// The mean and the variance are those of `x`, whose gradient takes account of that. They get none either way.
+  bool own_moments = false;
+  bool has_weight = false;
+  bool has_bias = false;
+
+  auto fields() const { return std::tie(eps, own_moments, has_weight, has_bias); }
+};
+
+/// For "layer_norm", whose inputs are `x`, and the weight and the bias that it has.
+///
+/// "layer_norm_backward" takes no bias, and gives the gradients of `x`, of a weight and of a bias.
+struct LayerNormAttributes {
+  /// How many of the last axes are normalised.
+  std::int64_t axis_count = 1;
+  double eps = 1e-5;
+  /// The mean is subtracted. RMS normalisation does without.
+  bool centered = true;
+  bool has_weight = false;
+  bool has_bias = false;
+
+  auto fields() const { return std::tie(axis_count, eps, centered, has_weight, has_bias); }
+};
+
+/// For "scaled_dot_product_attention", whose inputs are the query, the key, the value, and the mask if it has one. Its
+/// second output, of shape `[..., L, 2]`, holds each query's greatest score and the reciprocal of the sum of
+/// `exp(score - greatest)`, or two zeros if it sees no key.
+///
+/// "scaled_dot_product_attention_backward" takes those inputs and then both outputs. It gives the gradients of the
+/// query, the key and the value, each with the result's leading axes, and that of the mask if asked.
+struct AttentionAttributes {
+  double scale = 1;
+  bool has_mask = false;
+  bool is_causal = false;
+  std::int64_t causal_offset = 0;
+  bool enable_gqa = false;
+  double dropout_p = 0;
+  /// The generator's state, for dropout.
+  std::uint64_t seed = 0;
+  std::uint64_t draw = 0;
+  bool mask_gradient = false;
+
+  auto fields() const {
+    return std::tie(scale, has_mask, is_causal, causal_offset, enable_gqa, dropout_p, seed, draw, mask_gradient);
+  }
+};
+
+}  // namespace tenslet
