@@ -29,7 +29,8 @@ class Forward {
   Forward(const Problem<T>& problem, std::int64_t rows)
       : problem_(problem),
         block_keys_(balanced_part(problem.keys, forward_block_keys, AttentionDropout::run_keys)),
-        scorer_(problem, std::min(rows, forward_strip_rows), block_keys_),
+        products_(problem),
+        scorer_(problem, products_, std::min(rows, forward_strip_rows), block_keys_),
         queries_(rows, problem.padded(problem.width)),
         values_(block_keys_, problem.padded(problem.value_width)),
         results_(rows, problem.padded(problem.value_width)),
@@ -46,6 +47,8 @@ class Forward {
                  {&problem.scale, 0});
     scorer_.start_head(head, index);
     const Plane value = problem.matrix(call.input(2), index);
+    if (first + rows == problem.queries)
+      products_.look_ahead(head + 1, {&call.input(0), &call.input(1), &call.input(2), &call.output()});
 
     const std::int64_t seen = problem.seen_before(first + rows);
     for (std::int64_t key = 0; key < seen; key += block_keys_) {
@@ -56,8 +59,8 @@ class Forward {
         const Strip<T> strip = scorer_.score(queries_.from(row), first + row, std::min(forward_strip_rows, rows - row));
         if (strip.keys == 0) continue;
         problem.loops.weigh(strip, {greatest + row, totals + row, results_.from(row), key == 0});
-        problem.multiply(results_.from(row), strip.scores, values, strip.rows, problem.value_width, strip.keys,
-                         key != 0);
+        products_.multiply(results_.from(row), strip.scores, values, strip.rows, problem.value_width, strip.keys,
+                           key != 0);
       }
     }
 
@@ -84,6 +87,7 @@ class Forward {
 
   const Problem<T>& problem_;
   std::int64_t block_keys_;
+  Products<T> products_;
   Scorer<T> scorer_;
   Buffer<T> queries_;
   Buffer<T> values_;
@@ -113,7 +117,8 @@ class Backward {
   explicit Backward(const Problem<T>& problem)
       : problem_(problem),
         block_keys_(balanced_part(problem.keys, backward_block_keys, AttentionDropout::run_keys)),
-        scorer_(problem, std::min(problem.queries, backward_strip_rows), block_keys_),
+        products_(problem),
+        scorer_(problem, products_, std::min(problem.queries, backward_strip_rows), block_keys_),
         queries_(problem.queries, problem.padded(problem.width)),
         queries_transposed_(problem.width, skewed(problem.queries)),
         grads_(problem.queries, problem.padded(problem.value_width)),
@@ -133,10 +138,14 @@ class Backward {
     const Problem<T>& problem = problem_;
     const Shape index = problem.index_of(head);
     prepare_queries(index);
+    const KernelCall& call = problem.call;
+    products_.look_ahead(head + 1,
+                         {&call.input(0), &call.input(1), &call.input(2), &call.input(call.input_count() - 1),
+                          &call.input(call.input_count() - 3), &call.output(0), &call.output(1), &call.output(2)});
     scorer_.start_head(head, index);
     for (std::int64_t key = 0; key < problem.keys; key += block_keys_)
       run_block(index, key, std::min(block_keys_, problem.keys - key), mask_grad);
-    problem.unpack(problem.matrix(problem.call.output(0), index), query_grads_.from(), problem.queries, problem.width,
+    problem.unpack(problem.matrix(call.output(0), index), query_grads_.from(), problem.queries, problem.width,
                    {factors_.data(), 1});
   }
 
@@ -182,14 +191,14 @@ class Backward {
       const std::int64_t rows = std::min(backward_strip_rows, problem.queries - row);
       const Strip<T> strip = scorer_.score(queries_.from(row), row, rows);
       if (strip.keys == 0) continue;
-      problem.multiply_transposed(score_grads, grads_.from(row), values, rows, strip.keys, problem.value_width);
+      products_.multiply_transposed(score_grads, grads_.from(row), values, rows, strip.keys, problem.value_width);
       problem.loops.differentiate(strip, score_grads, normalizers_.from(row).data, averages_.from(row).data,
                                   static_cast<T>(problem.dropout.factor));
-      problem.multiply(value_grads_.from(), grads_transposed_.from(0, row), strip.scores, problem.value_width,
-                       strip.keys, rows, true);
-      problem.multiply(key_grads_.from(), queries_transposed_.from(0, row), score_grads, problem.width, strip.keys,
-                       rows, true);
-      problem.multiply(query_grads_.from(row), score_grads, keys_.from(), rows, problem.width, strip.keys, true);
+      products_.multiply(value_grads_.from(), grads_transposed_.from(0, row), strip.scores, problem.value_width,
+                         strip.keys, rows, true);
+      products_.multiply(key_grads_.from(), queries_transposed_.from(0, row), score_grads, problem.width, strip.keys,
+                         rows, true);
+      products_.multiply(query_grads_.from(row), score_grads, keys_.from(), rows, problem.width, strip.keys, true);
       if (mask_grad != nullptr) add_to_mask(problem.matrix(*mask_grad, index).at(row, key), rows, strip.keys);
     }
     store_transposed(problem.matrix(call.output(1), index).at(key, 0), key_grads_.from(), count, problem.width);
@@ -211,6 +220,7 @@ class Backward {
 
   const Problem<T>& problem_;
   std::int64_t block_keys_;
+  Products<T> products_;
   Scorer<T> scorer_;
   Buffer<T> queries_;
   Buffer<T> queries_transposed_;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <initializer_list>
+#include <iterator>
 
+#include "cpu/attention/lookahead.h"
 #include "cpu/attention/vector_kernels.h"
 #include "cpu/copy/plane.h"
 #include "cpu/gemm/microkernels.h"
@@ -102,13 +105,6 @@ struct Problem {
     return buffer;
   }
 
-  /// `c = a * b` or `c += a * b`, with `n` rounded up to a whole vector.
-  void multiply(Rows<T> c, Rows<T> a, Rows<T> b, std::int64_t m, std::int64_t n, std::int64_t k,
-                bool accumulate) const {
-    gemm.multiply({plane_of(a).data, a.stride, plane_of(b).data, b.stride, gemm.panel_width, plane_of(c).data, c.stride,
-                   m, padded(n), k, accumulate});
-  }
-
   /// Prepares `count` keys or values for `multiply_transposed`, in a buffer that holds them either way round.
   Rows<T> prepare_transposed(T* buffer, const Plane& from, std::int64_t count, std::int64_t columns) const {
     if (has_few_queries()) return in_rows({buffer, padded(columns)}, from, count, columns);
@@ -117,12 +113,11 @@ struct Problem {
     return to;
   }
 
-  /// `c = a * b^T`. Each row of `c` is written up to a whole vector.
-  void multiply_transposed(Rows<T> c, Rows<T> a, Rows<T> b, std::int64_t m, std::int64_t n, std::int64_t k) const {
-    if (!has_few_queries()) return multiply(c, a, b, m, n, k, false);
-    gemm.multiply_by_dots(
-        {plane_of(a).data, a.stride, plane_of(b).data, b.stride, 0, plane_of(c).data, c.stride, m, n, k, false});
-    pad(c, m, n);
+  /// Fills each row up to a whole vector with zeros.
+  void pad(Rows<T> block, std::int64_t rows, std::int64_t columns) const {
+    const std::int64_t end = padded(columns);
+    for (std::int64_t row = 0; row < rows && end != columns; ++row)
+      std::fill(block[row] + columns, block[row] + end, T{0});
   }
 
   const KernelCall& call;
@@ -139,13 +134,56 @@ struct Problem {
   const std::int64_t reach;
   const T scale;
   const AttentionDropout dropout;
+};
+
+/// One thread's matrix products, between whose tiles it looks ahead.
+template <class T>
+class Products {
+ public:
+  explicit Products(const Problem<T>& problem) : problem_(problem) {}
+
+  /// Starts asking for a head's matrices, in the order given. There may be no such head.
+  void look_ahead(std::int64_t head, std::initializer_list<const RawTensor*> tensors) {
+    ahead_.clear();
+    if (head == problem_.heads || problem_.has_few_queries()) return;
+    const Shape index = problem_.index_of(head);
+    for (auto tensor = std::rbegin(tensors); tensor != std::rend(tensors); ++tensor)
+      ahead_.add(problem_.matrix(**tensor, index), (*tensor)->shape.end()[-2], (*tensor)->shape.back());
+  }
+
+  /// `c = a * b` or `c += a * b`, with `n` rounded up to a whole vector.
+  void multiply(Rows<T> c, Rows<T> a, Rows<T> b, std::int64_t m, std::int64_t n, std::int64_t k, bool accumulate) {
+    const GemmKernels& gemm = problem_.gemm;
+    n = problem_.padded(n);
+    const auto run = [&](std::int64_t row, std::int64_t column, std::int64_t rows, std::int64_t columns) {
+      gemm.multiply({bytes(a[row]), a.stride, bytes(b.data + column), b.stride, gemm.panel_width,
+                     bytes(c[row] + column), c.stride, rows, columns, k, accumulate});
+    };
+    for (std::int64_t row = 0; row < m;) {
+      if (ahead_.is_done()) return run(row, 0, m - row, n);
+      // The last rows go together, for the kernel to share between two tiles.
+      const std::int64_t rows = m - row < 2 * gemm.panel_height ? m - row : gemm.panel_height;
+      for (std::int64_t column = 0; column < n; column += gemm.panel_width) {
+        ahead_.advance();
+        run(row, column, rows, std::min(gemm.panel_width, n - column));
+      }
+      row += rows;
+    }
+  }
+
+  /// `c = a * b^T`, for a `b` from `prepare_transposed`. Each row of `c` is written up to a whole vector.
+  void multiply_transposed(Rows<T> c, Rows<T> a, Rows<T> b, std::int64_t m, std::int64_t n, std::int64_t k) {
+    if (!problem_.has_few_queries()) return multiply(c, a, b, m, n, k, false);
+    problem_.gemm.multiply_by_dots(
+        {bytes(a.data), a.stride, bytes(b.data), b.stride, 0, bytes(c.data), c.stride, m, n, k, false});
+    problem_.pad(c, m, n);
+  }
 
  private:
-  void pad(Rows<T> block, std::int64_t rows, std::int64_t columns) const {
-    const std::int64_t end = padded(columns);
-    for (std::int64_t row = 0; row < rows && end != columns; ++row)
-      std::fill(block[row] + columns, block[row] + end, T{0});
-  }
+  static std::byte* bytes(T* data) { return reinterpret_cast<std::byte*>(data); }
+
+  const Problem<T>& problem_;
+  Lookahead ahead_;
 };
 
 /// An uninitialised matrix.
@@ -168,12 +206,14 @@ class Buffer {
 template <class T>
 class Scorer {
  public:
-  Scorer(const Problem<T>& problem, std::int64_t strip_rows, std::int64_t block_keys)
+  Scorer(const Problem<T>& problem, Products<T>& products, std::int64_t strip_rows, std::int64_t block_keys)
       : problem_(problem),
+        products_(products),
         key_buffer_(problem.padded(block_keys), problem.padded(problem.width)),
         scores_(strip_rows, problem.padded(block_keys)),
         mask_buffer_(problem.attributes.has_mask ? strip_rows : 0, problem.padded(block_keys)),
-        bits_(problem.dropout.threshold != 0 ? strip_rows : 0, round_up(block_keys, AttentionDropout::run_keys)) {}
+        bits_(problem.dropout.threshold != 0 ? round_up(strip_rows, 2) : 0,
+              round_up(block_keys, AttentionDropout::run_keys)) {}
 
   void start_head(std::int64_t head, const Shape& index) {
     first_row_ = head * problem_.queries;
@@ -195,7 +235,7 @@ class Scorer {
     const std::int32_t threshold = problem_.dropout.threshold;
     const Strip<T> strip{scores_.from(), rows, keys, threshold != 0 ? bits_.from() : Rows<std::uint16_t>{}, threshold};
     if (keys == 0) return strip;
-    problem_.multiply_transposed(strip.scores, queries, block_, rows, keys, problem_.width);
+    products_.multiply_transposed(strip.scores, queries, block_, rows, keys, problem_.width);
     if (problem_.attributes.has_mask) apply_mask(strip, mask_.at(row, first_key_));
     const std::int64_t seen = row + problem_.reach - first_key_;
     if (std::min(seen, keys) < problem_.padded(keys)) problem_.loops.cut(strip, seen);
@@ -216,6 +256,7 @@ class Scorer {
   }
 
   const Problem<T>& problem_;
+  Products<T>& products_;
   Buffer<T> key_buffer_;
   Buffer<T> scores_;
   Buffer<T> mask_buffer_;

@@ -37,24 +37,39 @@ void draw_bits(Rows<std::uint16_t> bits, std::int64_t rows, std::int64_t keys, c
     round_keys[round][1] = hn::Set(d, (dropout.seed >> 32U) + round * 0xBB67AE85U);
   }
   const V steps = hn::Iota(d, 0);
-  for (std::int64_t row = 0; row < rows; ++row) {
+  const auto start = [&](V* state, std::uint64_t block) HWY_ATTR {
+    state[0] = hn::Add(hn::Set(d, block), steps);
+    state[1] = hn::ShiftRight<32>(state[0]);
+    state[2] = hn::Set(d, dropout.draw);
+    state[3] = hn::Set(d, dropout.draw >> 32U);
+  };
+  const auto mix = [&](V* state, const V* key) HWY_ATTR {
+    const V first = times(state[0], 0xD2511F53);
+    const V second = times(state[2], 0xCD9E8D57);
+    state[0] = hn::Xor(hn::Xor(state[1], key[0]), hn::ShiftRight<32>(second));
+    state[2] = hn::Xor(hn::Xor(state[3], key[1]), hn::ShiftRight<32>(first));
+    state[1] = second;
+    state[3] = first;
+  };
+  // Two rows go together, since one block's rounds wait for each other.
+  for (std::int64_t row = 0; row < rows; row += 2) {
     std::uint64_t block = dropout.first_block(first_row + row, first_key);
     for (std::int64_t run = 0; run < keys; run += AttentionDropout::run_keys) {
       for (std::int64_t lane = 0; lane < AttentionDropout::run_blocks; lane += simd::lanes_of<decltype(d)>) {
-        const V counter = hn::Add(hn::Set(d, block), steps);
-        V state[4] = {counter, hn::ShiftRight<32>(counter), hn::Set(d, dropout.draw), hn::Set(d, dropout.draw >> 32U)};
+        V upper[4];
+        V lower[4];
+        start(upper, block);
+        start(lower, block + dropout.row_blocks);
 #pragma GCC unroll 10
         for (const auto& key : round_keys) {
-          const V first = times(state[0], 0xD2511F53);
-          const V second = times(state[2], 0xCD9E8D57);
-          state[0] = hn::Xor(hn::Xor(state[1], key[0]), hn::ShiftRight<32>(second));
-          state[2] = hn::Xor(hn::Xor(state[3], key[1]), hn::ShiftRight<32>(first));
-          state[1] = second;
-          state[3] = first;
+          mix(upper, key);
+          mix(lower, key);
         }
         std::uint16_t* const to = bits[row] + run + 4 * lane;
-        store(state[0], state[1], to);
-        store(state[2], state[3], to + AttentionDropout::run_keys / 2);
+        store(upper[0], upper[1], to);
+        store(upper[2], upper[3], to + AttentionDropout::run_keys / 2);
+        store(lower[0], lower[1], to + bits.stride);
+        store(lower[2], lower[3], to + bits.stride + AttentionDropout::run_keys / 2);
         block += hn::Lanes(d);
       }
     }

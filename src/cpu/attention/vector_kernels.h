@@ -58,7 +58,7 @@ struct VectorKernels {
   void (*add)(const Strip<T>& strip, Rows<T> mask);
   /// Makes row `r` -inf from key `seen + r` on, and in any case from its last key to the end of that vector.
   void (*cut)(const Strip<T>& strip, std::int64_t seen);
-  /// Fills the strip's bits, in whole runs. It starts at a row of the batch, and at a key that starts a run.
+  /// Fills the strip's bits, in whole runs and pairs of rows, from a row of the batch and a key that starts a run.
   void (*draw)(const Strip<T>& strip, const AttentionDropout& dropout, std::int64_t row, std::int64_t key);
   /// Turns scores into weights that are yet to be normalised, and rescales the results so far to match.
   void (*weigh)(const Strip<T>& strip, const Running<T>& running);

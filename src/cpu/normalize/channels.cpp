@@ -24,12 +24,12 @@ constexpr std::int64_t most_parts = 32;
 class Channels {
  public:
   Channels(const KernelCall& call, const TensorSpec& moments)
-      : context_(call.context()),
-        count(call.input().shape[1]),
+      : count(call.input().shape[1]),
         per_sample(moments.shape.size() == 2),
         group_size(count / moments.shape.back()),
         entries(per_sample ? call.input().shape[0] * count : count),
-        group_elements(static_cast<double>(call.input().size() / moments.size())) {
+        group_elements(static_cast<double>(call.input().size() / moments.size())),
+        context_(call.context()) {
     arrange(call.input());
     const std::int64_t rows = arrangement.shape[1];
     const std::int64_t columns = arrangement.shape[2];
@@ -84,6 +84,15 @@ class Channels {
     });
     operands.result->store(context_);
   }
+
+  const std::int64_t count;
+  const bool per_sample;
+  const std::int64_t group_size;
+  /// The size of a table.
+  const std::int64_t entries;
+  /// How many elements share a mean.
+  const double group_elements;
+  Arrangement arrangement;
 
  private:
   struct Place {
@@ -175,16 +184,6 @@ class Channels {
   std::int64_t tile_columns_ = 0;
   std::int64_t part_length_ = 0;
   std::int64_t parts_ = 0;
-
- public:
-  const std::int64_t count;
-  const bool per_sample;
-  const std::int64_t group_size;
-  /// The size of a table.
-  const std::int64_t entries;
-  /// How many elements share a mean.
-  const double group_elements;
-  Arrangement arrangement;
 };
 
 template <class T>
@@ -224,52 +223,47 @@ void moments(const KernelCall& call) {
   }
 }
 
+/// Reads a vector or a matrix in row-major order.
+void load(double* to, const RawTensor& from) {
+  copy_plane({reinterpret_cast<std::byte*>(to), DType::float64, from.shape.back()},
+             {element_at(from, 0), from.dtype, from.strides[0], from.strides.back()},
+             from.shape.size() == 2 ? from.shape[0] : 1, from.shape.back());
+}
+
+/// Fills a table from a weight or a bias, or with `otherwise` if that is null.
+void load_parameter(double* table, const RawTensor* parameter, double otherwise, const Channels& channels) {
+  if (parameter != nullptr) {
+    load(table, *parameter);
+  } else {
+    std::fill_n(table, channels.count, otherwise);
+  }
+  for (std::int64_t start = channels.count; start < channels.entries; start += channels.count)
+    std::copy_n(table, channels.count, table + start);
+}
+
 /// Tables of the mean, of the reciprocal of the standard deviation, and of the weight.
-class Standardization {
- public:
+struct Standardization {
   Standardization(const KernelCall& call, const Channels& channels)
-      : memory_(3 * channels.entries),
-        mean(memory_.data()),
-        factor(mean + channels.entries),
-        weight(factor + channels.entries) {
+      : mean(channels.entries), factor(channels.entries), weight(channels.entries) {
     const auto& attributes = call.attributes<ChannelNormAttributes>();
     const std::int64_t groups = call.input(1).size();
-    load(mean, call.input(1));
-    load(factor, call.input(2));
+    load(mean.data(), call.input(1));
+    load(factor.data(), call.input(2));
     for (std::int64_t group = 0; group < groups; ++group) factor[group] = 1 / std::sqrt(factor[group] + attributes.eps);
+    // Each group's entry is spread over its channels in place, so the last goes first.
     for (std::int64_t size = channels.group_size, group = groups; size > 1 && group-- > 0;) {
-      std::fill_n(mean + group * size, size, double{mean[group]});
-      std::fill_n(factor + group * size, size, double{factor[group]});
+      std::fill_n(&mean[group * size], size, double{mean[group]});
+      std::fill_n(&factor[group * size], size, double{factor[group]});
     }
-    if (attributes.has_weight) {
-      load(weight, call.input(3));
-    } else {
-      std::fill_n(weight, channels.count, 1);
-    }
-    repeat_for_samples(weight, channels);
+    load_parameter(weight.data(), attributes.has_weight ? &call.input(3) : nullptr, 1, channels);
   }
 
-  /// Reads a vector or a matrix in row-major order.
-  static void load(double* to, const RawTensor& from) {
-    copy_plane({reinterpret_cast<std::byte*>(to), DType::float64, from.shape.back()},
-               {element_at(from, 0), from.dtype, from.strides[0], from.strides.back()},
-               from.shape.size() == 2 ? from.shape[0] : 1, from.shape.back());
-  }
-
-  static void repeat_for_samples(double* table, const Channels& channels) {
-    for (std::int64_t start = channels.count; start < channels.entries; start += channels.count)
-      std::copy_n(table, channels.count, table + start);
-  }
-
- private:
-  Numbers<double> memory_;
-
- public:
-  double* const mean;
-  double* const factor;
-  double* const weight;
+  Numbers<double> mean;
+  Numbers<double> factor;
+  Numbers<double> weight;
 };
 
+/// The tables of a LineMap.
 template <class T>
 class Coefficients {
  public:
@@ -299,12 +293,8 @@ void forward(const KernelCall& call) {
   const Channels channels(call, call.input(1));
   const Standardization standard(call, channels);
   const Numbers<double> bias(channels.entries);
-  if (call.attributes<ChannelNormAttributes>().has_bias) {
-    Standardization::load(bias.data(), call.input(call.input_count() - 1));
-  } else {
-    std::fill_n(bias.data(), channels.count, 0);
-  }
-  Standardization::repeat_for_samples(bias.data(), channels);
+  const bool has_bias = call.attributes<ChannelNormAttributes>().has_bias;
+  load_parameter(bias.data(), has_bias ? &call.input(call.input_count() - 1) : nullptr, 0, channels);
 
   const Coefficients<T> coefficients(channels.entries);
   for (std::int64_t entry = 0; entry < channels.entries; ++entry)
@@ -333,7 +323,7 @@ void backward(const KernelCall& call) {
 
   const Numbers<double> bias_grad(channels.entries);
   const Numbers<double> weight_grad(channels.entries);
-  channels.sum<T>({&x, &grad, nullptr}, standard.mean, bias_grad.data(), weight_grad.data());
+  channels.sum<T>({&x, &grad, nullptr}, standard.mean.data(), bias_grad.data(), weight_grad.data());
   for (std::int64_t entry = 0; entry < channels.entries; ++entry) weight_grad[entry] *= standard.factor[entry];
 
   const Coefficients<T> coefficients(channels.entries);
@@ -341,7 +331,7 @@ void backward(const KernelCall& call) {
     const double share = 1 / channels.group_elements;
     for (std::int64_t start = 0; start < channels.entries; start += channels.group_size) {
       const std::int64_t stop = start + channels.group_size;
-      const double* const weight = standard.weight;
+      const double* const weight = standard.weight.data();
       const double shift = std::inner_product(weight + start, weight + stop, &bias_grad[start], 0.0) * share;
       const double stretch = std::inner_product(weight + start, weight + stop, &weight_grad[start], 0.0) * share;
       const double factor = standard.factor[start];
