@@ -186,6 +186,14 @@ def test_bad_arguments(error, words, call):
         call(tl.ones((2, 3, 4)))
 
 
+def test_a_huge_broadcast_input_is_refused_at_once():
+    with pytest.raises(MemoryError):
+        functional.group_norm(tl.broadcast_to(tl.ones(1), (2, 2, 2**50)), 1)
+    wide = tl.broadcast_to(tl.ones(1), (1, 2**57))
+    with pytest.raises(ValueError, match=r"^scaled_dot_product_attention: "):
+        attention(wide, wide, tl.ones((1, 1)))
+
+
 def attend(query, key, value, mask=0.0, scale=None):
     scores = query.astype(np.float64) @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5) + mask
     powers = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))

@@ -9,6 +9,7 @@
 #include "cpu/attention/vector_kernels.h"
 #include "cpu/copy/plane.h"
 #include "cpu/gemm/microkernels.h"
+#include "layout/shape.h"
 
 // What the two passes of attention share: finding a head's matrices, packing blocks of them, and scoring a strip.
 
@@ -190,7 +191,9 @@ class Products {
 template <class T>
 class Buffer {
  public:
-  Buffer(std::int64_t rows, std::int64_t stride) : memory_(rows * stride * std::int64_t{sizeof(T)}), stride_(stride) {}
+  Buffer(std::int64_t rows, std::int64_t stride)
+      : memory_(checked_size("scaled_dot_product_attention", {rows, stride}) * std::int64_t{sizeof(T)}),
+        stride_(stride) {}
 
   T* data() const { return reinterpret_cast<T*>(memory_.data()); }
   Rows<T> from(std::int64_t row = 0, std::int64_t column = 0) const {

@@ -28,7 +28,7 @@ class Channels {
         per_sample(moments.shape.size() == 2),
         group_size(count / moments.shape.back()),
         entries(per_sample ? call.input().shape[0] * count : count),
-        group_elements(static_cast<double>(call.input().size() / moments.size())),
+        group_elements(call.input().size() / moments.size()),
         context_(call.context()) {
     arrange(call.input());
     const std::int64_t rows = arrangement.shape[1];
@@ -91,7 +91,7 @@ class Channels {
   /// The size of a table.
   const std::int64_t entries;
   /// How many elements share a mean.
-  const double group_elements;
+  const std::int64_t group_elements;
   Arrangement arrangement;
 
  private:
@@ -214,7 +214,7 @@ void moments(const KernelCall& call) {
   const Stack x(input, channels.arrangement, call.context());
   channels.sum<T>({&x, nullptr, nullptr}, tables.data(), first, second);
 
-  const double share = 1 / channels.group_elements;
+  const double share = 1 / static_cast<double>(channels.group_elements);
   for (std::int64_t group = 0; group < groups; ++group) {
     const double drift = std::accumulate(first + group * size, first + (group + 1) * size, 0.0) * share;
     const double squares = std::accumulate(second + group * size, second + (group + 1) * size, 0.0) * share;
@@ -328,7 +328,7 @@ void backward(const KernelCall& call) {
 
   const Coefficients<T> coefficients(channels.entries);
   if (call.attributes<ChannelNormAttributes>().own_moments) {
-    const double share = 1 / channels.group_elements;
+    const double share = 1 / static_cast<double>(channels.group_elements);
     for (std::int64_t start = 0; start < channels.entries; start += channels.group_size) {
       const std::int64_t stop = start + channels.group_size;
       const double* const weight = standard.weight.data();

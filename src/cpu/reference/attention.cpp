@@ -52,6 +52,7 @@ class Head {
     Matrix normalizers(query_.rows, 2);
     for (std::int64_t row = 0; row < query_.rows; ++row) {
       std::vector<double> scores;
+      scores.reserve(static_cast<std::size_t>(key_.rows));
       for (std::int64_t key = 0; key < key_.rows; ++key) scores.push_back(score(row, key));
       if (std::ranges::all_of(scores, [](double score) { return score == -HUGE_VAL; })) continue;
       const double greatest = std::ranges::max(scores);

@@ -12,6 +12,7 @@
 #include "ops/nn/normalization.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
+#include "tenslet/creation.h"
 #include "tenslet/nn/normalization_attributes.h"
 #include "tenslet/reduction.h"
 
@@ -251,6 +252,8 @@ class Affine {
 
 /// The moments are an op of their own so that the tape keeps them as inputs, and need not keep the result.
 TensorList moments_of(const Tensor& input, std::int64_t groups, bool per_sample) {
+  // A broadcast input can be too large for its result to exist, which is better found out before summing it.
+  if (std::ranges::count(input.strides(), 0) != 0) empty(input.shape(), input.dtype());
   const NoGrad no_grad;
   return apply(channel_moments_op, ChannelMomentsAttributes{groups, per_sample}, {input});
 }
