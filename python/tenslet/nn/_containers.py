@@ -1,0 +1,101 @@
+"""Modules that hold a list of others."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, SupportsIndex, TypeVar
+
+from tenslet import _core
+from tenslet._core import DTypeError
+from tenslet.nn._module import Module
+
+_Self = TypeVar("_Self", bound="_Sequence")
+
+
+class _Sequence(Module):
+    def __len__(self) -> int:
+        return len(self._entries())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (child for _, child in self._entries())
+
+    def _entry(self, index: SupportsIndex) -> tuple[str, Any]:
+        entries = self._entries()
+        if not -len(entries) <= operator.index(index) < len(entries):
+            raise _core.IndexError(f"{type(self).__name__}: index {index} is out of range for {len(entries)} modules")
+        return entries[index]
+
+    def _checked(self, modules: Iterable[Module]) -> list[Module]:
+        listed = list(modules)
+        for module in listed:
+            if not isinstance(module, Module):
+                raise DTypeError(f"{type(self).__name__}: expected modules, got {type(module).__name__}")
+        return listed
+
+    def _renumber(self, modules: list[Module]) -> None:
+        for name, _ in self._entries():
+            delattr(self, name)
+        self.extend(modules)
+
+    def __setitem__(self, index: SupportsIndex, module: Module) -> None:
+        self.register_module(self._entry(index)[0], *self._checked([module]))
+
+    def __delitem__(self, index: SupportsIndex | slice) -> None:
+        modules = list(self)
+        del modules[index]
+        self._renumber(modules)
+
+    def append(self: _Self, module: Module) -> _Self:
+        """Adds a module at the end."""
+        return self.extend([module])
+
+    def extend(self: _Self, modules: Iterable[Module]) -> _Self:
+        """Adds modules at the end."""
+        number = len(self)
+        for module in self._checked(modules):
+            # A slice of a Sequential keeps its names, so the next number may be taken.
+            while str(number) in self._registered:
+                number += 1
+            self.register_module(str(number), module)
+        return self
+
+    def insert(self: _Self, index: int, module: Module) -> _Self:
+        """Adds a module before a position, and numbers them all anew."""
+        modules = list(self)
+        # Appending first refuses a bad module while nothing has changed.
+        self.append(module)
+        modules.insert(index, module)
+        self._renumber(modules)
+        return self
+
+
+class ModuleList(_Sequence):
+    """A list of modules, which are named "0", "1" and so on."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        return ModuleList(list(self)[index]) if isinstance(index, slice) else self._entry(index)[1]
+
+    def __iadd__(self: _Self, modules: Iterable[Module]) -> _Self:
+        return self.extend(modules)
+
+
+class Sequential(_Sequence):
+    """Calls modules in turn. They are named "0", "1" and so on, or by the keys of one dict."""
+
+    def __init__(self, *args: Any) -> None:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            for name, module in zip(args[0], self._checked(args[0].values()), strict=True):
+                self.register_module(name, module)
+        else:
+            self.extend(args)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        return Sequential(dict(self._entries()[index])) if isinstance(index, slice) else self._entry(index)[1]
+
+    def forward(self, input: Any) -> Any:
+        """Gives each module the result of the one before."""
+        for _, module in self._entries():
+            input = module(input)
+        return input
