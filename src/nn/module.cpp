@@ -56,8 +56,11 @@ void list_modules(Module& module, const std::string& path, std::unordered_set<co
 }
 
 void list_slots(const Module& module, const std::string& path, std::vector<NamedSlot>& list) {
-  for (ModuleState::Slot& slot : state_of(module).slots) {
-    if (slot.tensor.defined()) list.push_back({joined(path, slot.name), &slot});
+  for (const bool parameters : {true, false}) {
+    for (ModuleState::Slot& slot : state_of(module).slots) {
+      if (slot.tensor.defined() && (slot.role == Role::parameter) == parameters)
+        list.push_back({joined(path, slot.name), &slot});
+    }
   }
   for (const auto& [name, child] : state_of(module).children) {
     if (child) list_slots(*child, joined(path, name), list);

@@ -56,7 +56,8 @@ struct NamedSlot {
   ModuleState::Slot* slot;
 };
 
-/// The slots that hold a tensor, here and below, under every path that leads to them.
+/// The slots that hold a tensor, here and below, under every path that leads to them. A module's parameters come
+/// first, then its buffers, and then its children's.
 std::vector<NamedSlot> named_slots(const nn::Module& module);
 
 }  // namespace tenslet::detail

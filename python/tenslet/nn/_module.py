@@ -1,6 +1,7 @@
 """Parameter and Module, which show the C++ tree of modules as attributes."""
 
 import copy
+import copyreg
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeVar
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 _Self = TypeVar("_Self", bound="Module")
 _Held = TypeVar("_Held", bound=Tensor)
+
+# Modules often hold a function, such as `relu`. It is copied and pickled by name, as Python's own are.
+copyreg.pickle(type(_core.relu), lambda function: function.__name__)
 
 
 def _holding(kind: type[_Held], tensor: Tensor) -> _Held:
@@ -46,6 +50,9 @@ class Parameter(Tensor):
         axes = [order.index(axis) for axis in range(self.ndim)]
         arguments = (type(self), self.detach().permute(order), axes, self.requires_grad)
         return _restore_parameter, arguments, self.__dict__
+
+    def __setstate__(self, attributes: Any, /) -> None:
+        self.__dict__.update(attributes)
 
     def __deepcopy__(self, memo: Any) -> "Parameter":
         _, (kind, elements, axes, requires_grad), attributes = self.__reduce_ex__(0)
