@@ -1,7 +1,49 @@
+#include <tenslet/optim_attributes.h>
+
 #include "ops/op_rows.h"
+#include "ops/optimizer_steps.h"
 
 namespace tenslet::testing {
+namespace {
 
-std::vector<OpRow> optim_rows() { return {}; }
+/// Updates two parameters, each with the other as its gradient. The state is positive, as a mean square must be.
+template <class StepAttributes>
+OpRow step(const char* name, const OpDef& op, StepAttributes attributes) {
+  const auto call = [&op, attributes](In in) {
+    TensorList inputs;
+    for (std::size_t parameter = 0; parameter < 2; ++parameter) {
+      inputs.push_back(in[parameter]);
+      inputs.push_back(in[1 - parameter]);
+      for (std::size_t slot = 0; slot < attributes.state_count(); ++slot) {
+        const Tensor& state = in[2 + slot];
+        inputs.push_back(itemsize(state.dtype()) == 2 ? state.astype(DType::float32) : state);
+      }
+    }
+    return apply(op, attributes, inputs);
+  };
+  return {.name = name,
+          .arity = 2 + attributes.state_count(),
+          .function = call,
+          .takes = floating,
+          .domain = {0.2, 3},
+          .ulps = 8,
+          .differentiable = false,
+          .takes_complex = false};
+}
+
+}  // namespace
+
+std::vector<OpRow> optim_rows() {
+  detail::register_optim();
+  const OpDef& sgd = detail::sgd_step_op;
+  const OpDef& adam = detail::adam_step_op;
+  return {
+      step("sgd_step", sgd, SgdStepAttributes{.lr = 0.1}),
+      step("sgd_step first", sgd, SgdStepAttributes{0.1, 0.9, 0.3, 0, false, false, true}),
+      step("sgd_step nesterov", sgd, SgdStepAttributes{0.1, 0.9, 0, 0.2, true, true}),
+      step("adam_step", adam, AdamStepAttributes{0.1, 0.9, 0.99, 1e-3, 0.2, false, false, false, 7}),
+      step("adam_step decoupled amsgrad", adam, AdamStepAttributes{0.1, 0.3, 0.9, 1e-3, 0.2, true, true, true, 2}),
+  };
+}
 
 }  // namespace tenslet::testing

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tenslet/files.h"
+#include "tenslet/random.h"
+#include "tenslet/tensor_dict.h"
+
+// All that a training run needs to resume, in one safetensors file. docs/checkpoints.md describes the format.
+
+namespace tenslet {
+
+/// An object that can be part of a checkpoint, as modules, optimizers, schedules and batchers are. `check_state_dict`
+/// throws a `tenslet::Error` for any state that `load_state_dict` would refuse, and changes nothing.
+template <class T>
+concept Stateful = requires(T& object, const TensorDict& state) {
+  TensorDict(object.state_dict());
+  object.check_state_dict(state);
+  object.load_state_dict(state);
+};
+
+/// A name, and a reference to an object that outlives it. The name is not empty, and has no dot or comma.
+struct CheckpointPart {
+  template <Stateful T>
+  CheckpointPart(std::string part_name, T& object)
+      : name(std::move(part_name)),
+        state_dict([&object] { return TensorDict(object.state_dict()); }),
+        check_state_dict([&object](const TensorDict& state) { object.check_state_dict(state); }),
+        load_state_dict([&object](const TensorDict& state) { object.load_state_dict(state); }) {}
+
+  CheckpointPart(std::string part_name, Generator& generator);
+
+  std::string name;
+  std::function<TensorDict()> state_dict;
+  std::function<void(const TensorDict&)> check_state_dict;
+  std::function<void(const TensorDict&)> load_state_dict;
+};
+
+struct CheckpointOptions {
+  /// Strings of your own, whose keys do not start with "tenslet_".
+  Metadata metadata = {};
+};
+
+/// Writes the parts' state: `save_checkpoint(path, {{"model", net}, {"optimizer", optimizer}})`. The default generator
+/// is added as "default_generator", unless a part has that name. The file is replaced in one step, so whatever happens
+/// to the process, the path holds either the old checkpoint or the new one.
+void save_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts,
+                     const CheckpointOptions& options = {});
+
+/// Restores some or all of a checkpoint's parts, and returns your metadata. If they are all named, the default
+/// generator is restored too.
+///
+/// Everything is checked first, so a refusal changes nothing. Parts that do not fit are an ArgumentError, which lists
+/// every missing, unexpected and misshapen key. A file that is no checkpoint, or of a newer version, is a FormatError.
+Metadata load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts);
+
+}  // namespace tenslet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+
+// The ops "sgd_step" and "adam_step" update many parameters of one dtype at once. For each in turn, the inputs are the
+// parameter, its gradient and its `state_count()` tensors of state, and the outputs are the parameter and the state.
+// State is float64 for float64 parameters, and float32 for the rest.
+//
+// A kernel must allow each output to be its own input, and the parameter then has any strides: that is how an optimizer
+// runs it. State that is written has no gaps, and lies in the parameter's memory order.
+
+namespace tenslet {
+
+/// The state is the momentum buffer, unless `momentum` is 0.
+struct SgdStepAttributes {
+  double lr = 0;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+  /// The buffer starts as the gradient, whatever it holds.
+  bool first = false;
+
+  std::size_t state_count() const { return momentum != 0 ? 1 : 0; }
+  auto fields() const { return std::tie(lr, momentum, dampening, weight_decay, nesterov, maximize, first); }
+};
+
+/// The state is the running mean of the gradient, that of its square and, with `amsgrad`, the latter's maximum.
+struct AdamStepAttributes {
+  double lr = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  double weight_decay = 0;
+  bool decoupled_weight_decay = false;
+  bool amsgrad = false;
+  bool maximize = false;
+  /// The number of this step, from 1.
+  std::int64_t step = 1;
+
+  std::size_t state_count() const { return amsgrad ? 3 : 2; }
+  auto fields() const {
+    return std::tie(lr, beta1, beta2, eps, weight_decay, decoupled_weight_decay, amsgrad, maximize, step);
+  }
+};
+
+}  // namespace tenslet

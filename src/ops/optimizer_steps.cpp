@@ -1,0 +1,54 @@
+#include "ops/optimizer_steps.h"
+
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
+#include "tenslet/optim_attributes.h"
+
+namespace tenslet::detail {
+namespace {
+
+void declare_updates(ShapeContext& context, std::size_t state_count) {
+  const std::size_t width = 2 + state_count;
+  if (context.input_count() % width != 0) {
+    fail<ArgumentError>("{}: expected {} inputs for each parameter, got {} in all", context.op(), width,
+                        context.input_count());
+  }
+  const DType dtype = context.input().dtype;
+  if (!is_floating(dtype)) fail<DTypeError>("{}: expected floating parameters, got {}", context.op(), dtype);
+
+  for (std::size_t index = 0; index < context.input_count(); ++index) {
+    const std::size_t role = index % width;
+    const TensorSpec& parameter = context.input(index - role);
+    const TensorSpec& input = context.input(index);
+    const DType expected = role < 2 ? dtype : computed_dtype(dtype);
+    if (input.dtype != expected)
+      fail<DTypeError>("{}: expected input {} to be {}, got {}", context.op(), index, expected, input.dtype);
+    if (input.shape != parameter.shape) {
+      fail<ShapeError>("{}: expected input {} to have its parameter's shape {}, got {}", context.op(), index,
+                       parameter.shape, input.shape);
+    }
+    if (role != 1) context.add_output(expected, parameter.shape, parameter.strides);
+  }
+}
+
+void sgd_step_rule(ShapeContext& context) {
+  declare_updates(context, context.attributes<SgdStepAttributes>().state_count());
+}
+
+void adam_step_rule(ShapeContext& context) {
+  const auto& attributes = context.attributes<AdamStepAttributes>();
+  if (attributes.step < 1) fail<ArgumentError>("adam_step: expected a step of at least 1, got {}", attributes.step);
+  declare_updates(context, attributes.state_count());
+}
+
+}  // namespace
+
+constinit const OpDef sgd_step_op{.name = "sgd_step", .input_count = OpDef::variadic, .shape_rule = sgd_step_rule};
+constinit const OpDef adam_step_op{.name = "adam_step", .input_count = OpDef::variadic, .shape_rule = adam_step_rule};
+
+void register_optimizer_step_ops(KernelRegistry& registry) {
+  registry.add(sgd_step_op);
+  registry.add(adam_step_op);
+}
+
+}  // namespace tenslet::detail
