@@ -8,6 +8,7 @@ option(BUILD_TESTING "Build the tests" OFF)
 option(TENSLET_BUILD_EXAMPLES "Build the examples" OFF)
 option(TENSLET_BUILD_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(TENSLET_BUILD_PYTHON "Build the Python package" OFF)
+option(TENSLET_WITH_MPI "Build tenslet::mpi, for training on several machines" OFF)
 option(TENSLET_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 set(TENSLET_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

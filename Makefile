@@ -9,6 +9,7 @@ PEER_PYTHON ?= build/peers/bin/python
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev
 EXAMPLE_PACKAGES := libcli11-dev
+MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19
@@ -60,10 +61,10 @@ bench: build $(PEER_PYTHON)
 	$(PEER_PYTHON) bench/report.py
 
 deps:
-	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(MPI_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
 
 configure: $(VENV)/.installed
-	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(MPI_PACKAGES) $(TEST_PACKAGES)
 	cmake --preset dev -DTENSLET_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python"
 
 clean:

@@ -6,6 +6,8 @@ tenslet_require(Eigen3 libeigen3-dev 3.4 NO_MODULE)
 tenslet_require(ZLIB zlib1g-dev)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB mpi_sources CONFIGURE_DEPENDS dist/*.cpp)
+list(REMOVE_ITEM sources ${mpi_sources})
 add_library(tenslet ${sources})
 add_library(tenslet::tenslet ALIAS tenslet)
 tenslet_set_warnings(tenslet)
@@ -33,3 +35,14 @@ target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-c
 # One file compiles Eigen, which -O3 and the sanitizers make slow to build.
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 set_source_files_properties(cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
+
+if(TENSLET_WITH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  tenslet_require(MPI libopenmpi-dev 3 COMPONENTS CXX)
+  add_library(tenslet_mpi ${mpi_sources})
+  add_library(tenslet::mpi ALIAS tenslet_mpi)
+  tenslet_set_warnings(tenslet_mpi)
+  set_target_properties(tenslet_mpi PROPERTIES EXPORT_NAME mpi POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_link_libraries(tenslet_mpi PUBLIC tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> MPI::MPI_CXX)
+endif()

@@ -16,9 +16,21 @@ foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1")
 endforeach()
 
+# Keeps Open MPI on this machine, with more ranks than cores if need be, and lets it run as root in a container.
+set(tenslet_local_mpi
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
+    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm
+    OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_plm=isolated OMPI_MCA_oob_tcp_if_include=lo
+    OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_odls_base_sigkill_timeout=0)
+
 if(NOT TENSLET_SANITIZE)
+  if(TENSLET_WITH_MPI)
+    add_subdirectory(dist)
+  endif()
   add_test(NAME package
            COMMAND "${CMAKE_COMMAND}" "-DSOURCE_DIR=${PROJECT_SOURCE_DIR}" "-DBUILD_DIR=${PROJECT_BINARY_DIR}"
                    "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
-                   -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")
+                   "-DWITH_MPI=${TENSLET_WITH_MPI}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")
+  set_tests_properties(package PROPERTIES ENVIRONMENT "${tenslet_local_mpi}")
 endif()

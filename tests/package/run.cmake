@@ -27,7 +27,7 @@ endif()
 
 execute_process(COMMAND "${CMAKE_COMMAND}" -S "${CMAKE_CURRENT_LIST_DIR}" -B "${work}/build"
                         "-DCMAKE_PREFIX_PATH=${work}/prefix;${PREFIX_PATH}" "-DCMAKE_CXX_COMPILER=${COMPILER}"
-                        "-DPROGRAMS=${work}/programs" COMMAND_ERROR_IS_FATAL ANY)
+                        "-DPROGRAMS=${work}/programs" "-DWITH_MPI=${WITH_MPI}" COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND "${CMAKE_COMMAND}" --build "${work}/build" COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${work}/build" --output-on-failure --no-tests=error
                 COMMAND_ERROR_IS_FATAL ANY)
