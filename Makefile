@@ -8,7 +8,7 @@ BUILD := build/dev
 PEER_PYTHON ?= build/peers/bin/python
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev
-EXAMPLE_PACKAGES := libcli11-dev
+EXAMPLE_PACKAGES := libcli11-dev libstb-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
@@ -16,7 +16,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test demo sanitize lint format reference bench deps configure clean
+.PHONY: build test demo demo-mpi sanitize lint format reference bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -30,6 +30,15 @@ demo:
 	cmake --preset release -DTENSLET_BUILD_EXAMPLES=ON
 	cmake --build --preset release -j $(JOBS) --target train_mlp
 	@build/release/examples/train_mlp $(if $(DATA),--data "$(DATA)")
+
+# The variables let Open MPI run in a container: as root, on fewer cores than ranks, and without reading the other rank's memory.
+demo-mpi:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(MPI_PACKAGES) $(DEMO_PACKAGES)
+	cmake --preset release -DTENSLET_BUILD_EXAMPLES=ON -DTENSLET_WITH_MPI=ON
+	cmake --build --preset release -j $(JOBS) --target train_mpi
+	@OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader \
+	  OMPI_MCA_btl_vader_single_copy_mechanism=none TENSLET_NUM_THREADS=$$(( ($(JOBS) + 1) / 2 )) \
+	  mpirun --oversubscribe --bind-to none -np 2 build/release/examples/train_mpi $(if $(DATA),--data "$(DATA)")
 
 sanitize:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)

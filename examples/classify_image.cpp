@@ -41,8 +41,7 @@ struct ResNet18 : nn::Module {
   Module& fc = add<nn::Linear>("fc", 512, 1000);
 
   tl::Tensor forward(const tl::Tensor& x) override {
-    const tl::Tensor stem =
-        nn::functional::max_pool2d(tl::relu(bn1(conv1(x))), {.kernel_size = 3, .stride = 2, .padding = 1});
+    const tl::Tensor stem = nn::functional::max_pool2d(tl::relu(bn1(conv1(x))), 3, {.stride = 2, .padding = 1});
     return fc(tl::mean(layer4(layer3(layer2(layer1(stem)))), {2, 3}));
   }
 };

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,10 @@ FAMILIES = {
     "Products": "matmul vecdot tensordot einsum",
     "Linear algebra": "linalg.*",
     "Fourier transforms": "fft.*",
+    "Layers as functions": "nn.functional.*",
+    "Initialisation and clipping": "nn.init.* nn.utils.*",
     "Dtypes": "astype promote_types result_type can_cast isdtype finfo iinfo",
-    "Files": "save load load_metadata",
+    "Files": "save load load_metadata save_checkpoint load_checkpoint",
     "Gradients": "grad is_grad_enabled set_grad_enabled to_dot",
     "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
     "set_cache_limit empty_cache",
@@ -83,8 +86,8 @@ def page() -> str:
     for title, names in FAMILIES.items():
         functions: dict[str, Any] = {}
         for name in names.split():
-            module, is_module, _ = name.partition(".")
-            functions |= functions_of(getattr(tl, module), f"{module}.") if is_module else {name: left.pop(name)}
+            module, is_module, _ = name.partition(".*")
+            functions |= functions_of(attrgetter(module)(tl), f"{module}.") if is_module else {name: left.pop(name)}
         marks = {name: " †" * (hasattr(tl.Tensor, name) and name not in methods) for name in functions}
         sections.append(
             section(title, [(call(name, item) + marks[name], summary(item)) for name, item in functions.items()])

@@ -1,11 +1,13 @@
 #pragma once
 
-// The whole public interface.
+// The whole public interface, but for the optional MPI component in distributed.h.
 
 // IWYU pragma: begin_exports
 #include "tenslet/attributes.h"
 #include "tenslet/autograd.h"
+#include "tenslet/batcher.h"
 #include "tenslet/binary.h"
+#include "tenslet/checkpoint.h"
 #include "tenslet/contraction.h"
 #include "tenslet/creation.h"
 #include "tenslet/dtype.h"
@@ -18,13 +20,16 @@
 #include "tenslet/linalg.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/matmul.h"
+#include "tenslet/nn.h"
 #include "tenslet/op.h"
 #include "tenslet/op_attributes.h"
+#include "tenslet/optim.h"
 #include "tenslet/random.h"
 #include "tenslet/reduction.h"
 #include "tenslet/registry.h"
 #include "tenslet/runtime.h"
 #include "tenslet/scalar.h"
+#include "tenslet/schedules.h"
 #include "tenslet/shape.h"
 #include "tenslet/sorting.h"
 #include "tenslet/span.h"
