@@ -32,8 +32,11 @@ Tensor make_full_like(const Tensor& x, ScalarArgument value, OptionalDType dtype
   return requiring_grad(full_like(x, value.for_dtype(dtype.value_or(x.dtype())), dtype), requires_grad);
 }
 
-Tensor make_eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, std::int64_t k, OptionalDType dtype,
+Tensor make_eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, ScalarArgument given_k, OptionalDType dtype,
                 Device /*device*/, bool requires_grad) {
+  // A diagonal past 64 bits misses the matrix as any other far one does.
+  std::int64_t k = 0;
+  if (!to_integer(given_k.object, k)) throw DTypeError("eye: expected an integer for k");
   return requiring_grad(eye(n_rows, {n_cols, k, dtype.value_or(DType::float32)}), requires_grad);
 }
 

@@ -217,3 +217,7 @@ def test_sine_and_cosine_peak_at_one(dtype):
     assert (
         tl.sin(((turns + 0.5) * np.pi).astype(dtype)).tolist() == np.sin(((turns + 0.5) * np.pi).astype(dtype)).tolist()
     )
+
+
+def test_a_diagonal_may_be_any_distance_away():
+    assert tl.eye(2, k=2**70).tolist() == tl.eye(2, k=-(2**70)).tolist() == [[0, 0], [0, 0]]

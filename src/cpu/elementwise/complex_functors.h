@@ -79,6 +79,7 @@ using Complex = std::complex<double>;
 
 Complex complex_expm1(Complex z);
 Complex complex_log1p(Complex z);
+Complex complex_tanh(Complex z);
 Complex complex_pow(Complex base, Complex exponent);
 
 #define TENSLET_COMPLEX_MATH(Name, op, formula) \
@@ -101,7 +102,7 @@ TENSLET_COMPLEX_MATH(ComplexAcos, "acos", std::acos(z));
 TENSLET_COMPLEX_MATH(ComplexAtan, "atan", std::atan(z));
 TENSLET_COMPLEX_MATH(ComplexSinh, "sinh", std::sinh(z));
 TENSLET_COMPLEX_MATH(ComplexCosh, "cosh", std::cosh(z));
-TENSLET_COMPLEX_MATH(ComplexTanh, "tanh", std::tanh(z));
+TENSLET_COMPLEX_MATH(ComplexTanh, "tanh", complex_tanh(z));
 TENSLET_COMPLEX_MATH(ComplexAsinh, "asinh", std::asinh(z));
 TENSLET_COMPLEX_MATH(ComplexAcosh, "acosh", std::acosh(z));
 TENSLET_COMPLEX_MATH(ComplexAtanh, "atanh", std::atanh(z));

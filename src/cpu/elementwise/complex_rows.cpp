@@ -12,12 +12,18 @@
 namespace tenslet::detail {
 
 functors::Complex functors::complex_expm1(Complex z) {
-  if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
+  if (z.imag() == 0) return {std::expm1(z.real()) + 0.0, z.imag()};
   if (!(std::abs(z.real()) < 1)) return std::exp(z) - 1.0;
   // cos(y) - 1 is -2 * sin(y / 2)^2, which does not cancel.
   const double half_sine = std::sin(z.imag() / 2);
   return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half_sine * half_sine,
           std::exp(z.real()) * std::sin(z.imag())};
+}
+
+/// At infinity the array API keeps the sign of the imaginary part, where C gives that of `sin(2 * imag)`.
+functors::Complex functors::complex_tanh(Complex z) {
+  const Complex result = std::tanh(z);
+  return std::isinf(z.real()) ? Complex(result.real(), std::copysign(0.0, z.imag())) : result;
 }
 
 functors::Complex functors::complex_log1p(Complex z) {
