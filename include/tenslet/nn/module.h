@@ -73,8 +73,9 @@ class Module {
   /// Adds a child, which other modules may hold too. Throws ArgumentError if it is null, or holds this module.
   template <std::derived_from<Module> Child>
   Child& register_module(std::string name, std::shared_ptr<Child> child) {
-    add_child(std::move(name), child);
-    return *child;
+    Child* const added = child.get();
+    add_child(std::move(name), std::move(child));
+    return *added;
   }
 
   /// Takes over a child: `add("fc", nn::Linear(4, 2, {.bias = false}))`.

@@ -155,7 +155,7 @@ class Module:
     add_module = register_module
 
     def _put(self, name: str, value: Any, role: _Role | None) -> None:
-        kind = Module if role is None else Parameter if role == _Role.parameter else Tensor
+        kind: type[Any] = Module if role is None else Parameter if role == _Role.parameter else Tensor
         if value is not None and not isinstance(value, kind):
             raise DTypeError(
                 f"{type(self).__name__}: expected a {kind.__name__} or None for {name!r}, got {type(value).__name__}"
