@@ -120,7 +120,7 @@ def test_amsgrad_can_be_switched_on_between_steps():
     optimizer = Adam([param])
     param.backward()
     optimizer.step()
-    optimizer.param_groups[0]["amsgrad"] = True
+    optimizer.param_groups[0]["amsgrad"] = np.True_
     optimizer.load_state_dict(optimizer.state_dict())
     optimizer.step()
     state = optimizer.state_dict()

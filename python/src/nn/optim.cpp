@@ -79,10 +79,23 @@ void for_each_option(Hyperparameters& options, Visit visit) {
   visit("amsgrad", options.amsgrad, "a bool");
 }
 
+template <class T>
+bool read_option(nb::handle object, T& value) {
+  return nb::try_cast(object, value);
+}
+
+/// A flag may also be a NumPy bool, or an integer.
+bool read_option(nb::handle object, bool& value) {
+  const std::optional<Scalar> flag = to_scalar(object);
+  if (!flag || is_inexact(flag->dtype())) return false;
+  value = flag->as<bool>();
+  return true;
+}
+
 /// The options, with those that `changes` names replaced.
 Hyperparameters changed_options(const Optimizer& optimizer, Hyperparameters options, const nb::dict& changes) {
   for_each_option(options, [&](const char* name, auto& value, const char* expected) {
-    if (changes.contains(name) && !nb::try_cast(changes[name], value)) {
+    if (changes.contains(name) && !read_option(changes[name], value)) {
       fail<DTypeError>("{}: expected {} to be {}, got {}", name_of(detail::OptimizerAccess::state(optimizer).method),
                        name, expected, nb::repr(changes[name]).c_str());
     }
