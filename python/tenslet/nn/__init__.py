@@ -1,6 +1,6 @@
 """Layers and losses as modules, with PyTorch's names, arguments, initialisation and keys."""
 
-from tenslet.nn import functional, init
+from tenslet.nn import functional, init, utils
 from tenslet.nn._containers import ModuleList, Sequential
 from tenslet.nn._dense_layers import (
     ELU,
@@ -125,4 +125,5 @@ __all__ = [
     "Upsample",
     "functional",
     "init",
+    "utils",
 ]
