@@ -156,7 +156,8 @@ void Communicator::average_gradients(const TensorList& parameters, const Average
     // For each parameter, the ranks that train it and those that have a gradient; and last, the weight.
     std::vector<double> counts;
     for (const Tensor& parameter : parameters)
-      counts.insert(counts.end(), {parameter.requires_grad() ? 1.0 : 0, parameter.grad() && options.weight > 0 ? 1.0 : 0});
+      counts.insert(counts.end(),
+                    {parameter.requires_grad() ? 1.0 : 0, parameter.grad() && options.weight > 0 ? 1.0 : 0});
     counts.push_back(options.weight);
     ranks_->sum(borrow(counts.data(), {std::ssize(counts)}), plain_message_bytes);
 

@@ -80,7 +80,8 @@ class Runtime {
 
 /// FNV-1a over whole numbers, cut to 62 bits so that it can be negated.
 std::int64_t mix(std::int64_t digest, std::int64_t value) {
-  const std::uint64_t bits = (static_cast<std::uint64_t>(digest) ^ static_cast<std::uint64_t>(value)) * 0x100'0000'01B3U;
+  const std::uint64_t bits =
+      (static_cast<std::uint64_t>(digest) ^ static_cast<std::uint64_t>(value)) * 0x100'0000'01B3U;
   return static_cast<std::int64_t>((bits ^ (bits >> 29U)) >> 2U);
 }
 
@@ -223,8 +224,10 @@ void Ranks::report_tensors(std::string_view op, const TensorList& tensors) {
   take_maxima(digests);
   std::size_t index = 0;
   while (index + 1 < tensors.size() && digests[2 * index] == -digests[2 * index + 1]) ++index;
-  fail<ShapeError>("{}: expected tensor {} to have one dtype and shape on every rank, got {} {} on rank {} and another "
-                   "elsewhere", op, index, tensors[index].dtype(), tensors[index].shape(), rank_);
+  fail<ShapeError>(
+      "{}: expected tensor {} to have one dtype and shape on every rank, got {} {} on rank {} and another "
+      "elsewhere",
+      op, index, tensors[index].dtype(), tensors[index].shape(), rank_);
 }
 
 void Ranks::abort_job(std::string_view reason) const {

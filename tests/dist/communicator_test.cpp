@@ -84,7 +84,8 @@ Perceptron train(distributed::Communicator* world, std::int64_t count, const Bat
     for (const TensorList& batch : batcher) {
       optimizer.zero_grad();
       net.loss(batch[0], batch[1]).backward();
-      if (world != nullptr) world->average_gradients(net.parameters(), {.weight = static_cast<double>(batch[0].size(0))});
+      if (world != nullptr)
+        world->average_gradients(net.parameters(), {.weight = static_cast<double>(batch[0].size(0))});
       optimizer.step();
     }
   }
