@@ -23,7 +23,7 @@ struct ScanPanel {
   bool starts;
 };
 
-inline constexpr std::int64_t scan_state_bytes = 24;
+inline constexpr std::int64_t scan_state_bytes = 32;
 
 struct Scanner {
   DType lane;

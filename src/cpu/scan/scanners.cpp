@@ -29,30 +29,66 @@ T* output_row(const ScanPanel& panel, std::int64_t row) {
   return reinterpret_cast<T*>(panel.output) + row * panel.output_stride;
 }
 
-/// A running sum or product, one element of each line at a time. Floats run in doubles, so that a long one does not
-/// drift.
-template <class T, bool multiplies>
-struct Running {
-  using Total = std::conditional_t<is_complex_type<T>, std::complex<double>, Widest<T>>;
-  static constexpr Total identity = multiplies ? 1 : 0;
+/// A sum of doubles that keeps what each addition rounds away, by Knuth's two-sum.
+struct CompensatedSum {
+  double sum = 0;
+  double lost = 0;
 
-  static HWY_INLINE T advance(Total& total, T x) {
+  HWY_INLINE double add(double x) {
+    const double next = sum + x;
+    const double taken = next - sum;
+    const double error = (sum - (next - taken)) + (x - taken);
+    // The error of a sum that is not finite is NaN.
+    lost += error == error ? error : 0;
+    sum = next;
+    return sum + lost;
+  }
+};
+
+/// The total of a running sum or product. Floats run in doubles and sums of doubles are compensated, so that a long one
+/// does not drift.
+template <class T, bool multiplies>
+struct RunningTotal {
+  using Wide = std::conditional_t<is_complex_type<T>, std::complex<double>, Widest<T>>;
+  Wide total = multiplies ? 1 : 0;
+
+  HWY_INLINE T advance(T x) {
     if constexpr (multiplies && is_complex_type<T>) {
       total = complex_product<double>(total, x);
     } else {
-      total = multiplies ? total * Total(x) : total + Total(x);
+      total = multiplies ? total * Wide(x) : total + Wide(x);
     }
     return static_cast<T>(total);
   }
+};
+
+template <>
+struct RunningTotal<double, false> {
+  CompensatedSum total;
+  HWY_INLINE double advance(double x) { return total.add(x); }
+};
+
+template <>
+struct RunningTotal<std::complex<double>, false> {
+  CompensatedSum real;
+  CompensatedSum imag;
+  HWY_INLINE std::complex<double> advance(std::complex<double> x) { return {real.add(x.real()), imag.add(x.imag())}; }
+};
+
+/// A running sum or product, one element of each line at a time.
+template <class T, bool multiplies>
+struct Running {
+  using Total = RunningTotal<T, multiplies>;
+  static_assert(sizeof(Total) <= scan_state_bytes);
 
   static void rows(const ScanPanel& panel) {
     for (std::int64_t row = 0; row < panel.rows; ++row) {
       const T* const from = input_row<T>(panel, row);
       T* const to = output_row<T>(panel, row);
       Total& state = reinterpret_cast<Total*>(panel.state)[row];
-      Total total = panel.starts ? identity : state;
+      Total total = panel.starts ? Total() : state;
       for (std::int64_t index = 0, count = panel.columns; index < count; ++index)
-        to[index] = advance(total, from[index]);
+        to[index] = total.advance(from[index]);
       state = total;
     }
   }
@@ -60,11 +96,11 @@ struct Running {
   static void columns(const ScanPanel& panel) {
     Total* HWY_RESTRICT const totals = reinterpret_cast<Total*>(panel.state);
     const std::int64_t count = panel.columns;
-    if (panel.starts) std::fill_n(totals, count, identity);
+    if (panel.starts) std::fill_n(totals, count, Total());
     for (std::int64_t row = 0; row < panel.rows; ++row) {
       const T* HWY_RESTRICT const from = input_row<T>(panel, row);
       T* HWY_RESTRICT const to = output_row<T>(panel, row);
-      for (std::int64_t column = 0; column < count; ++column) to[column] = advance(totals[column], from[column]);
+      for (std::int64_t column = 0; column < count; ++column) to[column] = totals[column].advance(from[column]);
     }
   }
 
@@ -75,6 +111,7 @@ struct Running {
 template <class T>
 struct RunningSum {
   using Sum = Widest<T>;
+  using Total = RunningTotal<T, false>;
   using D = hn::ScalableTag<Sum>;
   static constexpr std::int64_t lanes = lanes_of<D>;
 
@@ -99,16 +136,25 @@ struct RunningSum {
     for (std::int64_t row = 0; row < panel.rows; ++row) {
       const T* const from = input_row<T>(panel, row);
       T* const to = output_row<T>(panel, row);
-      Sum& state = reinterpret_cast<Sum*>(panel.state)[row];
-      auto carried = hn::Set(d, panel.starts ? Sum{0} : state);
+      Total& state = reinterpret_cast<Total*>(panel.state)[row];
+      Total total = panel.starts ? Total() : state;
       std::int64_t index = 0;
-      for (; index + lanes <= count; index += lanes) {
-        const auto sums = prefix_sums(load_as(d, from + index));
-        store_as(d, hn::Add(carried, sums), to + index);
-        carried = hn::Add(carried, hn::TableLookupLanes(sums, last_lane));
+      if constexpr (std::is_same_v<T, double>) {
+        for (double carried = total.advance(0); index + lanes <= count; index += lanes) {
+          const auto sums = prefix_sums(load_as(d, from + index));
+          store_as(d, hn::Add(hn::Set(d, carried), sums), to + index);
+          carried = total.advance(hn::GetLane(hn::TableLookupLanes(sums, last_lane)));
+        }
+      } else {
+        auto carried = hn::Set(d, total.total);
+        for (; index + lanes <= count; index += lanes) {
+          const auto sums = prefix_sums(load_as(d, from + index));
+          store_as(d, hn::Add(carried, sums), to + index);
+          carried = hn::Add(carried, hn::TableLookupLanes(sums, last_lane));
+        }
+        total.total = hn::GetLane(carried);
       }
-      Sum total = hn::GetLane(carried);
-      for (; index < count; ++index) to[index] = static_cast<T>(total += from[index]);
+      for (; index < count; ++index) to[index] = total.advance(from[index]);
       state = total;
     }
   }
