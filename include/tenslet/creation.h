@@ -75,6 +75,8 @@ struct BorrowOptions {
   std::shared_ptr<const void> owner = nullptr;
   /// Refuses writes. Borrowing through a pointer to const sets it.
   bool read_only = false;
+  /// Promises that only Tenslet will write to the memory, so that a compiled function may keep what it derives from it.
+  bool exclusive = false;
 };
 
 /// A tensor over the caller's memory, with no copy; `data` points at the element whose indices are all zero. Throws
@@ -101,7 +103,7 @@ Tensor tensor(std::vector<T> values, const Shape& shape = {-1}) {
     return tensor(std::vector<std::uint8_t>(values.begin(), values.end()), fitted).astype(DType::boolean);
   } else {
     const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-    return borrow(owner->data(), fitted, {.owner = owner});
+    return borrow(owner->data(), fitted, {.owner = owner, .exclusive = true});
   }
 }
 

@@ -27,7 +27,7 @@ class Generator {
   /// How many tensors have been drawn since seeding.
   std::uint64_t draws() const { return draws_; }
   /// Counts one more draw, and returns its number.
-  std::uint64_t next_draw() { return draws_++; }
+  std::uint64_t next_draw();
 
  private:
   std::atomic<std::uint64_t> seed_;

@@ -94,8 +94,8 @@ class Tensor {
   Tensor view(const Shape& shape) const;
   /// As `view`, but copies when it must.
   Tensor reshape(const Shape& shape) const;
-  /// `reshape({-1})`.
-  Tensor flatten() const;
+  /// Merges the axes from `start_axis` to `end_axis`, both included, as `reshape` does. Rank 0 becomes one element.
+  Tensor flatten(std::int64_t start_axis = 0, std::int64_t end_axis = -1) const;
   /// Drops the axis if its extent is 1, and otherwise changes nothing.
   Tensor squeeze(std::int64_t axis) const;
   /// Drops every axis of extent 1.

@@ -6,6 +6,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "layout/shape.h"
 #include "sharing.h"
 
@@ -25,7 +26,7 @@ constexpr int buffer_protocol = 5;
 nb::object elements_of(const Tensor& tensor, int protocol) {
   const Tensor bytes = as_bytes(tensor.detach().contiguous());
   if (protocol >= buffer_protocol) return nb::module_::import_("pickle").attr("PickleBuffer")(from_tensor(bytes));
-  return nb::bytes(detail::impl_of(bytes).raw.data, static_cast<std::size_t>(bytes.size()));
+  return nb::bytes(detail::elements_of(bytes).data, static_cast<std::size_t>(bytes.size()));
 }
 
 nb::tuple reduce(nb::pointer_and_handle<Tensor> self, int protocol) {

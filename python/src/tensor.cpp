@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "bindings.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 
 namespace tenslet::python {
 namespace {
@@ -65,7 +66,7 @@ void bind_tensor(TensorClass& tensor) {
           "item", [](const Tensor& self) { return from_scalar(self.item()); }, nb::sig("def item(self) -> Any"),
           "The only element, as a Python number.")
       .def(
-          "tolist", [](const Tensor& self) { return to_list(detail::impl_of(self).raw, 0, 0); },
+          "tolist", [](const Tensor& self) { return to_list(detail::elements_of(self), 0, 0); },
           nb::sig("def tolist(self) -> Any"), "The elements as nested lists of Python numbers.")
       .def("__bool__", truth)
       .def("__float__", [](const Tensor& self) { return self.item<double>(); })

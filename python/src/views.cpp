@@ -45,7 +45,9 @@ void bind_views(nb::module_& module, TensorClass& tensor) {
                                      "reshape($self, /, *shape)\n--\n\nAs `view`, but copies when it must.");
   def_with_extents<&Tensor::permute>(tensor, "permute",
                                      "permute($self, /, *axes)\n--\n\nA view with the axes reordered.");
-  tensor.def("flatten", &Tensor::flatten, "`reshape(-1)`.")
+  tensor
+      .def("flatten", &Tensor::flatten, nb::arg("start_axis") = 0, nb::arg("end_axis") = -1,
+           "Merges the axes from `start_axis` to `end_axis`, as `reshape` does.")
       .def(
           "squeeze",
           [](const Tensor& self, std::optional<std::int64_t> axis) {

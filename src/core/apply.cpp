@@ -40,6 +40,9 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
       outputs.push_back(
           detail::make_view(inputs[0], output.spec.dtype, output.spec.shape, output.spec.strides, output.offset));
     }
+    if (detail::active_tracer != nullptr) detail::active_tracer->view(call, outputs);
+  } else if (detail::active_tracer != nullptr) {
+    outputs = detail::active_tracer->apply(call);
   } else {
     const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;
     if (reused != nullptr) {

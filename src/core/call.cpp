@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
+#include "core/trace.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 #include "tenslet/creation.h"
@@ -43,6 +44,12 @@ Tensor copied(const Tensor& source, DType dtype, const Shape& shape) {
 
 void set_long_kernel_hook(LongKernelHook hook) { long_kernel_hook = hook; }
 
+void run_as_long_kernel(FunctionRef<void()> work) {
+  if (long_kernel_hook.enter == nullptr) return work();
+  const std::unique_ptr<void, void (*)(void*)> token(long_kernel_hook.enter(), long_kernel_hook.leave);
+  work();
+}
+
 Call::Call(const OpDef& op, const Attributes& attributes, const TensorList& inputs)
     : op_(op),
       attributes_(attributes),
@@ -70,6 +77,8 @@ const Kernel& Call::best_kernel(const TensorList& outputs) const {
 }
 
 void Call::run(const TensorList& outputs, const Kernel* chosen) {
+  if (active_tracer != nullptr && active_tracer->write(*this, outputs)) return;
+  if (std::ranges::any_of(inputs_, is_placeholder) || std::ranges::any_of(outputs, is_placeholder)) fail_escaped();
   const Kernel& kernel = chosen != nullptr ? *chosen : best_kernel(outputs);
   if (std::ranges::all_of(outputs, [](const Tensor& output) { return impl_of(output).size == 0; })) return;
   if (converts(kernel) && kernel.layout == LayoutClass::strided) return invoke(kernel, raw_inputs_, outputs);
@@ -84,6 +93,7 @@ bool Call::converts(const Kernel& kernel) const {
 
 /// Copies whichever operands the kernel cannot take as they are.
 void Call::run_adapted(const Kernel& kernel, const TensorList& outputs) {
+  const Untraced untraced;
   const bool packs = kernel.layout == LayoutClass::contiguous;
   TensorList inputs = inputs_;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
@@ -106,6 +116,8 @@ void Call::run_adapted(const Kernel& kernel, const TensorList& outputs) {
 }
 
 void Call::run_into(const TensorList& destinations, const Kernel* chosen) {
+  if (active_tracer != nullptr && active_tracer->write(*this, destinations)) return;
+  const Untraced untraced;
   TensorList results = destinations;
   for (std::size_t index = 0; index < results.size(); ++index) {
     const RawTensor& destination = impl_of(destinations[index]).raw;
@@ -127,10 +139,8 @@ void Call::invoke(const Kernel& kernel, const RawList& inputs, const TensorList&
   const KernelCall call(inputs, raw_outputs, attributes_, kernel.dtype, kernel.data);
   std::int64_t elements = impl_of(outputs[0]).size;
   for (const Tensor& input : inputs_) elements += std::min(impl_of(input).size, long_kernel_elements);
-  if (elements < long_kernel_elements || long_kernel_hook.enter == nullptr) return kernel.function(call);
-
-  const std::unique_ptr<void, void (*)(void*)> token(long_kernel_hook.enter(), long_kernel_hook.leave);
-  kernel.function(call);
+  if (elements < long_kernel_elements) return kernel.function(call);
+  run_as_long_kernel([&] { kernel.function(call); });
 }
 
 }  // namespace tenslet::detail

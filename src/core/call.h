@@ -21,6 +21,9 @@ struct LongKernelHook {
 /// Call it before any op runs.
 void set_long_kernel_hook(LongKernelHook hook);
 
+/// Runs work that touches no handle, between the hook's `enter` and `leave`.
+void run_as_long_kernel(FunctionRef<void()> work);
+
 /// One call of an op, from its shape rule to its kernel. It records nothing.
 class Call {
  public:
@@ -35,12 +38,19 @@ class Call {
   /// Runs into tensors of the declared shapes and dtypes that may be laid out in any way, and may overlap the inputs.
   void run_into(const TensorList& destinations, const Kernel* chosen = nullptr);
 
+  const OpDef& op() const { return op_; }
+  const Attributes& attributes() const { return attributes_; }
+  const TensorList& inputs() const { return inputs_; }
+  const ShapeContext& context() const { return context_; }
   DType kernel_dtype() const { return kernel_dtype_; }
 
- private:
+  /// The kernel that `run` would choose for these outputs. Throws DTypeError if there is none.
   const Kernel& best_kernel(const TensorList& outputs) const;
-  bool is_contiguous(const TensorList& outputs) const;
+  /// Whether the kernel takes the inputs as they are, whatever their dtypes.
   bool converts(const Kernel& kernel) const;
+
+ private:
+  bool is_contiguous(const TensorList& outputs) const;
   void run_adapted(const Kernel& kernel, const TensorList& outputs);
   void invoke(const Kernel& kernel, const RawList& inputs, const TensorList& outputs) const;
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "tenslet/tensor.h"
 
 namespace tenslet {
@@ -142,7 +143,7 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "tensor(undefined)";
-  Printer printer(detail::impl_of(tensor).raw);
+  Printer printer(detail::elements_of(tensor));
   std::string output = tensor.size() == 0 ? "tensor([]" : printer.print();
   if (tensor.size() == 0 || printer.shortened()) output += text(", shape={}", tensor.shape());
   return output + text(", dtype={}{})", tensor.dtype(), tensor.requires_grad() ? ", requires_grad=true" : "");

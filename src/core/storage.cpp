@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include "base/allocator.h"
+#include "core/trace.h"
 
 namespace tenslet::detail {
 namespace {
@@ -14,6 +15,7 @@ StorageRef StorageRef::with_room_for(std::int64_t bytes) {
   StorageRef reference;
   reference.storage_ =
       std::construct_at(static_cast<Storage*>(allocate_block(header_bytes + static_cast<std::size_t>(bytes))));
+  if (active_tracer != nullptr) reference.storage_->trace = active_tracer->number();
   return reference;
 }
 

@@ -24,12 +24,18 @@ struct Storage {
   std::int64_t bytes = 0;
   /// Keeps borrowed memory alive.
   std::shared_ptr<const void> owner = nullptr;
+  /// For a placeholder, which has no memory: the buffer that it stands for in its trace.
+  std::int32_t placeholder = -1;
+  /// The number of the trace that made it, or 0.
+  std::uint32_t trace = 0;
   Target device = Target::cpu;
   /// The data follows this header in one block from our allocator.
   bool allocated = false;
   bool read_only = false;
   /// The address has been handed out, so someone may be reading it without holding a reference.
   std::atomic<bool> exported = false;
+  /// Someone may write to the memory without counting it in `version`.
+  std::atomic<bool> unwatched = false;
 };
 
 /// A counted reference to a Storage.

@@ -80,6 +80,7 @@ bool must_record(std::string_view op, std::span<const Tensor> inputs) {
 
 std::shared_ptr<Node> record(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs,
                              std::span<const Tensor> outputs) {
+  if (active_tracer != nullptr) active_tracer->abandon("records gradients");
   auto node = std::make_shared<Node>(&op, attributes);
   for (const Tensor& tensor : inputs) {
     Node::Input& input = node->inputs.emplace_back(tensor);

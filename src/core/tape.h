@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "tenslet/op.h"
 
 // The record of ops that gradients are computed from. It holds storage and layouts, and refers to the user's handles
@@ -95,10 +96,10 @@ struct Node {
 /// Whether this is a view whose root has had a recorded write since it was taken.
 inline bool is_stale(const TensorImpl& impl) { return impl.base.defined() && impl.epoch != impl_of(impl.base).epoch; }
 
-/// Whether `must_record` would return true for this input, or throw.
+/// Whether a view of this input has to go through `apply`: `must_record` would return true or throw, or a tracer asks.
 inline bool is_recorded(const Tensor& input) {
   const TensorImpl& impl = impl_of(input);
-  return (impl.grad || is_stale(impl)) && grad_enabled;
+  return ((impl.grad || is_stale(impl)) && grad_enabled) || (active_tracer != nullptr && active_tracer->sees_views());
 }
 
 /// Whether a call on these inputs is to be recorded. Throws AutogradError for a view that a write has made stale.

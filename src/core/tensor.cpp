@@ -7,6 +7,7 @@
 #include "core/copy.h"
 #include "core/tape.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "core/write.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
@@ -17,6 +18,24 @@ namespace tenslet {
 
 using detail::fail;
 using detail::impl_of;
+
+namespace {
+
+Tensor readable(const Tensor& tensor) {
+  if (detail::active_tracer != nullptr) return detail::active_tracer->read(tensor);
+  if (detail::is_placeholder(tensor)) detail::fail_escaped();
+  return tensor;
+}
+
+void* exported_data(const Tensor& tensor, bool for_writing) {
+  void* const data = detail::elements_of(tensor, for_writing).data;
+  detail::Storage& storage = *impl_of(tensor).storage;
+  storage.exported.store(true, std::memory_order_relaxed);
+  if (for_writing) storage.unwatched.store(true, std::memory_order_relaxed);
+  return data;
+}
+
+}  // namespace
 
 DType Tensor::dtype() const { return impl_of(*this).raw.dtype; }
 const Shape& Tensor::shape() const { return impl_of(*this).raw.shape; }
@@ -58,18 +77,17 @@ bool Tensor::shares_storage(const Tensor& other) const {
 
 Scalar Tensor::item() const {
   if (size() != 1) fail<ShapeError>("item: expected one element, got {} (shape {})", size(), shape());
-  return Scalar::load(dtype(), impl_->raw.data);
+  const Tensor values = readable(*this);
+  return Scalar::load(dtype(), values.impl_->raw.data);
 }
 
 void Tensor::copy_out(DType dtype, void* destination) const {
-  detail::copy_into(borrow(destination, dtype, shape()), *this);
+  const Tensor values = readable(*this);
+  const detail::Untraced untraced;
+  detail::copy_into(borrow(destination, dtype, shape()), values);
 }
 
-void* Tensor::data() const {
-  const detail::TensorImpl& impl = impl_of(*this);
-  impl.storage->exported.store(true, std::memory_order_relaxed);
-  return impl.raw.data;
-}
+void* Tensor::data() const { return exported_data(*this, true); }
 
 void* Tensor::typed_data(DType dtype, bool for_writing) const {
   detail::check_element_type(dtype, this->dtype());
@@ -78,7 +96,7 @@ void* Tensor::typed_data(DType dtype, bool for_writing) const {
     detail::check_not_recorded("as_view", *this);
     mark_changed();
   }
-  return data();
+  return exported_data(*this, for_writing);
 }
 
 Tensor Tensor::detach() const {
@@ -106,8 +124,9 @@ Tensor borrow(void* data, DType dtype, const Shape& shape, BorrowOptions options
     first += span.low * element_bytes;
     bytes = (span.high - span.low + 1) * element_bytes;
   }
-  return detail::wrap_storage(detail::StorageRef::borrow(first, bytes, std::move(options.owner), options.read_only),
-                              {dtype, shape, std::move(strides)}, data);
+  detail::StorageRef storage = detail::StorageRef::borrow(first, bytes, std::move(options.owner), options.read_only);
+  storage.get()->unwatched = !options.exclusive;
+  return detail::wrap_storage(std::move(storage), {dtype, shape, std::move(strides)}, data);
 }
 
 }  // namespace tenslet

@@ -7,6 +7,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 
+#include "core/trace.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 
@@ -93,7 +94,7 @@ bool is_exclusive(const Tensor& tensor) {
 
 Tensor scalar_tensor(const Scalar& value, DType dtype) {
   Tensor scalar;
-  if (scalar_cache_destroyed) {
+  if (scalar_cache_destroyed || active_tracer != nullptr) {
     scalar = allocate_tensor({dtype});
   } else {
     thread_local ScalarCache cache;

@@ -13,6 +13,7 @@
 
 #include "base/fail.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "tenslet/distributed.h"
 
 namespace tenslet::detail {
@@ -133,7 +134,7 @@ template <class Send>
 void in_messages(const Tensor& buffer, std::int64_t element_bytes, std::int64_t message_bytes, Send send) {
   const std::int64_t total = buffer.size() * itemsize(buffer.dtype()) / element_bytes;
   const std::int64_t limit = std::max<std::int64_t>(std::min(message_bytes, largest_message_bytes) / element_bytes, 1);
-  auto* const data = static_cast<std::byte*>(impl_of(buffer).raw.data);
+  auto* const data = static_cast<std::byte*>(elements_of(buffer, true).data);
   for (std::int64_t done = 0; done < total; done += limit)
     check_mpi(send(data + done * element_bytes, static_cast<int>(std::min(limit, total - done))));
 }

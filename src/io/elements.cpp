@@ -4,6 +4,7 @@
 
 #include "base/dtype_dispatch.h"
 #include "core/tensor_impl.h"
+#include "core/trace.h"
 #include "layout/shape.h"
 #include "tenslet/creation.h"
 
@@ -26,7 +27,7 @@ Strides strides_of(const StoredTensor& stored) {
 
 /// The memory of a tensor that has no gaps.
 std::span<std::byte> memory_of(const Tensor& tensor) {
-  return {static_cast<std::byte*>(impl_of(tensor).raw.data),
+  return {static_cast<std::byte*>(elements_of(tensor).data),
           static_cast<std::size_t>(tensor.size() * itemsize(tensor.dtype()))};
 }
 
@@ -84,7 +85,7 @@ Tensor read_elements(const StoredTensor& stored, Source& source, std::int64_t of
       !stored.is_big_endian && stored.dtype != DType::boolean && offset % alignment_of(stored.dtype) == 0;
   if (is_usable && source.mapping()) {
     return borrow(source.mapping().get() + offset, stored.dtype, stored.shape,
-                  {.strides = strides_of(stored), .owner = source.mapping()});
+                  {.strides = strides_of(stored), .owner = source.mapping(), .exclusive = true});
   }
   return read_elements(stored, [&](std::span<std::byte> memory) { source.read(offset, memory); });
 }

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/system.h"
 #include "core/call.h"
+#include "core/trace.h"
 #include "ops/families.h"
 #include "tenslet/op_attributes.h"
 
@@ -85,6 +86,11 @@ Tensor draw(const OpDef& op, RandomAttributes attributes, const RandomOptions& o
 }
 
 }  // namespace
+
+std::uint64_t Generator::next_draw() {
+  if (active_tracer != nullptr) active_tracer->abandon("draws random numbers");
+  return draws_++;
+}
 
 Generator& default_generator() {
   static Generator generator(entropy_seed());

@@ -197,7 +197,22 @@ Tensor Tensor::reshape(const Shape& shape) const {
   return viewable ? apply_view(reshape_op, Reshape{shape}, *this) : apply_view(reshape_op, Reshape{shape}, copy());
 }
 
-Tensor Tensor::flatten() const { return reshape({size()}); }
+Tensor Tensor::flatten(std::int64_t start_axis, std::int64_t end_axis) const {
+  const Shape extents = ndim() == 0 ? Shape{1} : shape();
+  const std::size_t first = normalize_axis("flatten", start_axis, extents.size());
+  const std::size_t last = normalize_axis("flatten", end_axis, extents.size());
+  if (first > last)
+    fail<IndexError>("flatten: expected start_axis {} not to come after end_axis {}", start_axis, end_axis);
+  Shape merged;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (axis > first && axis <= last) {
+      merged.back() *= extents[axis];
+    } else {
+      merged.push_back(extents[axis]);
+    }
+  }
+  return reshape(merged);
+}
 
 Tensor Tensor::squeeze(std::int64_t axis) const {
   return without_unit_axes(*this, axis_mask("squeeze", Axes{axis}, shape().size()));
