@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "tenslet/dtype.h"
+#include "tenslet/nn/convolution_attributes.h"
+#include "tenslet/shape.h"
+
+// The attributes of the ops that only the graph compiler makes. They have no gradients.
+
+namespace tenslet::detail {
+
+enum class Activation : std::uint8_t {
+  none,
+  /// Between `alpha` and `beta`, which may be infinite. NaN stays NaN.
+  clip,
+  /// With the slope `alpha`.
+  leaky_relu,
+  sigmoid,
+  tanh,
+  silu,
+  gelu,
+  gelu_tanh,
+  /// `clip(alpha * x + beta, 0, 1)`.
+  hard_sigmoid,
+  /// `x` times that.
+  hard_swish,
+};
+
+/// The last step of a product or a convolution: `activation(sum + bias + residual) * scale + shift`. The bias, a
+/// contiguous float32 for each channel, and then the residual, laid out as the result is, are the op's last inputs.
+struct Epilogue {
+  bool has_bias = false;
+  bool has_residual = false;
+  Activation activation = Activation::none;
+  float alpha = 0;
+  float beta = 0;
+  float scale = 1;
+  float shift = 0;
+
+  auto fields() const { return std::tie(has_bias, has_residual, activation, alpha, beta, scale, shift); }
+};
+
+/// For "packed_matmul": a float32 `[..., K]` with any strides times a packed `[K, columns]`, in row-major order.
+struct PackedMatmulAttributes {
+  std::int64_t columns = 0;
+  Epilogue epilogue = {};
+
+  auto fields() const { return std::tie(columns, epilogue); }
+};
+
+/// How a convolution is computed, which decides how its weight is packed.
+enum class ConvMethod : std::uint8_t { direct, winograd, depthwise, transposed };
+
+/// For "packed_conv": "conv" or "conv_transpose" of a float32 input with any strides, and with the same result layout.
+struct PackedConvAttributes {
+  ConvAttributes convolution = {};
+  /// The weight's shape before it was packed.
+  Shape weight_shape = {};
+  ConvMethod method = ConvMethod::direct;
+  Epilogue epilogue = {};
+
+  auto fields() const { return std::tie(convolution, weight_shape, method, epilogue); }
+};
+
+}  // namespace tenslet::detail
