@@ -7,7 +7,8 @@ BUILD := build/dev
 # A Python with NumPy, PyTorch, JAX and safetensors, for `make bench`. By default one is made under build/.
 PEER_PYTHON ?= build/peers/bin/python
 
-LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
+  libprotozero-dev
 EXAMPLE_PACKAGES := libcli11-dev libstb-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)

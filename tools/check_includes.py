@@ -18,6 +18,10 @@ BELOW = {
     "io": {"base", "layout", "core", "ops"},
     "nn": {"base", "layout", "core", "ops"},
     "optim": {"base", "layout", "core", "ops", "io"},
+    "graph": {"base", "layout", "core", "ops"},
+    "onnx": {"base", "layout", "core", "ops", "io", "graph"},
+    "paddle": {"base", "layout", "core", "ops", "io", "onnx"},
+    "model": {"base", "layout", "core", "ops", "io", "graph", "onnx", "paddle"},
     "dist": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }

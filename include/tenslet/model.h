@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenslet/model_value.h"
+#include "tenslet/tensor_dict.h"
+
+namespace tenslet {
+
+namespace detail {
+struct ModelState;
+struct ModelAccess;
+}  // namespace detail
+
+struct ModelOptions {
+  /// Runs through the graph compiler, rather than node by node.
+  bool compile = true;
+  /// Maps a file of 4 MiB or more into memory. Turn it off if another program may overwrite the file in place.
+  bool mmap = true;
+};
+
+/// The time that one step of a run took. In a compiled model a step may stand for several nodes, and names one.
+struct NodeTime {
+  std::string node;
+  std::string op;
+  double seconds = 0;
+};
+
+/// An ONNX or Paddle model. A copy is the same model. Any number of threads may run one at once.
+class Model {
+ public:
+  /// Reads an ONNX file, or a Paddle `.pdmodel` with the `.pdiparams` beside it, whichever its content shows it to be.
+  /// Throws IoError if a file cannot be read. Throws FormatError if one is damaged, and if the model has operators or
+  /// types that Tenslet lacks, which the message lists.
+  static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
+  /// The same from the bytes of an ONNX file that has no external data. They are copied.
+  static Model load(std::span<const std::byte> bytes, const ModelOptions& options = {});
+  /// The same from the bytes of a Paddle model's two files.
+  static Model load(std::span<const std::byte> program, std::span<const std::byte> parameters,
+                    const ModelOptions& options = {});
+
+  /// The inputs that a run needs, and its outputs, in the model's order.
+  const std::vector<ModelValue>& inputs() const;
+  const std::vector<ModelValue>& outputs() const;
+  std::vector<std::string> input_names() const;
+  std::vector<std::string> output_names() const;
+  const std::map<std::string, std::string>& metadata() const;
+
+  /// The outputs by name, for inputs with any strides. A wrong name is an ArgumentError, a wrong dtype a DTypeError and
+  /// a wrong shape a ShapeError; each says what the model expects. An error from inside the model names the node.
+  TensorDict run(const TensorDict& inputs) const;
+  /// The same into the caller's tensors, which must have the outputs' names, shapes and dtypes.
+  void run(const TensorDict& inputs, const TensorDict& outputs) const;
+
+  /// Runs the model once, and gives the time of each step in order.
+  std::vector<NodeTime> profile(const TensorDict& inputs) const;
+
+ private:
+  friend struct detail::ModelAccess;
+
+  explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::ModelState> state_;
+};
+
+}  // namespace tenslet

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "tenslet/model_value.h"
+#include "tenslet/tensor.h"
+
+// A model as plain ONNX nodes, with nothing resolved or folded. The ONNX reader and the Paddle translator make it.
+
+namespace tenslet::detail::onnx {
+
+struct Graph;
+
+/// Inside a function: the value of the calling node's attribute of this name.
+struct AttributeReference {
+  std::string name;
+};
+
+struct Attribute {
+  std::string name;
+  std::variant<std::int64_t, float, std::string, Tensor, std::shared_ptr<Graph>, Shape, std::vector<float>,
+               std::vector<std::string>, AttributeReference>
+      value;
+};
+
+struct Node {
+  std::string op_type;
+  /// An empty name leaves out an optional input or output.
+  std::vector<std::string> inputs = {};
+  std::vector<std::string> outputs = {};
+  std::vector<Attribute> attributes = {};
+  std::string name = {};
+  /// Empty for the standard operators, however the file spells it.
+  std::string domain = {};
+  std::string overload = {};
+};
+
+/// What a graph declares about one of its inputs or outputs. A subgraph may leave the dtype out.
+struct Declaration {
+  std::string name;
+  std::optional<DType> dtype = std::nullopt;
+  std::optional<std::vector<Dimension>> shape = std::nullopt;
+};
+
+struct Initializer {
+  std::string name;
+  Tensor value;
+};
+
+struct Graph {
+  std::string name = {};
+  std::vector<Declaration> inputs = {};
+  std::vector<Declaration> outputs = {};
+  std::vector<Initializer> initializers = {};
+  std::vector<Node> nodes = {};
+};
+
+/// The version of each domain's operators.
+using Opsets = std::map<std::string, std::int64_t>;
+
+struct Function {
+  std::string name;
+  std::string domain = {};
+  std::string overload = {};
+  std::vector<std::string> inputs = {};
+  std::vector<std::string> outputs = {};
+  /// The attributes that have no default, and those that have one.
+  std::vector<std::string> attribute_names = {};
+  std::vector<Attribute> defaults = {};
+  std::vector<Node> nodes = {};
+  Opsets opsets = {};
+};
+
+struct SourceModel {
+  std::int64_t ir_version = 8;
+  Opsets opsets = {};
+  std::string producer = {};
+  std::map<std::string, std::string> metadata = {};
+  Graph graph = {};
+  std::vector<Function> functions = {};
+  /// What the reader met and Tenslet lacks, such as "the type string". Loading lists it with the missing operators.
+  std::vector<std::string> unsupported = {};
+};
+
+/// The dtype of a `TensorProto.DataType`; nothing if Tenslet has none.
+std::optional<DType> dtype_of_code(std::int64_t code);
+
+}  // namespace tenslet::detail::onnx
