@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/chain_attributes.h"
+#include "tenslet/op.h"
+
+// Several elementwise ops in one pass over memory, with the same bits as if they ran one by one. There is no gradient.
+
+namespace tenslet::detail {
+
+/// Takes ChainAttributes, and any number of inputs of any dtypes and strides.
+extern const OpDef elementwise_chain_op;
+
+/// Adds the op and its kernels to the registry, once.
+void register_chain();
+
+/// Whether a call of `op` can be a step: the op is elementwise and built in, and so is the kernel that it would run.
+/// A "copy" can, whatever memory order it asks for; only ChainAttributes::order decides the chain's.
+bool can_chain(const OpDef& op, DType kernel_dtype, const Attributes& attributes);
+
+/// The step for a call that `can_chain` accepts, and whose result has `dtype`. Its operands are left to fill in.
+ChainStep chain_step(const OpDef& op, DType kernel_dtype, const Attributes& attributes, DType dtype);
+
+}  // namespace tenslet::detail
