@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 #include "base/dtype_dispatch.h"
 #include "cpu/copy/copy.h"
@@ -174,8 +173,8 @@ class Pooling {
   RawTensor source_;
   RawTensor result_;
   RawTensor places_;
-  std::array<std::vector<Positions>, 3> windows_;
-  std::array<std::vector<Positions>, 3> covers_;
+  std::array<CachedVector<Positions>, 3> windows_;
+  std::array<CachedVector<Positions>, 3> covers_;
   std::array<WindowAxis, 3> axes_;
   /// Along the channels and the three spatial axes of the result.
   std::array<std::int64_t, 4> tile_ = {};
@@ -195,8 +194,8 @@ std::optional<std::int64_t> step_within_planes(const RawTensor& tensor) {
 }
 
 /// Every sum of one offset along each axis, in row-major order, and none above `limit`.
-std::vector<std::int64_t> sums_of(const std::array<std::vector<std::int64_t>, 3>& offsets, std::int64_t limit) {
-  std::vector<std::int64_t> sums;
+CachedVector<std::int64_t> sums_of(const std::array<CachedVector<std::int64_t>, 3>& offsets, std::int64_t limit) {
+  CachedVector<std::int64_t> sums;
   sums.reserve(offsets[0].size() * offsets[1].size() * offsets[2].size());
   for (const std::int64_t depth : offsets[0]) {
     for (const std::int64_t row : offsets[1]) {
@@ -220,8 +219,8 @@ void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int
   const std::int64_t size = channels * result.shape[2] * result.shape[3] * result.shape[4];
 
   // An empty window, or a place that "max_pool" does not give, leads beyond the block.
-  std::array<std::vector<std::int64_t>, 3> firsts;
-  std::array<std::vector<std::int64_t>, 3> taps;
+  std::array<CachedVector<std::int64_t>, 3> firsts;
+  std::array<CachedVector<std::int64_t>, 3> taps;
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const std::int64_t stride = result.strides[axis + 2];
     for (const Positions& window : windows_along(axes[axis]))
@@ -229,8 +228,8 @@ void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int
     for (std::int64_t tap = 0; tap < widest_window(axes[axis]); ++tap)
       taps[axis].push_back(tap * axes[axis].dilation * stride);
   }
-  const std::vector<std::int64_t> corners = sums_of(firsts, size);
-  std::vector<std::int64_t> distances = sums_of(taps, size);
+  const CachedVector<std::int64_t> corners = sums_of(firsts, size);
+  CachedVector<std::int64_t> distances = sums_of(taps, size);
   distances.resize(256, size);
 
   const auto scatter_blocks = [&, size, value_step, place_step](std::int64_t begin, std::int64_t end) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "base/dtype_dispatch.h"
 #include "cpu/copy/copy.h"
@@ -222,13 +221,13 @@ class Resampling {
   const Lines& lines_;
   const ResampleFunctions<T>& functions_;
   /// The weights along a line, with the op's scale.
-  std::vector<T> weights_;
+  CachedVector<T> weights_;
   bool reads_in_place_;
   /// A task is `part_` columns of `group_` lines.
   std::int64_t group_;
   std::int64_t part_;
   /// The source's columns that each part reads, and the most numbers in any of them.
-  std::vector<Positions> reaches_;
+  CachedVector<Positions> reaches_;
   std::int64_t longest_ = 0;
 };
 

@@ -24,7 +24,7 @@ double position_of(const nn::ResampleAxis& axis, std::int64_t index) {
 
 /// A position on the edge between two elements falls to one side by rounding. It is found in float32, as PyTorch and
 /// ONNX Runtime find it, so that their models pick the same element here.
-Positions add_nearest(std::vector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_nearest(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
   double position = position_of(axis, index);
   if (std::max(axis.windows.input, axis.windows.output) <= float_extent_limit) {
     position = static_cast<float>(static_cast<double>(index) + axis.shift) * static_cast<float>(axis.step) +
@@ -34,7 +34,7 @@ Positions add_nearest(std::vector<double>& weights, const nn::ResampleAxis& axis
   return {element_at(position, axis.windows.input), 1};
 }
 
-Positions add_linear(std::vector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_linear(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
   const double position = position_of(axis, index);
   const std::int64_t first = element_at(position, axis.windows.input);
   const double fraction = position - static_cast<double>(first);
@@ -47,7 +47,7 @@ Positions add_linear(std::vector<double>& weights, const nn::ResampleAxis& axis,
   return {first, 2};
 }
 
-Positions add_cubic(std::vector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_cubic(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
   const double position = position_of(axis, index);
   double neighbour = std::floor(position) - 1;
   const double t = position - std::floor(position);
@@ -69,7 +69,7 @@ double smooth_weight(double distance, bool cubic) {
   return distance < 2 ? ((2.5 - 0.5 * distance) * distance - 4) * distance + 2 : 0;
 }
 
-Positions add_smooth(std::vector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index, bool cubic) {
+Positions add_smooth(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index, bool cubic) {
   const double position = position_of(axis, index);
   const double width = std::max(axis.step, 1.0);
   const double radius = cubic ? 2 * width : width;
@@ -84,7 +84,7 @@ Positions add_smooth(std::vector<double>& weights, const nn::ResampleAxis& axis,
 }
 
 /// All the elements of a window share one weight.
-Positions add_window(std::vector<double>& weights, const nn::PoolAxis& axis, std::int64_t index,
+Positions add_window(CachedVector<double>& weights, const nn::PoolAxis& axis, std::int64_t index,
                      ResampleFilter filter) {
   const Positions window = window_at(axis, index);
   std::int64_t divisor = filter == ResampleFilter::sum ? 1 : window.count;
@@ -145,16 +145,16 @@ Taps transposed(const Taps& taps, std::int64_t columns) {
   return result;
 }
 
-std::vector<Positions> windows_along(const nn::PoolAxis& axis) {
-  std::vector<Positions> windows(static_cast<std::size_t>(axis.output));
+CachedVector<Positions> windows_along(const nn::PoolAxis& axis) {
+  CachedVector<Positions> windows(static_cast<std::size_t>(axis.output));
   std::int64_t index = 0;
   for (Positions& window : windows) window = window_at(axis, index++);
   return windows;
 }
 
-std::vector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent,
+CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent,
                                         std::int64_t dilation) {
-  std::vector<Positions> covers(static_cast<std::size_t>(extent));
+  CachedVector<Positions> covers(static_cast<std::size_t>(extent));
   std::int64_t index = 0;
   for (const Positions& window : windows) {
     for (std::int64_t tap = 0; tap < window.count; ++tap) {

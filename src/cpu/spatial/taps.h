@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/cached_vector.h"
 #include "layout/windows.h"
 #include "tenslet/kernel_call.h"
 
@@ -16,10 +17,10 @@ namespace tenslet::detail::spatial {
 
 /// A sparse matrix in which each row's elements are neighbours.
 struct Taps {
-  std::vector<Positions> rows;
+  CachedVector<Positions> rows;
   /// Element `k` of row `i` is `weights[starts[i] + k * weight_step]`.
-  std::vector<std::int64_t> starts;
-  std::vector<double> weights;
+  CachedVector<std::int64_t> starts;
+  CachedVector<double> weights;
   std::int64_t weight_step = 1;
 
   double weight(std::size_t row, std::int64_t tap) const {
@@ -33,10 +34,10 @@ Taps resampling_taps(const nn::ResampleAxis& axis, nn::ResampleFilter filter);
 /// The transpose of such a matrix, which has `columns` columns.
 Taps transposed(const Taps& taps, std::int64_t columns);
 
-std::vector<Positions> windows_along(const nn::PoolAxis& axis);
+CachedVector<Positions> windows_along(const nn::PoolAxis& axis);
 
 /// For each of `extent` elements, the windows from the first to the last that holds it.
-std::vector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent, std::int64_t dilation);
+CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent, std::int64_t dilation);
 
 /// The positions from the least to the greatest that some windows hold.
 Positions reach_of(std::span<const Positions> windows, std::int64_t dilation);
