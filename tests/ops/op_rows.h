@@ -60,5 +60,6 @@ std::vector<OpRow> spatial_rows();
 std::vector<OpRow> normalization_rows();
 std::vector<OpRow> dense_rows();
 std::vector<OpRow> optim_rows();
+std::vector<OpRow> chain_rows();
 
 }  // namespace tenslet::testing

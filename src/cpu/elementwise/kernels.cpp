@@ -1,7 +1,8 @@
-#include <algorithm>
 #include <array>
+#include <unordered_map>
 
 #include "base/immortal.h"
+#include "cpu/elementwise/chain.h"
 #include "cpu/elementwise/rows.h"
 #include "cpu/kernel_list.h"
 #include "layout/loop.h"
@@ -35,10 +36,21 @@ void elementwise_kernel(const KernelCall& call) {
 
 }  // namespace
 
-const RowKernel& find_row_kernel(std::string_view op, DType dtype) {
-  return *std::ranges::find_if(row_kernels()[target_index()],
-                               [&](const RowKernel& kernel) { return kernel.dtype == dtype && kernel.op == op; });
+const RowKernel* look_up_row_kernel(std::string_view op, DType dtype) {
+  // By op and dtype, one more than the position in the lists.
+  using Positions = std::unordered_map<std::string_view, std::array<std::uint16_t, dtype_count>>;
+  static const Immortal<Positions> positions([] {
+    Positions all;
+    std::uint16_t position = 0;
+    for (const RowKernel& kernel : row_kernels()[0]) all[kernel.op][index_of(kernel.dtype)] = ++position;
+    return all;
+  }());
+  const auto found = positions->find(op);
+  const std::size_t position = found == positions->end() ? 0 : found->second[index_of(dtype)];
+  return position == 0 ? nullptr : &row_kernels()[target_index()][position - 1];
 }
+
+const RowKernel& find_row_kernel(std::string_view op, DType dtype) { return *look_up_row_kernel(op, dtype); }
 
 void list_simd_elementwise(KernelList& list) {
   for (const RowKernel& kernel : row_kernels()[0])

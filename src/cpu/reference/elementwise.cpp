@@ -8,6 +8,7 @@
 #include "cpu/elementwise/unary_functors.h"
 #include "cpu/kernel_list.h"
 #include "cpu/reference/elements.h"
+#include "cpu/reference/row_kernels.h"
 #include "tenslet/op_attributes.h"
 
 namespace tenslet::detail {
@@ -37,18 +38,25 @@ void elementwise_kernel(const KernelCall& call) {
 
 }  // namespace
 
+const std::deque<RowKernel>& reference_row_kernels() {
+  static const Immortal<std::deque<RowKernel>> all([] {
+    std::deque<RowKernel> kernels;
+    const auto add = [&](const RowKernel& kernel) { kernels.push_back(kernel); };
+    for_each_row_kernel<OneElement>(functors::UnaryFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::ArithmeticFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::DivisionFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::ComparisonFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::MathFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::ComplexFunctors(), add);
+    for_each_row_kernel<OneElement>(functors::ComplexMathFunctors(), add);
+    return kernels;
+  }());
+  return *all;
+}
+
 void list_reference_elementwise(KernelList& list) {
-  static const Immortal<std::deque<RowKernel>> kernels;
-  const auto add = [&](const RowKernel& kernel) {
-    list.push_back({kernel.op, kernel.dtype, elementwise_kernel, &kernels->emplace_back(kernel)});
-  };
-  for_each_row_kernel<OneElement>(functors::UnaryFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::ArithmeticFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::DivisionFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::ComparisonFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::MathFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::ComplexFunctors(), add);
-  for_each_row_kernel<OneElement>(functors::ComplexMathFunctors(), add);
+  for (const RowKernel& kernel : reference_row_kernels())
+    list.push_back({kernel.op, kernel.dtype, elementwise_kernel, &kernel});
 }
 
 }  // namespace tenslet::detail

@@ -1,0 +1,34 @@
+#include "ops/fused/chain.h"
+
+#include "core/copy.h"
+#include "core/op_entry.h"
+#include "cpu/elementwise/chain.h"
+#include "registration/kernels.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet::detail {
+
+void register_chain() {
+  [[maybe_unused]] static const bool registered = [] {
+    KernelRegistry& registry = KernelRegistry::global();
+    registry.add(elementwise_chain_op);
+    register_kernels(registry, "reference", true, {list_reference_chain});
+    register_kernels(registry, "simd", true, {list_simd_chain});
+    return true;
+  }();
+}
+
+bool can_chain(const OpDef& op, DType kernel_dtype, const Attributes& /*attributes*/) {
+  if (!op.flags.elementwise || (&op != &copy_op && look_up_row_kernel(op.name, kernel_dtype) == nullptr)) return false;
+  // A kernel that the program has added for the op must not be bypassed.
+  const Kernel* const kernel = OpEntry::of(op).best[index_of(kernel_dtype)].contiguous.load(std::memory_order_acquire);
+  return kernel != nullptr && (kernel->alias == "simd" || kernel->alias == "reference");
+}
+
+ChainStep chain_step(const OpDef& op, DType kernel_dtype, const Attributes& attributes, DType dtype) {
+  const RowKernel* const kernel = look_up_row_kernel(op.name, kernel_dtype);
+  const bool has_parameter = kernel != nullptr && kernel->has_parameter;
+  return {std::string(op.name), kernel_dtype, dtype, has_parameter ? attributes.as<ParameterAttributes>().value : 0};
+}
+
+}  // namespace tenslet::detail
