@@ -47,6 +47,17 @@ class LargeOperands : public ::testing::TestWithParam<DType> {
   std::mt19937_64 random_{static_cast<std::uint64_t>(GetParam())};
 };
 
+TEST_P(LargeOperands, Concatenation) {
+  for (const Shape& shape : {Shape{20'011, 3}, Shape{3, 47, 53, 7}}) {
+    const auto draw = [&] { return shuffled_axes(shape, GetParam(), {}, random_); };
+    check(
+        [](const TensorList& in) {
+          return TensorList{concat({in[0], in[1].slice(-1, 1), in[0].slice(-1, 0, 0), in[0]}, -1)};
+        },
+        {random_contiguous(shape, GetParam(), {}, random_), draw()}, 0);
+  }
+}
+
 TEST_P(LargeOperands, CopiesAndElementwiseOps) {
   for (const Shape& shape : shapes) {
     const auto draw = [&] { return shuffled_axes(shape, GetParam(), {}, random_); };

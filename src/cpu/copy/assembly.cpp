@@ -1,7 +1,11 @@
 // Ops that assemble their output from copies: concat and pad.
 
 #include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <optional>
 
+#include "base/integer_math.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
 #include "cpu/kernel_list.h"
@@ -12,15 +16,49 @@
 namespace tenslet::detail {
 namespace {
 
+/// A slab of a concatenation is at least the first of these, and stays in the level-2 cache up to the second.
+constexpr std::int64_t least_slab_bytes = 65536;
+constexpr std::int64_t largest_slab_bytes = 262144;
+/// Shorter runs of the output are not worth a pass over memory each.
+constexpr std::int64_t long_run_bytes = 2048;
+
+/// Where the inputs take turns in short runs, as channels do when they are last, the outermost axis that cuts the
+/// output into slabs for the cache.
+std::optional<std::size_t> slab_axis(const KernelCall& call, std::size_t joined) {
+  const RawTensor& output = call.output();
+  const std::int64_t bytes = output.size() * itemsize(output.dtype);
+  const std::int64_t step = std::abs(output.strides[joined]);
+  const std::int64_t run = step * output.shape[joined] * itemsize(output.dtype);
+  if (bytes <= largest_slab_bytes || run >= long_run_bytes * static_cast<std::int64_t>(call.input_count())) return {};
+  std::optional<std::size_t> best;
+  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
+    if (output.strides[axis] <= step || bytes / output.shape[axis] > largest_slab_bytes) continue;
+    if (!best || output.strides[axis] > output.strides[*best]) best = axis;
+  }
+  return best;
+}
+
 void concat_kernel(const KernelCall& call) {
   const RawTensor& output = call.output();
   const std::size_t axis = normalize_axis("concat", call.attributes<AxisAttributes>().axis, output.shape.size());
-  std::int64_t start = 0;
-  for (std::size_t index = 0; index < call.input_count(); ++index) {
-    const RawTensor& input = call.input(index);
-    copy_tensor(narrowed(output, axis, start, input.shape[axis]), input, call.context());
-    start += input.shape[axis];
-  }
+  const auto join = [&](const auto& part_of) {
+    std::int64_t start = 0;
+    for (std::size_t index = 0; index < call.input_count(); ++index) {
+      const RawTensor& input = call.input(index);
+      if (input.size() == 0) continue;
+      copy_tensor(narrowed(part_of(output), axis, start, input.shape[axis]), part_of(input), call.context());
+      start += input.shape[axis];
+    }
+  };
+  const std::optional<std::size_t> cut = slab_axis(call, axis);
+  if (!cut) return join(std::identity());
+
+  const std::int64_t extent = output.shape[*cut];
+  const std::int64_t slab = divide_up(least_slab_bytes, output.size() / extent * itemsize(output.dtype));
+  call.context().parallel_for(divide_up(extent, slab), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t first = begin * slab; first < end * slab; first += slab)
+      join([&](const RawTensor& tensor) { return narrowed(tensor, *cut, first, std::min(slab, extent - first)); });
+  });
 }
 
 RawTensor reversed(RawTensor tensor, std::size_t axis) {
