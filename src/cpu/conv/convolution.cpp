@@ -39,7 +39,7 @@ struct Operands {
 
 /// The part of `depth`, counted from its beginning, whose taps reach a region.
 void list_spans(const Patches& patches, const Region& region, Span depth, std::int64_t channels,
-                std::vector<Span>& spans) {
+                CachedVector<Span>& spans) {
   spans.clear();
   for (std::int64_t tap = depth.begin / channels; tap * channels < depth.end; ++tap) {
     if (!patches.reaches(tap, region)) continue;
@@ -96,8 +96,8 @@ class Convolution {
     /// The number of the block that is in the panels.
     std::int64_t packed = -1;
     Chunk chunk = {};
-    std::vector<Span> spans = {};
-    std::vector<Offset> lines = {};
+    CachedVector<Span> spans = {};
+    CachedVector<Offset> lines = {};
   };
 
   std::int64_t wanted_chunks() const {
@@ -154,7 +154,7 @@ class Convolution {
   }
 
   /// Lists the cache lines that packing a block reads.
-  Lookahead lines_of(const Block& block, std::vector<Offset>& lines) const {
+  Lookahead lines_of(const Block& block, CachedVector<Offset>& lines) const {
     const std::int64_t row_bytes = block.columns.size() * bytes_;
     lines.resize(static_cast<std::size_t>(block_depth_ * (divide_up(row_bytes, line_bytes) + 1)));
     Offset* next = lines.data();
@@ -213,15 +213,15 @@ class Convolution {
   /// Packing that transposes asks for its own memory.
   bool looks_ahead_;
   std::int64_t block_depth_;
-  std::vector<Offset> patch_offsets_;
-  std::vector<Offset> weight_offsets_;
+  CachedVector<Offset> patch_offsets_;
+  CachedVector<Offset> weight_offsets_;
   ColumnBlocks blocks_;
   std::int64_t chunks_;
 };
 
 void convolve_depthwise(const Operands& operands, Patches& patches, const KernelContext& context) {
-  const std::vector<Offset> patch_offsets = patches.element_offsets(1);
-  const std::vector<Offset> tap_offsets = weight_offsets(operands.weight, 1, 1);
+  const CachedVector<Offset> patch_offsets = patches.element_offsets(1);
+  const CachedVector<Offset> tap_offsets = weight_offsets(operands.weight, 1, 1);
   const std::int64_t size = operands.result.size();
   const std::int64_t wanted = divide_up(size * itemsize(operands.kernels.lane), chunk_bytes / 2);
   const std::int64_t chunks = patches.cut(balance(wanted, 1, context.thread_count()));
@@ -229,7 +229,7 @@ void convolve_depthwise(const Operands& operands, Patches& patches, const Kernel
   const std::int64_t grain = divide_up(grain_products / 4, divide_up(size, chunks) * patches.tap_count());
   context.parallel_for(chunks, grain, [&](std::int64_t begin, std::int64_t end) {
     Chunk chunk;
-    std::vector<Span> spans;
+    CachedVector<Span> spans;
     for (std::int64_t index = begin; index < end; ++index) {
       patches.list(index, chunk);
       for (const Region& region : chunk.regions) {

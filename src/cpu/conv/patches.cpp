@@ -16,8 +16,8 @@ std::int64_t count_below(std::int64_t bound, std::int64_t step) {
 }
 
 /// Replaces each offset with `count` of them, `stride` apart.
-std::vector<Offset> expanded(const std::vector<Offset>& offsets, std::int64_t count, Offset stride) {
-  std::vector<Offset> result(offsets.size() * static_cast<std::size_t>(count));
+CachedVector<Offset> expanded(const CachedVector<Offset>& offsets, std::int64_t count, Offset stride) {
+  CachedVector<Offset> result(offsets.size() * static_cast<std::size_t>(count));
   Offset* next = result.data();
   for (Offset offset : offsets) {
     for (std::int64_t index = 0; index < count; ++index, offset += stride) *next++ = offset;
@@ -38,8 +38,8 @@ Offset byte_stride(const TensorSpec& tensor, std::size_t axis) {
   return times(tensor.strides[axis], static_cast<Offset>(itemsize(tensor.dtype)));
 }
 
-std::vector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, std::int64_t channels) {
-  std::vector<Offset> offsets{0};
+CachedVector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, std::int64_t channels) {
+  CachedVector<Offset> offsets{0};
   for (std::size_t spatial = 2; spatial < weight.shape.size(); ++spatial)
     offsets = expanded(offsets, weight.shape[spatial], byte_stride(weight, spatial));
   return expanded(offsets, channels, byte_stride(weight, axis));
@@ -152,8 +152,8 @@ std::int64_t Patches::first_tap(const Region& region) const {
   return tap;
 }
 
-std::vector<Offset> Patches::element_offsets(std::int64_t channels) const {
-  std::vector<Offset> offsets(taps_.size());
+CachedVector<Offset> Patches::element_offsets(std::int64_t channels) const {
+  CachedVector<Offset> offsets(taps_.size());
   for (std::size_t tap = 0; tap < taps_.size(); ++tap) {
     for (std::size_t axis = 0; axis < 3; ++axis)
       offsets[tap] += times(axes_[axis].shifts[static_cast<std::size_t>(taps_[tap][axis])], axes_[axis].source_stride);

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
+#include "base/cached_vector.h"
 #include "cpu/conv/microkernels.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"
@@ -31,10 +31,10 @@ struct Region {
 
 /// A part of the result, listed region by region.
 struct Chunk {
-  std::vector<Region> regions;
+  CachedVector<Region> regions;
   /// For each pixel, where its patch lies in the source, and where it lies in the result.
-  std::vector<Offset> sources;
-  std::vector<Offset> results;
+  CachedVector<Offset> sources;
+  CachedVector<Offset> results;
 
   std::int64_t size() const { return regions.back().pixels.end; }
 };
@@ -43,7 +43,7 @@ struct Chunk {
 Span share_of(std::int64_t extent, std::int64_t parts, std::int64_t index);
 
 /// Appends a span, or lengthens the last one if they touch.
-inline void add_span(std::vector<Span>& spans, Span span) {
+inline void add_span(CachedVector<Span>& spans, Span span) {
   if (!spans.empty() && spans.back().end == span.begin) {
     spans.back().end = span.end;
   } else {
@@ -55,7 +55,7 @@ inline void add_span(std::vector<Span>& spans, Span span) {
 Offset byte_stride(const TensorSpec& tensor, std::size_t axis);
 
 /// Where a weight's elements lie, tap by tap, and within a tap for `channels` steps along `axis`.
-std::vector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, std::int64_t channels);
+CachedVector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, std::int64_t channels);
 
 class Patches {
  public:
@@ -77,7 +77,7 @@ class Patches {
   std::int64_t first_tap(const Region& region) const;
 
   /// Where a patch's elements lie, in the order of `weight_offsets`.
-  std::vector<Offset> element_offsets(std::int64_t channels) const;
+  CachedVector<Offset> element_offsets(std::int64_t channels) const;
 
   /// Cuts the result into about `wanted` chunks, by images if there are enough, and returns their number.
   std::int64_t cut(std::int64_t wanted);
@@ -94,11 +94,11 @@ class Patches {
   };
 
   struct Axis {
-    std::vector<Run> runs;
+    CachedVector<Run> runs;
     /// The distances between a run's positions.
     std::int64_t result_step = 1;
     std::int64_t source_step = 1;
-    std::vector<std::int64_t> shifts;
+    CachedVector<std::int64_t> shifts;
     std::int64_t source_extent = 1;
     Offset source_stride = 0;
     Offset result_stride = 0;
@@ -112,7 +112,7 @@ class Patches {
   std::array<Axis, 3> axes_;
   std::array<std::int64_t, 4> extents_{1, 1, 1, 1};
   std::array<std::int64_t, 4> pieces_{1, 1, 1, 1};
-  std::vector<std::array<std::int64_t, 3>> taps_;
+  CachedVector<std::array<std::int64_t, 3>> taps_;
   Offset source_image_stride_;
   Offset result_image_stride_;
   Offset channel_stride_;

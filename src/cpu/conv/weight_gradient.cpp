@@ -78,7 +78,7 @@ class WeightGradient {
     context.parallel_for(
         whole_tasks * parts, divide_up(grain_products, products), [&](std::int64_t begin, std::int64_t end) {
           Chunk chunk;
-          std::vector<Span> spans;
+          CachedVector<Span> spans;
           for (std::int64_t index = begin; index < end; ++index) {
             const std::int64_t whole = index / parts;
             const Task task{whole / blocks.count / groups_, whole / blocks.count % groups_,
@@ -94,7 +94,7 @@ class WeightGradient {
   }
 
   void multiply(const Task& task, const Chunk& chunk, const Panels& panels, bool accumulate,
-                std::vector<Span>& spans) const {
+                CachedVector<Span>& spans) const {
     const std::int64_t channels = weight_.shape[1];
     const std::int64_t first_column = task.group * (weight_.shape[0] / groups_) + task.columns.begin;
     const std::int64_t column_bytes = first_column * itemsize(kernels_.lane);
@@ -173,8 +173,8 @@ class WeightGradient {
   Patches patches_;
   std::int64_t chunks_;
   std::int64_t shares_;
-  std::vector<Offset> patch_offsets_;
-  std::vector<Offset> weight_offsets_;
+  CachedVector<Offset> patch_offsets_;
+  CachedVector<Offset> weight_offsets_;
   Sums weight_sums_;
   std::optional<Sums> bias_sums_;
 };

@@ -84,16 +84,16 @@ class Lines {
   }
 
   /// Appends, for each tile of a line, where the points under the kernel's first row lie among those of `sources`.
-  void list_patches(std::int64_t line, Span sources, std::vector<Offset>& offsets) const {
+  void list_patches(std::int64_t line, Span sources, CachedVector<Offset>& offsets) const {
     const std::int64_t first = (source_of(line) - sources.begin) * tiles();
     for (std::int64_t tile = first; tile < first + tiles(); ++tile)
       offsets.push_back(float_bytes(tile * source_.shape[1]));
   }
 
   /// Where the points of a patch lie, by the kernel's row and then by channel.
-  std::vector<Offset> element_offsets() const {
+  CachedVector<Offset> element_offsets() const {
     const std::int64_t channels = source_.shape[1];
-    std::vector<Offset> offsets;
+    CachedVector<Offset> offsets;
     for (std::int64_t tap = 0; tap < kernel_height_; ++tap) {
       for (std::int64_t channel = 0; channel < channels; ++channel)
         offsets.push_back(float_bytes(tap * tiles() * channels + channel));
@@ -150,7 +150,7 @@ class Convolution {
     const Points patches(sources.size() * tiles * channels_, context);
     const Points sums(chunk.size() * tiles * panels_.width, context);
     lines_.transform_sources(transforms_, sources, patches);
-    const std::vector<Band> bands = bands_of(chunk, sources);
+    const CachedVector<Band> bands = bands_of(chunk, sources);
 
     bool is_finite = true;
     for (std::int64_t panel = 0; panel < panels_.count; ++panel) {
@@ -185,8 +185,8 @@ class Convolution {
   /// The tiles that the same rows of the kernel reach.
   struct Band {
     Span taps;
-    std::vector<Offset> patches = {};
-    std::vector<Offset> sums = {};
+    CachedVector<Offset> patches = {};
+    CachedVector<Offset> sums = {};
   };
 
   void transform_weights(const RawTensor& weight, Span columns, std::int64_t tap) const {
@@ -199,8 +199,8 @@ class Convolution {
     transforms_.taps_to_points(weights_.strip(first, width), taps, channels_, columns.size(), nullptr);
   }
 
-  std::vector<Band> bands_of(Span chunk, Span sources) const {
-    std::vector<Band> bands;
+  CachedVector<Band> bands_of(Span chunk, Span sources) const {
+    CachedVector<Band> bands;
     for (std::int64_t line = chunk.begin; line < chunk.end; ++line) {
       const Span taps = lines_.taps_of(line);
       const auto found = std::ranges::find(bands, taps, &Band::taps);
@@ -220,7 +220,7 @@ class Convolution {
   std::int64_t depth_;
   ColumnBlocks panels_;
   Points weights_;
-  std::vector<Offset> element_offsets_;
+  CachedVector<Offset> element_offsets_;
 };
 
 /// At each point, the product of the input's transposed patches with the gradient, whose points are in panels.
@@ -247,8 +247,8 @@ class WeightGradient {
     const Points patches(sources.size() * tiles * channels_, context);
     const Points grads(chunk.size() * tiles * panels_.width, context);
     lines_.transform_sources(transforms_, sources, patches);
-    std::vector<Offset> depth;
-    std::vector<std::vector<Span>> spans(static_cast<std::size_t>(height_));
+    CachedVector<Offset> depth;
+    CachedVector<CachedVector<Span>> spans(static_cast<std::size_t>(height_));
     for (std::int64_t line = chunk.begin; line < chunk.end; ++line) {
       const Span taps = lines_.taps_of(line);
       for (std::int64_t tap = taps.begin; tap < taps.end; ++tap)
@@ -291,7 +291,7 @@ class WeightGradient {
     const std::int64_t line_size = lines_.tiles() * width;
     for (std::int64_t point = 0; width != columns.size() && point < tile_points; ++point)
       std::memset(grads.at(point), 0, float_bytes(chunk.size() * line_size));
-    std::vector<Offset> pixels;
+    CachedVector<Offset> pixels;
     for (std::int64_t line = chunk.begin; line < chunk.end; ++line) {
       const Strip strip = lines_.result_strip(line, columns.begin);
       transforms_.results_to_points(grads.strip((line - chunk.begin) * line_size, width), strip, lines_.tiles(),
@@ -309,8 +309,8 @@ class WeightGradient {
   std::int64_t channels_;
   std::int64_t height_;
   ColumnBlocks panels_;
-  std::vector<Offset> element_offsets_;
-  std::vector<Offset> sum_offsets_;
+  CachedVector<Offset> element_offsets_;
+  CachedVector<Offset> sum_offsets_;
 };
 
 /// The weight of the convolution that equals a transposed one.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
-#include <vector>
 
+#include "base/cached_vector.h"
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "base/integer_math.h"
@@ -34,7 +34,7 @@ void for_each_chunk(std::string_view op, const KernelCall& call, const RawTensor
   const std::int64_t size = given.size();
   const std::int64_t chunks = divide_up(size, chunk_elements);
   const auto end_of = [size](std::int64_t chunk) { return std::min(size, (chunk + 1) * chunk_elements); };
-  std::vector<std::int64_t> storage(static_cast<std::size_t>(chunks + 1));
+  CachedVector<std::int64_t> storage(static_cast<std::size_t>(chunks + 1));
   std::int64_t* const starts = storage.data();
   context.parallel_for(chunks, 8, [&](std::int64_t chunk, std::int64_t end) {
     for (; chunk < end; ++chunk) {

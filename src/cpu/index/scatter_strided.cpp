@@ -22,8 +22,7 @@ void add_overlapping(const RawTensor& target, const RawTensor& source, const Ker
   SmallVector<std::size_t, 6> order;
   order.resize(source.shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(
-      order, [&](std::size_t left, std::size_t right) { return source.shape[left] > source.shape[right]; });
+  std::ranges::sort(order, {}, [&](std::size_t axis) { return std::pair(-source.shape[axis], axis); });
 
   RawTensor to = target;
   std::ranges::fill(to.shape, 1);

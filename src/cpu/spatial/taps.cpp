@@ -153,7 +153,7 @@ CachedVector<Positions> windows_along(const nn::PoolAxis& axis) {
 }
 
 CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent,
-                                        std::int64_t dilation) {
+                                         std::int64_t dilation) {
   CachedVector<Positions> covers(static_cast<std::size_t>(extent));
   std::int64_t index = 0;
   for (const Positions& window : windows) {

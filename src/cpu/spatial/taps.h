@@ -37,7 +37,8 @@ Taps transposed(const Taps& taps, std::int64_t columns);
 CachedVector<Positions> windows_along(const nn::PoolAxis& axis);
 
 /// For each of `extent` elements, the windows from the first to the last that holds it.
-CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent, std::int64_t dilation);
+CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent,
+                                         std::int64_t dilation);
 
 /// The positions from the least to the greatest that some windows hold.
 Positions reach_of(std::span<const Positions> windows, std::int64_t dilation);
