@@ -213,6 +213,8 @@ def test_attention(queries, keys):
     check(attention(*tensors, scale=-0.5), attend(*arrays, scale=-0.5))
     check(attention(*tensors, tl.asarray(mask)), attend(*arrays, mask))
     check(attention(*tensors, tl.asarray(mask > 1)), attend(*arrays, additive(mask > 1)))
+    padding = additive(np.arange(keys) < np.reshape([keys, keys - 3], (2, 1, 1, 1))).astype(np.float32)
+    check(attention(*tensors, tl.asarray(padding)), attend(*arrays, padding))
     for offset in (0, keys - queries):
         visible = np.tri(queries, keys, offset, dtype=bool)
         check(attention(*tensors, is_causal=True, causal_offset=offset), attend(*arrays, additive(visible)))

@@ -229,6 +229,7 @@ class Scorer {
     first_key_ = first_key;
     count_ = count;
     block_ = problem_.prepare_transposed(key_buffer_.data(), key_.at(first_key, 0), count, problem_.width);
+    is_masked_ = problem_.attributes.has_mask && !adds_nothing(mask_.at(0, first_key), count);
   }
 
   /// The strip of some scaled queries, which start at `row`. It ends at the last key that one of them sees, and so may
@@ -239,7 +240,7 @@ class Scorer {
     const Strip<T> strip{scores_.from(), rows, keys, threshold != 0 ? bits_.from() : Rows<std::uint16_t>{}, threshold};
     if (keys == 0) return strip;
     products_.multiply_transposed(strip.scores, queries, block_, rows, keys, problem_.width);
-    if (problem_.attributes.has_mask) apply_mask(strip, mask_.at(row, first_key_));
+    if (is_masked_) apply_mask(strip, mask_.at(row, first_key_));
     const std::int64_t seen = row + problem_.reach - first_key_;
     if (std::min(seen, keys) < problem_.padded(keys)) problem_.loops.cut(strip, seen);
     if (threshold != 0) problem_.loops.draw(strip, problem_.dropout, first_row_ + row, first_key_);
@@ -247,6 +248,13 @@ class Scorer {
   }
 
  private:
+  /// A mask of padding is the same for every query, and zero over most blocks of keys.
+  static bool adds_nothing(const Plane& mask, std::int64_t count) {
+    if (mask.row_stride != 0 || !mask.has_rows_of(dtype_of<T>, count)) return false;
+    const T* const row = Problem<T>::rows_of(mask).data;
+    return std::count(row, row + count, T{0}) == count;
+  }
+
   void apply_mask(const Strip<T>& strip, Plane mask) const {
     if (mask.dtype != DType::boolean)
       return problem_.loops.add(strip, problem_.in_rows(mask_buffer_.from(), mask, strip.rows, strip.keys));
@@ -270,6 +278,7 @@ class Scorer {
   std::int64_t first_row_ = 0;
   std::int64_t first_key_ = 0;
   std::int64_t count_ = 0;
+  bool is_masked_ = false;
 };
 
 }  // namespace tenslet::detail::attention
