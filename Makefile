@@ -4,7 +4,7 @@ PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV := .venv
 BUILD := build/dev
-# A Python with NumPy, PyTorch, JAX and safetensors, for `make bench`. By default one is made under build/.
+# A Python with NumPy, PyTorch, JAX, ONNX, ONNX Runtime and safetensors, for `make bench`. By default one is made.
 PEER_PYTHON ?= build/peers/bin/python
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
@@ -67,6 +67,8 @@ reference: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_reference.py
 
 bench: build $(PEER_PYTHON)
+	$(VENV)/bin/python tools/fetch_models.py build/models
+	$(PEER_PYTHON) bench/export_models.py build/models
 	$(VENV)/bin/python bench/compare.py --peer-python $(PEER_PYTHON)
 	$(PEER_PYTHON) bench/report.py
 
@@ -92,4 +94,4 @@ build/peers/bin/python:
 	  micromamba create -y -p "$(CURDIR)/build/peers" -c conda-forge python=3.11 pip numpy pytorch-cpu matplotlib-base; \
 	else \
 	  $(PYTHON) -m venv build/peers && $@ -m pip install numpy torch matplotlib; \
-	fi && $@ -m pip install jax safetensors || { rm -rf build/peers; exit 1; }
+	fi && $@ -m pip install jax safetensors onnx onnxruntime || { rm -rf build/peers; exit 1; }

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from math import prod
 
+from models import MODELS, QUANTIZED_MODELS
 from networks import NETWORKS
 
 VIEWS, DENSE, OTHER_DTYPES, SMALL, GRADIENT = "Views", "Dense work", "Other dtypes", "Small tensors", "Gradient"
 ARRAYS, TRAINING = "Array functions", "Training"
+INFERENCE, QUANTIZED, COMPILED = "Inference", "Inference in int8", "Inference of a compiled function"
 
 Shape = tuple[int, ...]
 
@@ -251,6 +253,13 @@ def file_cases() -> list[Case]:
     ]
 
 
+def chain_case() -> Case:
+    """Tenslet compiles the expression, and PyTorch runs it eagerly."""
+    shape = (4096, 4096)
+    chain = code("xp.tanh((x * y + 0.5) * x - y) * 1.5 + xp.abs(x)")
+    return Case(COMPILED, "eight elementwise ops, 2^24", (shape, shape), chain, traffic=12 * prod(shape))
+
+
 CASES = [
     *matrix_cases((2048, 2048)),
     *other_view_cases((16, 480, 640, 3), 2**20, (8,) * 7),
@@ -264,6 +273,9 @@ CASES = [
     *fourier_cases(),
     *file_cases(),
     *(Case(TRAINING, name, (), {}) for name in NETWORKS),
+    *(Case(INFERENCE, name, (), {}) for name in MODELS),
+    *(Case(QUANTIZED, name, (), {}) for name in QUANTIZED_MODELS),
+    chain_case(),
 ]
 
 
@@ -271,6 +283,8 @@ def libraries(case: Case) -> tuple[str, ...]:
     """Who runs a case. NumPy has no gradients and no bfloat16."""
     if case.group == TRAINING:
         return ("tenslet", "torch", "torch tuned")
-    if case.group in (GRADIENT, OTHER_DTYPES):
+    if case.group in (INFERENCE, QUANTIZED):
+        return ("tenslet", "onnxruntime")
+    if case.group in (GRADIENT, OTHER_DTYPES, COMPILED):
         return ("tenslet", "torch")
     return ("tenslet", "numpy", "torch", "jax") if case.group == VIEWS else ("tenslet", "numpy", "torch")

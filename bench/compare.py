@@ -11,17 +11,21 @@ import sys
 from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from cases import CASES, TRAINING, Case, libraries
+from models import WORKLOADS, check_agreement
 
 ROUNDS = 5
+# Starting a model takes a fresh process each time.
+STARTS = 3
 # This many cases share their rounds, so that a slow second of the machine cannot take all the rounds of one.
 BATCH = 9
 
 # The workers write it in the build folder.
 LARGE_FILE = "bench/large.safetensors"
-# What confines every library to AVX2, on a CPU that has more.
+# What confines every library to AVX2, on a CPU that has more. ONNX Runtime has no such setting.
 AVX2 = {
     "TENSLET_SIMD": "avx2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
@@ -44,7 +48,8 @@ class Worker:
     def __init__(self, library: str, threads: int, options: argparse.Namespace) -> None:
         self.library = library
         python, build = sys.executable if library == "tenslet" else options.peer_python, options.build
-        command = [python, str(Path(__file__).with_name("worker.py")), library, str(threads), str(build / LARGE_FILE)]
+        script = Path(__file__).with_name("worker.py")
+        command = [python, script, library, str(threads), build / LARGE_FILE, options.models]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment(threads, build))
 
@@ -77,6 +82,9 @@ def measure_batch(
     for worker in workers:
         worker.ask("clear")
     for index, case in batch:
+        if case.name in WORKLOADS:
+            check_agreement(case.name, [worker.ask("prepare model", index) for worker in workers])
+            continue
         losses = [worker.ask("prepare", index) for worker in workers]
         if not all(math.isclose(min(step), max(step), rel_tol=1e-3) for step in zip(*losses, strict=True)):
             raise SystemExit(f"the libraries' losses differ in {case.name}: {losses}")
@@ -94,9 +102,23 @@ def measure_batch(
     return results
 
 
-def peak_memory(index: int, library: str, threads: int, options: argparse.Namespace) -> int:
+def ask_afresh(command: str, index: int, library: str, threads: int, options: argparse.Namespace) -> Any:
     with closing(Worker(library, threads, options)) as worker:
-        return int(worker.ask("memory", index))
+        return worker.ask(command, index)
+
+
+def measure_starts(index: int, runtimes: list[str], threads: int, options: argparse.Namespace) -> dict[str, Any]:
+    """By figure and runtime, the least of several starts, and the median for a ratio."""
+    rounds = [
+        {name: ask_afresh("start model", index, name, threads, options) for name in runtimes} for _ in range(STARTS)
+    ]
+    figures = {}
+    for figure in rounds[0][runtimes[0]]:
+        summary = median if figure == "new shape" else min
+        figures[figure] = {name: summary([one[name][figure] for one in rounds]) for name in runtimes}
+    shown = "  ".join(f"{key} " + " / ".join(f"{one:.3g}" for one in both.values()) for key, both in figures.items())
+    print(f"{CASES[index].name:56} {threads} threads, {shown}", file=sys.stderr)
+    return figures
 
 
 def measure(options: argparse.Namespace, threads: int, versions: dict[str, str]) -> list[dict[str, Any]]:
@@ -118,7 +140,11 @@ def measure(options: argparse.Namespace, threads: int, versions: dict[str, str])
                 results += measure_batch(members[first : first + BATCH], running, threads, options.build)
     for (index, case), result in zip(chosen, results, strict=True):
         if case.group == TRAINING:
-            result["memory"] = {library: peak_memory(index, library, threads, options) for library in result["times"]}
+            result["memory"] = {
+                library: ask_afresh("memory", index, library, threads, options) for library in result["times"]
+            }
+        elif case.name in WORKLOADS and threads == (1 if WORKLOADS[case.name].one_thread else options.threads[0]):
+            result |= measure_starts(index, list(result["times"]), threads, options)
     return results
 
 
@@ -131,13 +157,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build/dev"), help="the build folder")
     parser.add_argument(
-        "--peer-python", default=sys.executable, help="a Python that has NumPy, PyTorch, JAX and safetensors"
+        "--peer-python",
+        default=sys.executable,
+        help="a Python that has NumPy, PyTorch, JAX, ONNX Runtime and safetensors",
     )
+    parser.add_argument("--models", type=Path, default=Path("build/models"), help="the folder of the models")
     parser.add_argument("--only", default="", help="a regular expression for the cases to run")
     parser.add_argument("--skip", nargs="*", default=[], help="libraries to leave out")
     parser.add_argument("--threads", nargs="*", type=int, default=[2, 1])
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     parser.add_argument("--avx2", action="store_true", help="confine every library to AVX2")
+    parser.add_argument("--update", action="store_true", help="keep what the output holds of the other cases")
     options = parser.parse_args()
 
     # These would pin OpenBLAS to the kernels of an older CPU.
@@ -153,6 +183,10 @@ def main() -> None:
         # JAX has no setting for its thread count, so every process is confined to as many CPUs.
         os.sched_setaffinity(0, cpus[:threads])
         results += measure(options, threads, versions)
+    if options.update:
+        earlier = json.loads(options.output.read_text())
+        merged = {(one["group"], one["name"], one["threads"]): one for one in earlier["results"] + results}
+        versions, results = earlier["versions"] | versions, list(merged.values())
     small = subprocess.check_output(
         [
             options.build / "bench/bench_small_tensors",

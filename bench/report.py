@@ -3,17 +3,19 @@
 import json
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from cases import ARRAYS, DENSE, GRADIENT, OTHER_DTYPES, SMALL, TRAINING, VIEWS
+from cases import ARRAYS, CASES, COMPILED, DENSE, GRADIENT, INFERENCE, OTHER_DTYPES, QUANTIZED, SMALL, TRAINING, VIEWS
 from matplotlib import rcParams
 from matplotlib.figure import Figure
+from models import WORKLOADS
 
 DOCS = Path(__file__).parent.parent / "docs"
-NAMES = {"tenslet": "Tenslet", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
-PEERS = ("numpy", "torch")
+NAMES = {"tenslet": "Tenslet", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
+PEERS = ("numpy", "torch", "onnxruntime")
 
 Result = dict[str, Any]
 
@@ -38,7 +40,15 @@ class Report:
         self.data = data
 
     def results(self, group: str, threads: int = 2) -> list[Result]:
-        return [result for result in self.data["results"] if (result["group"], result["threads"]) == (group, threads)]
+        def threads_for(name: str) -> int:
+            return 1 if name in WORKLOADS and WORKLOADS[name].one_thread else threads
+
+        found = {
+            result["name"]: result
+            for result in self.data["results"]
+            if (result["group"], result["threads"]) == (group, threads_for(result["name"]))
+        }
+        return [found[case.name] for case in CASES if case.group == group]
 
     def summary(self) -> str:
         def row(label: str, group: str, peers: tuple[str, ...] = PEERS) -> list[str]:
@@ -55,6 +65,8 @@ class Report:
             row("Sorting, indexing, FFT and loading", ARRAYS),
             row("Training, against PyTorch", TRAINING),
             row("Training, against tuned PyTorch", TRAINING, ("torch tuned",)),
+            row("Inference, against ONNX Runtime", INFERENCE),
+            row("Inference in int8", QUANTIZED),
             row("Small tensors, from Python", SMALL),
             row("Small gradient, against PyTorch", GRADIENT),
         ]
@@ -107,6 +119,22 @@ class Report:
         ]
         return table(["Case", "Tenslet", "PyTorch", "Tuned", "Ratio", "One thread", "Peak MiB of each"], rows)
 
+    def starts(self) -> str:
+        def both(result: Result, figure: str, show: Callable[[float], str]) -> str:
+            return " / ".join(map(show, result.get(figure, {}).values()))
+
+        rows = [
+            [
+                result["name"],
+                both(result, "start", lambda seconds: f"{seconds * 1e3:,.0f}"),
+                f"**{result['start']['onnxruntime'] / result['start']['tenslet']:.2f}**",
+                both(result, "memory", lambda size: f"{size / 2**20:.0f}"),
+                both(result, "new shape", lambda share: f"{share - 1:+.0%}"),
+            ]
+            for result in self.results(INFERENCE) + self.results(QUANTIZED)
+        ]
+        return table(["Tenslet / ONNX Runtime", "Load and first result, ms", "Ratio", "Peak MiB", "New shape"], rows)
+
     def cpp(self) -> str:
         runs = [run for run in self.data["cpp"] if run["run_type"] == "iteration"]
         names = dict.fromkeys(run["name"] for run in runs)
@@ -147,6 +175,9 @@ def main() -> None:
         "dtypes": report.other_dtypes(),
         "arrays": report.cases(ARRAYS),
         "training": report.training(),
+        "inference": report.cases(INFERENCE, QUANTIZED),
+        "starts": report.starts(),
+        "compiled": report.cases(COMPILED),
         "small": report.cases(SMALL, GRADIENT),
         "cpp": report.cpp(),
     }

@@ -8,13 +8,17 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
-from cases import CASES, GRADIENT, TRAINING, Case
+from cases import CASES, COMPILED, GRADIENT, TRAINING, Case
+from models import WORKLOADS, load, save_results
 from networks import training_step
 
 ROUND_SECONDS = 0.03
+# A model takes a few runs to get its weights back into the cache.
+MODEL_ROUND_SECONDS = 0.2
 # A sample is at least this long, so that reading the clock does not count.
 SAMPLE_SECONDS = 0.0002
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4}
@@ -37,17 +41,19 @@ def resident_bytes(field: str) -> int:
 
 
 class Runner:
-    def __init__(self, library: str, threads: int, large_file: Path) -> None:
+    def __init__(self, library: str, threads: int, large_file: Path, models: Path) -> None:
         library, _, variant = library.partition(" ")
         self.library = library
         self.tuned = variant == "tuned"
+        self.threads = threads
         self.large_file = large_file
+        self.models = models
         self.package: Any = importlib.import_module(library)
         self.xp: Any = self.package.numpy if library == "jax" else self.package
         if library in ("tenslet", "torch"):
             self.xp.set_num_threads(threads)
-        # For each prepared case, its timer and the number of calls in a sample.
-        self.prepared: list[tuple[timeit.Timer, int]] = []
+        # For each prepared case, its timer, the number of calls in a sample, and the length of a round.
+        self.prepared: list[tuple[timeit.Timer, int, float]] = []
 
     def describe(self) -> str:
         target = f" ({self.xp.simd_target()})" if self.library == "tenslet" else ""
@@ -69,6 +75,34 @@ class Runner:
         self.add_timer(timeit.Timer(step))
         return losses
 
+    def prepare_model(self, case: Case) -> str:
+        """Sets a model up, and returns a file with its results, which the runtimes have to agree on."""
+        workload = WORKLOADS[case.name]
+        inputs = workload.inputs(workload.shape)
+        run = load(self.package, self.models / workload.file, self.threads)
+        path = self.large_file.with_name(f"{self.library}.npz")
+        save_results(self.package, self.models, workload, run(inputs), path)
+        self.add_timer(timeit.Timer(partial(run, inputs)), MODEL_ROUND_SECONDS)
+        return str(path)
+
+    def start_model(self, case: Case) -> dict[str, float]:
+        """In a fresh process: the time to a first result, the memory for three, and what a new shape costs."""
+        workload = WORKLOADS[case.name]
+        inputs = workload.inputs(workload.shape)
+        before, start = resident_bytes("VmRSS"), timeit.default_timer()
+        run = load(self.package, self.models / workload.file, self.threads)
+        run(inputs)
+        figures = {"start": timeit.default_timer() - start}
+        for _ in range(2):
+            run(inputs)
+        figures["memory"] = resident_bytes("VmHWM") - before
+        runs = [
+            timeit.repeat(partial(run, workload.inputs(shape)), repeat=2, number=1) for shape in workload.new_shapes
+        ]
+        if runs:
+            figures["new shape"] = median(first / second for first, second in runs)
+        return figures
+
     def peak_memory(self, case: Case) -> int:
         """How far a case raises the resident memory of a process that has run only a tiny network."""
         # PyTorch imports a great deal when it first makes an optimizer.
@@ -77,8 +111,8 @@ class Runner:
         self.prepare(case)
         return resident_bytes("VmHWM") - before
 
-    def add_timer(self, timer: timeit.Timer) -> None:
-        self.prepared.append((timer, max(1, round(SAMPLE_SECONDS / min(timer.repeat(3, 1))))))
+    def add_timer(self, timer: timeit.Timer, round_seconds: float = ROUND_SECONDS) -> None:
+        self.prepared.append((timer, max(1, round(SAMPLE_SECONDS / min(timer.repeat(3, 1)))), round_seconds))
 
     def checked_expression(self, case: Case) -> timeit.Timer:
         """Makes the inputs, and checks the result against NumPy's in float64."""
@@ -101,6 +135,10 @@ class Runner:
             inputs = ", ".join(names)
             names["run"] = self.package.jit(eval(f"lambda {inputs}: {statement}", {"xp": self.xp, "jax": self.package}))
             statement = f"run({inputs}).block_until_ready()"
+        if case.group == COMPILED and self.library == "tenslet":
+            inputs = ", ".join(names)
+            names["run"] = self.package.compile(eval(f"lambda {inputs}: {statement}", {"xp": self.xp}))
+            statement = f"run({inputs})"
         names["xp"] = self.xp
 
         result = eval(statement, names)
@@ -115,8 +153,8 @@ class Runner:
 
     def time(self, position: int) -> float:
         """The least time of a call, in one round."""
-        timer, calls = self.prepared[position]
-        deadline = timeit.default_timer() + ROUND_SECONDS
+        timer, calls, round_seconds = self.prepared[position]
+        deadline = timeit.default_timer() + round_seconds
         samples = timer.repeat(2, calls)
         while timeit.default_timer() < deadline:
             samples.append(timer.timeit(calls))
@@ -124,10 +162,12 @@ class Runner:
 
 
 def main() -> None:
-    runner = Runner(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    runner = Runner(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), Path(sys.argv[4]))
     commands: dict[str, Callable[..., object]] = {
         "describe": runner.describe,
         "prepare": lambda index: runner.prepare(CASES[index]),
+        "prepare model": lambda index: runner.prepare_model(CASES[index]),
+        "start model": lambda index: runner.start_model(CASES[index]),
         "memory": lambda index: runner.peak_memory(CASES[index]),
         "time": runner.time,
         "clear": runner.prepared.clear,
