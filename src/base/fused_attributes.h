@@ -51,7 +51,27 @@ struct PackedMatmulAttributes {
 };
 
 /// How a convolution is computed, which decides how its weight is packed.
-enum class ConvMethod : std::uint8_t { direct, winograd, depthwise, transposed };
+enum class ConvMethod : std::uint8_t {
+  direct,
+  /// Tiles of 4 results along each axis. The stride and the dilation are 1, there is one group, and the kernel is 3 by
+  /// 3, or 3 or 5 long along a single axis.
+  winograd,
+  /// Tiles of 2 by 2, for a kernel of 3 by 3, whose packed weight is less than half as large.
+  winograd_small,
+  /// As many groups as channels, in the input and in the result.
+  depthwise,
+  /// For "conv_transpose" with one group, whose windows cover the result exactly once.
+  transposed,
+};
+
+/// For "pack_weight", which takes a `[columns, channels, taps...]` weight, and perhaps a scale for each column.
+struct PackWeightAttributes {
+  /// `direct`, or one of Winograd's.
+  ConvMethod method = ConvMethod::direct;
+  std::int64_t groups = 1;
+
+  auto fields() const { return std::tie(method, groups); }
+};
 
 /// For "packed_conv": "conv" or "conv_transpose" of a float32 input with any strides, and with the same result layout.
 struct PackedConvAttributes {

@@ -4,10 +4,13 @@
 
 #include "base/fused_attributes.h"
 #include "tenslet/op.h"
+#include "tenslet/registry.h"
 
 // Products and convolutions whose weights were laid out for the kernel beforehand. Each op takes an input, the packed
 // weight, and what its Epilogue asks for. A weight is float32, float16 or bfloat16, with any strides; a 16-bit one
 // stays 16-bit unless it is scaled. `scale`, a float32 for each channel of the result, is multiplied into it.
+// Winograd's and the depthwise method always keep float32. The result of a product, or of a direct convolution, may be
+// its residual itself.
 
 namespace tenslet::detail {
 
@@ -16,6 +19,9 @@ extern const OpDef packed_conv_op;
 
 /// Adds these ops and their kernels to the registry, once.
 void register_packed();
+
+/// Only `register_packed` calls this, so that a program that compiles nothing links none of them.
+void register_packed_ops(KernelRegistry& registry);
 
 /// For a `[K, columns]` weight.
 Tensor pack_matrix(const Tensor& weight, const std::optional<Tensor>& scale);

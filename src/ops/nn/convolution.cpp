@@ -108,13 +108,7 @@ void convolution_rule(ShapeContext& context) {
   const Shape shape = result_shape(context.op(), direction, context.input(0).shape, context.input(1).shape,
                                    context.attributes<ConvAttributes>());
   if (context.input_count() == 3) check_bias(context.op(), context.input(2), dtype, shape[1]);
-
-  Strides channels_last = shape;
-  std::int64_t stride = std::max<std::int64_t>(shape[1], 1);
-  for (std::size_t axis = shape.size() - 1; axis > 1; stride *= shape[axis--]) channels_last[axis] = stride;
-  channels_last[0] = stride;
-  channels_last[1] = 1;
-  context.add_output(dtype, shape, channels_last);
+  context.add_output(dtype, shape, channels_last_strides(shape));
 }
 
 void weight_gradient_rule(ShapeContext& context) {
@@ -267,6 +261,20 @@ Tensor convolve(std::string_view name, const Tensor& input, const Tensor& weight
 Tensor convolve_transposed(std::string_view name, const Tensor& input, const Tensor& weight,
                            const std::optional<Tensor>& bias, const ConvAttributes& attributes) {
   return run(name, Direction::transposed, input, weight, bias, attributes);
+}
+
+Shape convolved_shape(std::string_view name, const Shape& input, const Shape& weight, const ConvAttributes& attributes,
+                      bool is_transposed) {
+  return result_shape(name, is_transposed ? Direction::transposed : Direction::forward, input, weight, attributes);
+}
+
+Strides channels_last_strides(const Shape& shape) {
+  Strides strides = shape;
+  std::int64_t stride = std::max<std::int64_t>(shape[1], 1);
+  for (std::size_t axis = shape.size() - 1; axis > 1; stride *= shape[axis--]) strides[axis] = stride;
+  strides[0] = stride;
+  strides[1] = 1;
+  return strides;
 }
 
 void register_convolution_ops(KernelRegistry& registry) {

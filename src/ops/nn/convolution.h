@@ -16,6 +16,13 @@ Tensor convolve(std::string_view name, const Tensor& input, const Tensor& weight
 Tensor convolve_transposed(std::string_view name, const Tensor& input, const Tensor& weight,
                            const std::optional<Tensor>& bias, const ConvAttributes& attributes);
 
+/// The shape of a convolution's result, after checking the shapes of a batch and a weight against each other.
+Shape convolved_shape(std::string_view name, const Shape& input, const Shape& weight, const ConvAttributes& attributes,
+                      bool is_transposed);
+
+/// The strides that every convolution gives its result.
+Strides channels_last_strides(const Shape& shape);
+
 /// Adds the ops and their kernels to the global registry, once.
 void register_convolution();
 

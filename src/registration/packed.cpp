@@ -1,0 +1,16 @@
+// The ops with packed weights join the registry when the first weight is packed.
+
+#include "ops/fused/packed.h"
+
+#include "cpu/packed/kernel_lists.h"
+#include "registration/kernels.h"
+
+void tenslet::detail::register_packed() {
+  [[maybe_unused]] static const bool registered = [] {
+    KernelRegistry& registry = KernelRegistry::global();
+    register_packed_ops(registry);
+    register_kernels(registry, "reference", false, {list_reference_packed});
+    register_kernels(registry, "simd", false, {list_simd_packed});
+    return true;
+  }();
+}
