@@ -112,7 +112,7 @@ Tensor empty(const Shape& shape, DType dtype) {
 Tensor borrow(void* data, DType dtype, const Shape& shape, BorrowOptions options) {
   const std::int64_t size = detail::checked_size("borrow", shape);
   Strides strides = options.strides ? std::move(*options.strides) : detail::row_major_strides(shape);
-  const detail::Span span = detail::checked_span("borrow", shape, strides);
+  const detail::OffsetRange span = detail::checked_span("borrow", shape, strides);
   const std::int64_t element_bytes = itemsize(dtype);
   auto* first = static_cast<std::byte*>(data);
   std::int64_t bytes = 0;

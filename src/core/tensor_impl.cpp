@@ -56,7 +56,7 @@ Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data) {
 }
 
 void check_in_storage(std::string_view op, const Tensor& source, const TensorSpec& view, std::int64_t offset) {
-  const Span span = checked_span(op, view.shape, view.strides);
+  const OffsetRange span = checked_span(op, view.shape, view.strides);
   if (view.size() == 0) return;
   const TensorImpl& from = impl_of(source);
   const std::int64_t capacity = from.storage->bytes / itemsize(view.dtype);

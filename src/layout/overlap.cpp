@@ -38,7 +38,7 @@ SmallVector<Step, 6> tangled_axes(const Shape& shape, const Strides& strides) {
 }
 
 std::pair<std::uintptr_t, std::uintptr_t> address_range(const RawTensor& tensor) {
-  const Span span = checked_span("overlap", tensor.shape, tensor.strides);
+  const OffsetRange span = checked_span("overlap", tensor.shape, tensor.strides);
   const auto origin = reinterpret_cast<std::uintptr_t>(tensor.data);
   const std::int64_t size = itemsize(tensor.dtype);
   return {origin + static_cast<std::uintptr_t>(span.low * size),
@@ -47,11 +47,11 @@ std::pair<std::uintptr_t, std::uintptr_t> address_range(const RawTensor& tensor)
 
 }  // namespace
 
-Span checked_span(std::string_view op, const Shape& shape, const Strides& strides) {
+OffsetRange checked_span(std::string_view op, const Shape& shape, const Strides& strides) {
   if (shape.size() != strides.size()) {
     fail<ShapeError>("{}: expected a stride for each axis of shape {}, got {}", op, shape, strides);
   }
-  Span span;
+  OffsetRange span;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     // An axis of extent 0 or 1 reaches nowhere, but its stride must still be safe to compute with.
     std::int64_t reach = 0;

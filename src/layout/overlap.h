@@ -9,13 +9,13 @@
 namespace tenslet::detail {
 
 /// The least and the greatest offset of any element from the origin.
-struct Span {
+struct OffsetRange {
   std::int64_t low = 0;
   std::int64_t high = 0;
 };
 
 /// Throws ShapeError unless there is a stride for each axis and the offsets do not overflow.
-Span checked_span(std::string_view op, const Shape& shape, const Strides& strides);
+OffsetRange checked_span(std::string_view op, const Shape& shape, const Strides& strides);
 
 /// A quick test that the elements are distinct. It can miss layouts whose axes interleave.
 bool is_clearly_distinct(const Shape& shape, const Strides& strides);

@@ -57,8 +57,8 @@ bool must_record_write(std::string_view op, const Tensor& destination, const Ten
     fail<AutogradError>("{}: cannot record a write to the real or imaginary part of a tensor; build it with complex",
                         op);
   }
-  const Span outer = checked_span(op, root.shape(), root.strides());
-  const Span inner = checked_span(op, destination.shape(), destination.strides());
+  const OffsetRange outer = checked_span(op, root.shape(), root.strides());
+  const OffsetRange inner = checked_span(op, destination.shape(), destination.strides());
   const std::int64_t offset = destination.offset() - root.offset();
   if (overlaps_itself(root.shape(), root.strides()) || offset + inner.low < outer.low ||
       offset + inner.high > outer.high) {

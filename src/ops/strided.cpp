@@ -57,7 +57,7 @@ void scatter_strided_rule(ShapeContext& context) {
   const auto& attributes = context.attributes<ScatterStridedAttributes>();
   const TensorSpec& input = context.input();
   context.add_output(input.dtype, {attributes.size});
-  const Span span = checked_span(context.op(), input.shape, attributes.strides);
+  const OffsetRange span = checked_span(context.op(), input.shape, attributes.strides);
   if (input.size() > 0 && (attributes.offset < -span.low || attributes.offset >= attributes.size - span.high)) {
     fail<ShapeError>("{}: shape {} with strides {} at offset {} does not fit in {} elements", context.op(), input.shape,
                      attributes.strides, attributes.offset, attributes.size);
@@ -91,7 +91,7 @@ Tensor scatter_strided(const Tensor& x, const Strides& strides, std::int64_t off
 StorageWindow::StorageWindow(std::initializer_list<ViewLayout> layouts) {
   std::int64_t end = 0;
   for (const ViewLayout& layout : layouts) {
-    const Span span = checked_span("as_strided", layout.shape, layout.strides);
+    const OffsetRange span = checked_span("as_strided", layout.shape, layout.strides);
     begin_ = std::min(begin_, layout.offset + span.low);
     end = std::max(end, layout.offset + span.high + 1);
   }

@@ -58,7 +58,7 @@ void mark_overlaps(OptimizerState& optimizer) {
   for (ParameterGroup& group : optimizer.groups) {
     for (TrainedParameter& parameter : group.parameters) {
       const RawTensor& raw = impl_of(parameter.tensor).raw;
-      const Span span = checked_span(name_of(optimizer.method), raw.shape, raw.strides);
+      const OffsetRange span = checked_span(name_of(optimizer.method), raw.shape, raw.strides);
       const auto origin = reinterpret_cast<std::intptr_t>(raw.data);
       ranges.push_back(
           {origin + span.low * itemsize(raw.dtype), origin + (span.high + 1) * itemsize(raw.dtype), &parameter});

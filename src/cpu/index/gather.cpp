@@ -127,7 +127,7 @@ template <Action action>
 class Walk {
  public:
   /// The source and the values have one dtype, and the values broadcast to the selection.
-  Walk(const RawTensor& source, const RawTensor& values, const Positions& positions, const Selection& selection)
+  Walk(const RawTensor& source, const RawTensor& values, const CheckedPositions& positions, const Selection& selection)
       : source_(source), values_(values), positions_(positions) {
     const RawTensor order{{source.dtype, selection.shape, selection.dense_strides}};
     const RawTensor steps{{source.dtype, selection.shape, selection.source_strides}};
@@ -249,7 +249,7 @@ class Walk {
 
   const RawTensor& source_;
   const RawTensor& values_;
-  const Positions& positions_;
+  const CheckedPositions& positions_;
   LoopAxis slice_;
   /// The rest, from the innermost out; at least two.
   LoopAxes axes_;
@@ -259,7 +259,7 @@ class Walk {
 
 void gather_kernel(const KernelCall& call) {
   const Selection selection = select_layout(call, call.input(), 1);
-  const Positions positions(call, call.input(), 1, selection);
+  const CheckedPositions positions(call, call.input(), 1, selection);
   Walk<Action::read>(call.input(), call.output(), positions, selection).run(call.context());
 }
 
@@ -267,7 +267,7 @@ void gather_kernel(const KernelCall& call) {
 template <Action action>
 void update(const KernelCall& call, const RawTensor& target, const RawTensor& values) {
   const Selection selection = select_layout(call, target, 2);
-  const Positions positions(call, target, 2, selection);
+  const CheckedPositions positions(call, target, 2, selection);
   if (!same_elements(target, call.input())) copy_tensor(target, call.input(), call.context());
   if (TensorSpec{.shape = selection.shape}.size() > 0)
     Walk<action>(target, values, positions, selection).run(call.context());

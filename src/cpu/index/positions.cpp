@@ -58,8 +58,8 @@ void check_range(const KernelCall& call, std::size_t which, DType dtype, std::sp
 
 }  // namespace
 
-Positions::Positions(const KernelCall& call, const RawTensor& source, std::size_t first_index,
-                     const Selection& selection)
+CheckedPositions::CheckedPositions(const KernelCall& call, const RawTensor& source, std::size_t first_index,
+                                   const Selection& selection)
     : raw_(combined_layout(call, first_index, selection)),
       memory_(call.context().scratch(raw_.data == nullptr ? 8 * raw_.size() : 0)) {
   const KernelContext& context = call.context();

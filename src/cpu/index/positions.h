@@ -25,10 +25,11 @@ struct PositionScale {
 
 /// A call's index tensors as one row-major int64 tensor, all in range. A single one that is laid out so is used where
 /// it lies; several are combined into distances.
-class Positions {
+class CheckedPositions {
  public:
   /// Throws IndexError for the first index that is out of range.
-  Positions(const KernelCall& call, const RawTensor& source, std::size_t first_index, const Selection& selection);
+  CheckedPositions(const KernelCall& call, const RawTensor& source, std::size_t first_index,
+                   const Selection& selection);
 
   /// It broadcasts to the selection.
   const RawTensor& raw() const { return raw_; }
