@@ -37,6 +37,8 @@ class Source:
         # Highway includes such a file again for each target.
         if self.flags != other.flags or "HWY_TARGET_INCLUDE" in self.words | other.words:
             return False
+        if "main" in self.words & other.words:
+            return False
         return not (self.private_names & other.words or other.private_names & self.words)
 
 

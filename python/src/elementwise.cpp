@@ -53,9 +53,11 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
 #undef TENSLET_UNARY
 #undef TENSLET_BINARY
   def_unary(module, tensor, "neg", neg, "The same as `negative`.");
+  // NOLINTBEGIN(performance-unnecessary-value-param): the table's functions take their tensor by value.
   def_unary(module, tensor, "positive", [](Tensor x) { return positive(x); }, "A copy.");
   def_unary(module, tensor, "conj", conj, "The complex conjugate.");
   def_unary(module, tensor, "angle", [](Tensor x) { return angle(x); }, "The argument of each complex number.");
+  // NOLINTEND(performance-unnecessary-value-param)
   def_part(module, tensor, "real", real, "A view of the real parts.");
   def_part(module, tensor, "imag", imag, "A view of the imaginary parts; read-only zeros for a real tensor.");
   tensor.def(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <tuple>
 
@@ -16,9 +17,7 @@ struct DropoutAttributes {
   auto fields() const { return std::tie(p, seed, draw); }
 
   /// `p` in 65536ths.
-  std::int32_t threshold() const {
-    return static_cast<std::int32_t>(p * 65536 + 0.5);
-  }  // NOLINT(bugprone-incorrect-roundings)
+  std::int32_t threshold() const { return static_cast<std::int32_t>(std::lround(p * 65536)); }
   /// What the elements that are kept are multiplied by.
   double scale() const { return threshold() == 65536 ? 0 : 65536.0 / (65536 - threshold()); }
 };

@@ -50,6 +50,7 @@ void for_each_counted_row(const KernelCall& call, Visit visit) {
   for_each_index(call.output().shape, [&](const Shape& index) { write(call.output(), index, 0); });
   for (const auto& [row, target] : counted) {
     std::vector<long double> logs;
+    logs.reserve(static_cast<std::size_t>(logits.shape[1]));
     for (std::int64_t column = 0; column < logits.shape[1]; ++column)
       logs.push_back(read(logits, {row, column}).template as<double>());
     const long double greatest = std::ranges::max(logs);
