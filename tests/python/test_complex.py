@@ -174,3 +174,4 @@ def test_a_real_tensor_has_no_imaginary_part_to_write():
 def test_zeros_have_the_signs_that_the_array_api_gives_them():
     assert repr(tl.expm1(tl.asarray(complex(-0.0, 0))).item()) == "0j"
     assert repr(tl.tanh(tl.asarray(complex(np.inf, 2))).item()) == "(1+0j)"
+    assert repr(tl.sign(tl.asarray([complex(-0.0, 0), complex(-0.0, -0.0)])).tolist()) == "[0j, 0j]"

@@ -27,7 +27,9 @@ inline std::complex<T> complex_sign(std::complex<T> z) {
   const T scale = std::abs(z.real()) + std::abs(z.imag()) > 1 ? T{0.5} : T{0x1p60};
   const T magnitude = complex_magnitude(z * scale);
   const auto part = [&](T x) {
-    return std::abs(x) == T{INFINITY} ? std::copysign(T{1}, x) : x * scale / (magnitude == 0 ? 1 : magnitude);
+    // The array API gives any zero the sign +0 + 0j.
+    const T share = (magnitude == 0 ? T{0} : x * scale) / (magnitude == 0 ? 1 : magnitude);
+    return std::abs(x) == T{INFINITY} ? std::copysign(T{1}, x) : share;
   };
   return {part(z.real()), part(z.imag())};
 }
