@@ -87,6 +87,14 @@ void bind_autograd(nb::module_& module, TensorClass& tensor) {
   tensor
       .def_prop_rw("requires_grad", &Tensor::requires_grad,
                    [](Tensor& self, bool value) { self.set_requires_grad(value); })
+      .def(
+          "requires_grad_",
+          [](nb::pointer_and_handle<Tensor> self, bool value) {
+            self.p->set_requires_grad(value);
+            return nb::borrow(self.h);
+          },
+          "requires_grad"_a = true, nb::sig("def requires_grad_(self, requires_grad: bool = True) -> Tensor"),
+          "Sets `requires_grad`, and returns this tensor.")
       .def_prop_rw("grad", &Tensor::grad, &Tensor::set_grad, nb::for_setter(nb::arg().none()),
                    "The gradient accumulated so far. Set it to None to clear it.")
       .def_prop_ro("is_leaf", &Tensor::is_leaf, "True unless a recorded op made this tensor.")

@@ -10,6 +10,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "core/trace.h"
 #include "nn/module_state.h"
 
 namespace tenslet {
@@ -133,6 +134,7 @@ Tensor& detail::put_tensor(std::string_view op, Module& module, std::string name
   }
   slot->role = role;
   slot->tensor = std::move(tensor);
+  invalidate_traces();
   return slot->tensor;
 }
 
@@ -151,6 +153,7 @@ void detail::put_child(std::string_view op, Module& module, std::string name, st
     withdraw(module, name);
     state.children.push_back({std::move(name), std::move(child)});
   }
+  invalidate_traces();
 }
 
 void detail::withdraw(Module& module, std::string_view name) {
@@ -160,6 +163,11 @@ void detail::withdraw(Module& module, std::string_view name) {
     slot->role = Role::attribute;
     slot->tensor = Tensor();
   }
+  invalidate_traces();
+}
+
+void detail::set_training(Module& module, bool mode) {
+  if (std::exchange(state_of(module).training, mode) != mode) invalidate_traces();
 }
 
 std::vector<NamedSlot> detail::named_slots(const Module& module) {
@@ -255,7 +263,7 @@ Tensor& Module::get_parameter(std::string_view target) {
 bool Module::training() const { return state_->training; }
 
 Module& Module::train(bool mode) {
-  state_->training = mode;
+  set_training(*this, mode);
   for (Module* child : children()) child->train(mode);
   return *this;
 }

@@ -50,6 +50,9 @@ void put_child(std::string_view op, nn::Module& module, std::string name, std::s
 /// Takes whatever has the name out of the module's lists.
 void withdraw(nn::Module& module, std::string_view name);
 
+/// Sets the mode of this module alone.
+void set_training(nn::Module& module, bool mode);
+
 /// A slot with its dotted path.
 struct NamedSlot {
   std::string path;

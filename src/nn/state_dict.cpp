@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "core/trace.h"
 #include "core/write.h"
 #include "nn/module_state.h"
 #include "tenslet/autograd.h"
@@ -14,12 +15,15 @@ namespace {
 
 using namespace detail;
 
-/// Whether a tensor loads into another with no loss but rounding or range.
+/// Whether a tensor loads into another with no loss but rounding or range. Masks are often stored as integers.
 bool converts(DType source, DType destination) {
   if (is_floating(source)) return is_floating(destination);
   if (is_complex(source)) return is_complex(destination);
-  return is_integer(source) ? is_integer(destination) : source == destination;
+  return !is_inexact(destination);
 }
+
+/// Whether a load may go without the key. Many published weights lack batch normalisation's count.
+bool is_optional(std::string_view key) { return key.substr(key.rfind('.') + 1) == "num_batches_tracked"; }
 
 void add_section(std::string& message, std::string_view title, const std::vector<std::string>& items) {
   for (std::size_t index = 0; index < items.size(); ++index)
@@ -52,7 +56,7 @@ IncompatibleKeys Module::check_state_dict(const TensorDict& tensors, const LoadS
   std::vector<std::string> mistyped;
   for (const auto& [key, destination] : own) {
     if (!tensors.contains(key) || !tensors.at(key).defined()) {
-      keys.missing_keys.push_back(key);
+      if (!is_optional(key)) keys.missing_keys.push_back(key);
       continue;
     }
     const Tensor& source = tensors.at(key);
@@ -92,7 +96,8 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadSt
         std::ranges::any_of(own, [&](const auto& entry) { return source.shares_storage(entry.second); });
     copies.emplace_back(destination, aliased ? source.copy() : source);
   }
-  for (auto& [destination, source] : copies) destination.assign(source);
+  for (auto& [destination, source] : copies)
+    destination.assign(destination.dtype() == DType::boolean ? source.astype(DType::boolean) : source);
   return keys;
 }
 
@@ -110,6 +115,7 @@ Module& Module::to(DType dtype) {
     const auto found = replacements.find(slot->tensor.id());
     if (found != replacements.end()) slot->tensor = found->second;
   }
+  if (!replacements.empty()) invalidate_traces();
   return *this;
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <type_traits>
 
+#include "core/trace.h"
 #include "support/checks.h"
 
 namespace tenslet::testing {
@@ -145,7 +146,7 @@ TEST(Module, ARefusedLoadListsEveryFaultAndChangesNothing) {
   for (const auto& [key, value] : net.state_dict()) EXPECT_TRUE(key == "last.weight" || agrees(value, before.at(key)));
 
   const auto keys = net.load_state_dict({{"gain", zeros({2})}, {"extra", ones({})}}, {.strict = false});
-  EXPECT_EQ(keys.missing_keys.size(), before.size() - 1);
+  EXPECT_EQ(keys.missing_keys.size(), before.size() - 2);  // All but the gain and the count of batches.
   EXPECT_EQ(keys.unexpected_keys, Names{"extra"});
   EXPECT_TRUE(holds(net.gain, {2}, {0, 0}));
 }
@@ -177,6 +178,23 @@ TEST(Module, RefusesBadRegistrations) {
   EXPECT_ERROR(ArgumentError, "no parameter \"count\"", net->get_parameter("count"));
   EXPECT_ERROR(ArgumentError, "ModuleList does not define", nn::ModuleList()(ones({1})));
   EXPECT_ERROR(IndexError, "index 1 is out of range", nn::ModuleList{nn::ReLU()}[1]);
+}
+
+TEST(Module, ChangesThatNoVersionShowsInvalidateTraces) {
+  Net net;
+  const auto invalidates = [](const auto& change) {
+    const std::uint64_t before = detail::trace_epoch();
+    change();
+    return detail::trace_epoch() != before;
+  };
+  const auto child = std::make_shared<nn::ReLU>();
+  EXPECT_FALSE(invalidates([&] { net.train().to(DType::float32)(ones({2, 2})); }));
+  EXPECT_TRUE(invalidates([&] { net.norm.eval(); }));
+  EXPECT_TRUE(invalidates([&] { net.train(); }));
+  EXPECT_TRUE(invalidates([&] { net.to(DType::float64); }));
+  EXPECT_TRUE(invalidates([&] { net.register_parameter("offset", ones({})); }));
+  EXPECT_TRUE(invalidates([&] { net.register_buffer("total", ones({})); }));
+  EXPECT_TRUE(invalidates([&] { net.register_module("child", child); }));
 }
 
 TEST(Module, PrintsItsTree) {

@@ -29,6 +29,18 @@ TEST_P(Views, ReshapeCopiesOnlyWhenItMust) {
                x.reshape({4, 2}));
 }
 
+TEST_P(Views, FlattenMergesARangeOfAxes) {
+  const Tensor cube = x.view({2, 1, 3});
+  EXPECT_TRUE(agrees(cube.flatten(1), x) && cube.flatten(1).shares_storage(x));
+  EXPECT_TRUE(agrees(cube.flatten(0, -2), x));
+  EXPECT_TRUE(agrees(cube.flatten(1, 1), cube));
+  EXPECT_TRUE(holds(x.t().unsqueeze(2).flatten(0, 1), {6, 1}, {1, 0, 2, 5, 3, 6}));
+  EXPECT_EQ(x.select(0, 0).select(0, 0).flatten().shape(), Shape{1});
+  EXPECT_EQ(cube.slice(0, 0, 0).flatten(1).shape(), (Shape{0, 3}));
+  EXPECT_ERROR(IndexError, "flatten: expected start_axis 2 not to come after end_axis 1", cube.flatten(2, 1));
+  EXPECT_ERROR(IndexError, "flatten", cube.flatten(3));
+}
+
 TEST_P(Views, ReorderAxes) {
   EXPECT_TRUE(holds(x.transpose(0, -1), {3, 2}, {1, 0, 2, 5, 3, 6}));
   EXPECT_EQ(x.swap_axes(0, 1).strides(), (Strides{1, 3}));

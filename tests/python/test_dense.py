@@ -77,6 +77,57 @@ def test_extreme_inputs_stay_finite():
     assert functional.mse_loss(tl.full(4, 300, tl.float16) * [1, 0, 0, 0], tl.zeros(4, tl.float16)).item() == 22496
 
 
+def test_binary_cross_entropy_has_a_bounded_gradient_where_it_is_sure_and_wrong():
+    sure = tl.tensor([0.0, 1.0, 1e-40, 0.0], requires_grad=True)
+    functional.binary_cross_entropy(sure, [1.0, 0.0, 1.0, 0.0], reduction="sum").backward()
+    assert_allclose(np.asarray(sure.grad), [-1e12, 1e12, -1e12, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.bfloat16, tl.float32, tl.float64])
+@pytest.mark.parametrize("target", [0, 1])
+def test_binary_cross_entropy_of_a_saturated_sigmoid_has_finite_gradients(dtype, target):
+    logits = tl.arange(-120, 120).astype(dtype).requires_grad_()
+    loss = functional.binary_cross_entropy(logits.sigmoid(), tl.full_like(logits, target), reduction="sum")
+    assert (abs(tl.grad(loss, [logits])[0]) <= 1.01).all()
+
+
+def test_binary_cross_entropy_has_second_derivatives_and_a_gradient_for_its_target():
+    p, t = SIGMOID, SHARES
+    x, target = tl.tensor(p, requires_grad=True), tl.tensor(t, requires_grad=True)
+    loss = functional.binary_cross_entropy(x, target, reduction="sum")
+    to_x, to_target = tl.grad(loss, [x, target], create_graph=True)
+    assert_allclose(np.asarray(to_target.detach()), -LOGITS)
+    assert_allclose(np.asarray(tl.grad(to_x, [x])[0]), t / p**2 + (1 - t) / (1 - p) ** 2)
+
+
+@pytest.mark.parametrize("name", ["relu", "relu6", "leaky_relu", "elu", "silu", "hardsigmoid", "hardswish"])
+def test_inplace_is_accepted_and_leaves_the_input(name):
+    function, x = getattr(functional, name), tl.tensor(LOGITS)
+    assert_array_equal(np.asarray(function(x, inplace=True)), np.asarray(function(LOGITS)))
+    assert_array_equal(np.asarray(x), LOGITS)
+
+
+def test_softmax_needs_an_axis_above_rank_two():
+    assert_allclose(np.asarray(functional.log_softmax(LOGITS, 1)), LOGS)
+    assert_allclose(np.asarray(functional.softmax(LOGITS[:, :, 0])), np.exp(LOGS[:, :, 0]))
+    for name in ("softmax", "log_softmax"):
+        with pytest.raises(tl.ArgumentError, match=rf"^{name}: expected an axis for an input of shape \[4, 5, 3\]"):
+            getattr(functional, name)(LOGITS)
+
+
+def test_pad_lists_the_last_axis_first():
+    for mode, by_numpy in {
+        "constant": "constant",
+        "reflect": "reflect",
+        "replicate": "edge",
+        "circular": "wrap",
+    }.items():
+        expected = np.pad(LOGITS, [(0, 0), (3, 0), (1, 2)], by_numpy)
+        assert_array_equal(np.asarray(functional.pad(LOGITS, (1, 2, 3, 0), mode)), expected)
+    expected = np.pad(LOGITS[:, :3, 1:], [(0, 0), (0, 0), (0, 2)], constant_values=7)
+    assert_array_equal(np.asarray(functional.pad(LOGITS, (-1, 2, 0, -2), value=7)), expected)
+
+
 def test_embedding():
     table = tl.tensor(SHARES[0], requires_grad=True)
     rows = functional.embedding([[4, 0], [4, 1]], table, padding_idx=-5)
@@ -119,6 +170,11 @@ def test_dropout():
         (lambda x: functional.cross_entropy(x, [0.0, 1.0]), tl.ShapeError, "or integer classes"),
         (lambda x: functional.nll_loss(x, [0, -1]), tl.IndexError, "index -1"),
         (lambda x: functional.binary_cross_entropy(x + 2, x), tl.ArgumentError, "from 0 to 1"),
+        (lambda x: functional.pad(x, (1, 1, 1)), tl.ShapeError, "pad: expected two widths for each"),
+        (lambda x: functional.pad(x, (1,) * 6), tl.ShapeError, "pad: expected two widths for each"),
+        (lambda x: functional.pad(x, (-2, -2)), tl.ShapeError, "pad: cannot crop"),
+        (lambda x: functional.pad(x, (1, 1), "edge"), tl.ArgumentError, "pad: expected the mode"),
+        (lambda x: functional.pad(x, (-1, 1), "reflect"), tl.ArgumentError, "negative width"),
     ],
 )
 def test_bad_input(call, error, words):

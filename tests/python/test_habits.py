@@ -80,6 +80,20 @@ def test_assignment(x):
     assert precise.item() == 0.1
 
 
+def test_flatten_merges_a_range_of_axes():
+    values = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1)
+    tensor = tl.asarray(values)
+    assert_array_equal(np.asarray(tensor.flatten(1)), values.reshape(4, 6), strict=True)
+    assert_array_equal(np.asarray(tensor.flatten(end_axis=-2)), values.reshape(8, 3), strict=True)
+
+
+def test_requires_grad_can_be_set_by_a_method():
+    tensor = tl.ones(2)
+    assert tensor.requires_grad_() is tensor
+    assert tensor.requires_grad
+    assert not tensor.requires_grad_(False).requires_grad
+
+
 def test_creation():
     assert_array_equal(tl.eye(2, 3, k=1), np.eye(2, 3, 1, "f"), strict=True)
     assert_array_equal(tl.arange(5, -4, -3), np.arange(5, -4, -3), strict=True)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenslet as tl
 from tenslet import nn
-from tenslet.nn import functional
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +53,7 @@ class Net(nn.Module):
         self.register_buffer("offset", tl.ones(3))
         self.register_buffer("cache", tl.ones(1), persistent=False)
         self.gain = nn.Parameter(tl.ones(3))
-        self.activation = functional.relu6
+        self.activation = tl.relu
         self.first, self.second = nn.Linear(3, 3, bias=False), nn.Linear(3, 3, bias=False)
         self.second.weight = self.first.weight
 

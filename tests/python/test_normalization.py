@@ -136,6 +136,14 @@ def test_a_16_bit_input_takes_float32_parameters():
     check(mean, 0.1 * x.astype(np.float64).mean(0))
 
 
+def test_a_call_in_training_leaves_the_gradient_of_an_earlier_one_in_evaluation():
+    x, mean, variance = leaf(noise(5, 3)), tl.zeros(3), tl.full(3, 4.0)
+    evaluated = functional.batch_norm(x, mean, variance, eps=0)
+    functional.batch_norm(x, mean, variance, training=True)
+    evaluated.backward()
+    assert_array_equal(np.asarray(x.grad), 0.5)
+
+
 def test_the_result_can_be_written_before_backward():
     x = leaf(noise(4, 3))
     for normalise in (lambda: functional.batch_norm(x, None, None, training=True), lambda: functional.layer_norm(x, 3)):

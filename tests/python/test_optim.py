@@ -3,6 +3,7 @@
 import gc
 import math
 import weakref
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -115,6 +116,43 @@ def test_groups_are_dicts_that_change_the_optimizer():
     assert optimizer.lr == 3
 
 
+def test_changes_that_would_not_reach_the_optimizer_or_the_schedule_are_refused():
+    optimizer = SGD([parameter(1)])
+    with pytest.raises(AttributeError, match="append"):
+        optimizer.param_groups.append({"params": [parameter(2)]})
+    with pytest.raises(AttributeError, match="append"):
+        optimizer.param_groups[0]["params"].append(parameter(2))
+    with pytest.raises(TypeError, match="item assignment"):
+        optimizer.param_groups[0] = {}
+    with pytest.raises(AttributeError, match="StepLR: cannot change 'gamma'"):
+        lr_scheduler.StepLR(optimizer, 1).gamma = 0.9
+
+
+def test_schedules_start_from_a_given_initial_lr():
+    optimizer = SGD([{"params": parameter(1), "initial_lr": 8}, {"params": parameter(1)}], lr=2)
+    schedule = lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.5**epoch)
+    assert schedule.get_last_lr() == [8, 2]
+    optimizer.param_groups[1]["initial_lr"] = 6
+    schedule.step()
+    assert schedule.get_last_lr() == [4, 3]
+    with pytest.raises(tl.ArgumentError, match="SGD: initial_lr"):
+        optimizer.add_param_group({"params": parameter(1), "initial_lr": -1})
+    assert len(schedule.get_last_lr()) == len(optimizer.param_groups) == 2
+
+
+def test_a_step_calls_its_closure_with_recording_on():
+    param = parameter(3)
+
+    def closure():
+        loss = param * param
+        loss.backward()
+        return loss
+
+    with tl.no_grad():
+        assert SGD([param], lr=0.25).step(closure).item() == 9
+    assert param.item() == 1.5
+
+
 def test_amsgrad_can_be_switched_on_between_steps():
     param = parameter([1.0])
     optimizer = Adam([param])
@@ -141,6 +179,12 @@ def test_amsgrad_can_be_switched_on_between_steps():
         (lambda p: SGD([p]).load_state_dict(SGD([p, parameter(1)]).state_dict()), tl.ArgumentError, "got 2 from 0"),
         (lambda p: lr_scheduler.StepLR(SGD([p]), 0), tl.ArgumentError, "StepLR: expected step_size to be at least 1"),
         (lambda p: lr_scheduler.StepLR([p], 1), tl.DTypeError, "expected an optimizer"),
+        (lambda p: lr_scheduler.StepLR(SGD([p]), 2.0), tl.DTypeError, "StepLR: expected step_size to be an integer"),
+        (lambda p: lr_scheduler.CosineAnnealingLR(SGD([p]), 10 / 2), tl.DTypeError, "T_max to be an integer, got 5.0"),
+        (lambda p: lr_scheduler.MultiStepLR(SGD([p]), [0.5]), tl.DTypeError, "milestones to be a list of integers"),
+        (lambda p: lr_scheduler.ExponentialLR(SGD([p]), None), tl.DTypeError, "gamma to be a number"),
+        (lambda p: lr_scheduler.LambdaLR(SGD([p]), 0.5), tl.DTypeError, "lr_lambda to be a function"),
+        (lambda p: lr_scheduler.SequentialLR(SGD([p]), [1, 2], [1]), tl.DTypeError, "a list of schedules"),
         (lambda p: lr_scheduler.LinearLR(SGD([p]), 0), tl.ArgumentError, "start_factor"),
         (lambda p: lr_scheduler.CosineAnnealingLR(SGD([p]), 0), tl.ArgumentError, "T_max"),
         (lambda p: lr_scheduler.OneCycleLR(SGD([p]), 1), tl.ArgumentError, "total_steps"),
@@ -296,3 +340,24 @@ def test_a_batcher_resumes_in_mid_epoch():
     assert [batches(resumed), batches(resumed)] == [batches(batcher), batches(batcher)]
     with pytest.raises(tl.ArgumentError, match=r"misshapen key 'order': expected int64 of shape \[9\]"):
         tl.Batcher([np.arange(9)]).load_state_dict(batcher.state_dict())
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_new_loop_ends_an_epoch_that_the_last_one_left_open(drop_last):
+    plain, sliced, first, second = (tl.Batcher([np.arange(7)], 3, drop_last=drop_last) for _ in range(4))
+    for _ in range(4):
+        expected = batches(plain)
+        assert batches(islice(sliced, len(sliced))) == expected
+        assert [(a.tolist(), b.tolist()) for (a,), (b,) in zip(first, second, strict=False)] == [
+            (x, x) for x in expected
+        ]
+
+
+def test_a_loop_that_resumes_after_the_last_batch_is_empty_once():
+    saved, first, second = (tl.Batcher([np.arange(4)], 2) for _ in range(3))
+    batches(islice(saved, 2))
+    for resumed in (first, second):
+        resumed.load_state_dict(saved.state_dict())
+    assert [len(list(zip(first, second, strict=False))) for _ in range(3)] == [0, 2, 2]
+    empty = tl.Batcher([np.arange(0)])
+    assert (batches(empty), empty.epoch) == ([], 1)

@@ -20,6 +20,9 @@ CLASSES = random.integers(0, 5, (4, 3))
         "f.embedding(t, x[0], padding_idx=1)",
         "f.relu6(x) + f.hardswish(x) + f.prelu(x, w)",
         "f.hardsigmoid(x)",
+        "f.pad(x, (2, -1, -2, 1), value=3)",
+        *(f"f.pad(x, (1, 2, 3, 0), '{mode}')" for mode in ("reflect", "replicate", "circular")),
+        "f.binary_cross_entropy((x * 20).sigmoid(), p.detach())",
         "f.relu(x) + f.gelu(x) + f.sigmoid(x) + f.tanh(x)",
         *(
             f"f.{call}, reduction='{reduction}')"

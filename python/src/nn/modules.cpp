@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "core/trace.h"
 #include "nn/construction.h"
 #include "nn/layers.h"
 #include "nn/module_state.h"
@@ -88,7 +89,7 @@ void bind_state(nb::class_<NativeModule>& native) {
       .def("extra_repr", [](Self self) { return self.module->extra_repr(); })
       .def_prop_rw(
           "training", [](Self self) { return self.module->training(); },
-          [](Self self, bool mode) { state_of(*self.module).training = mode; })
+          [](Self self, bool mode) { detail::set_training(*self.module, mode); })
       .def("slots",
            [](Self self) {
              std::vector<std::pair<std::string, Role>> slots;
@@ -184,6 +185,9 @@ void bind_modules(nb::module_& module) {
   bind_state(native);
   bind_layers(native);
   bind_init(module);
+  module.def("_invalidate_traces", [] { detail::invalidate_traces(); }).def("_trace_epoch", [] {
+    return detail::trace_epoch();
+  });
 
   // Tensor has no constructor, so this is how an object of a subclass comes to hold one.
   module.def("_hold_tensor", [](nb::handle object, const Tensor& tensor) {

@@ -103,6 +103,18 @@ Hyperparameters changed_options(const Optimizer& optimizer, Hyperparameters opti
   return options;
 }
 
+/// The rate that schedules start from, if `changes` names one.
+std::optional<double> given_initial_lr(const Optimizer& optimizer, const nb::dict& changes) {
+  if (!changes.contains("initial_lr")) return std::nullopt;
+  const std::string_view op = name_of(detail::OptimizerAccess::state(optimizer).method);
+  double rate = 0;
+  if (!read_option(changes["initial_lr"], rate))
+    fail<DTypeError>("{}: expected initial_lr to be a number, got {}", op, nb::repr(changes["initial_lr"]).c_str());
+  if (const std::string fault = detail::fault_in({.lr = rate}); !fault.empty())
+    fail<ArgumentError>("{}: initial_lr: {}", op, fault);
+  return rate;
+}
+
 nb::dict group_options(const Optimizer& optimizer, std::size_t index) {
   detail::ParameterGroup& group = detail::group_at(optimizer, index);
   nb::dict options;
@@ -127,7 +139,9 @@ void bind_optimizer(nb::module_& module) {
       .def(
           "add_group",
           [](const Optimizer& self, const TensorList& params, const Options& options) {
+            const std::optional<double> initial_lr = given_initial_lr(self, options);
             detail::add_group(self, params, changed_options(self, {}, options));
+            detail::group_at(self, self.group_count() - 1).initial_lr = initial_lr;
           },
           "params"_a, "options"_a)
       .def(
@@ -136,8 +150,10 @@ void bind_optimizer(nb::module_& module) {
       .def(
           "set_options",
           [](const Optimizer& self, std::size_t group, const Options& changes) {
+            const std::optional<double> initial_lr = given_initial_lr(self, changes);
             detail::set_group_options(self, changed_options(self, detail::group_at(self, group).options, changes),
                                       group);
+            if (initial_lr) detail::group_at(self, group).initial_lr = initial_lr;
           },
           "group"_a, "changes"_a);
 
@@ -197,9 +213,40 @@ void bind_schedules(nb::module_& module) {
 
 // The batcher.
 
+struct ResumableBatcher : Batcher {
+  using Batcher::Batcher;
+
+  void load_state_dict(const TensorDict& state) {
+    Batcher::load_state_dict(state);
+    just_loaded = true;
+  }
+
+  /// No loop has begun or gone on since a state was loaded.
+  bool just_loaded = false;
+};
+
 /// Runs to the end of one epoch, and then stays exhausted.
-struct EpochIterator {
-  Batcher* batcher;
+///
+/// `zip` and `islice` stop after the last batch without asking for another, which leaves the epoch open, so a new loop
+/// ends it first. One that resumes from a checkpoint stands for the loop that was interrupted, and ends with it.
+class EpochIterator {
+ public:
+  explicit EpochIterator(ResumableBatcher& batcher)
+      : batcher_(&batcher), rolls_over_(!std::exchange(batcher.just_loaded, false) && batcher.position() > 0) {}
+
+  std::optional<TensorList> next() {
+    if (batcher_ == nullptr) return std::nullopt;
+    const bool resumes = std::exchange(batcher_->just_loaded, false);
+    const bool rolls_over = std::exchange(rolls_over_, false) && !resumes;
+    std::optional<TensorList> batch = batcher_->next();
+    if (!batch && rolls_over) batch = batcher_->next();
+    if (!batch) batcher_ = nullptr;
+    return batch;
+  }
+
+ private:
+  ResumableBatcher* batcher_;
+  bool rolls_over_;
 };
 
 void bind_batcher(nb::module_& module) {
@@ -207,13 +254,12 @@ void bind_batcher(nb::module_& module) {
       .def(
           "__iter__", [](EpochIterator& self) -> EpochIterator& { return self; }, nb::rv_policy::none)
       .def("__next__", [](EpochIterator& self) {
-        std::optional<TensorList> batch = self.batcher != nullptr ? self.batcher->next() : std::nullopt;
-        if (batch) return to_tuple(std::move(*batch));
-        self.batcher = nullptr;
-        throw nb::stop_iteration();
+        std::optional<TensorList> batch = self.next();
+        if (!batch) throw nb::stop_iteration();
+        return to_tuple(std::move(*batch));
       });
 
-  nb::class_<Batcher> type(
+  nb::class_<ResumableBatcher> type(
       module, "Batcher",
       "Cuts tensors of equal length into batches.\n\nA loop over it gives tuples, up to the end of the epoch from "
       "wherever it stands. The order depends on `seed` and the epoch alone. Each step takes `world_size * batch_size` "
@@ -221,7 +267,7 @@ void bind_batcher(nb::module_& module) {
   def_state_methods(type);
   type.def(
           "__init__",
-          [](Batcher* self, nb::handle tensors, std::int64_t batch_size, bool shuffle, bool drop_last,
+          [](ResumableBatcher* self, nb::handle tensors, std::int64_t batch_size, bool shuffle, bool drop_last,
              std::uint64_t seed, std::int64_t rank, std::int64_t world_size) {
             if (!nb::isinstance<nb::list>(tensors) && !nb::isinstance<nb::tuple>(tensors))
               fail<DTypeError>("Batcher: expected a list or a tuple of tensors, got {}",
@@ -236,7 +282,7 @@ void bind_batcher(nb::module_& module) {
           nb::sig("def __init__(self, tensors: Sequence[_Operand], batch_size: int = 1, *, shuffle: bool = True, "
                   "drop_last: bool = False, seed: int = 0, rank: int = 0, world_size: int = 1) -> None"))
       .def(
-          "__iter__", [](Batcher& self) { return EpochIterator{&self}; }, nb::keep_alive<0, 1>())
+          "__iter__", [](ResumableBatcher& self) { return EpochIterator(self); }, nb::keep_alive<0, 1>())
       .def("__len__", &Batcher::size, "The number of batches in a whole epoch.")
       .def_prop_ro("epoch", &Batcher::epoch, "The number of epochs that have ended.")
       .def_prop_ro("position", &Batcher::position, "The samples that all ranks have been given in this epoch.");

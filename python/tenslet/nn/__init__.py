@@ -24,7 +24,7 @@ from tenslet.nn._dense_layers import (
     Tanh,
 )
 from tenslet.nn._loss_layers import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, NLLLoss
-from tenslet.nn._module import Module, Parameter
+from tenslet.nn._module import Module
 from tenslet.nn._normalization_layers import (
     BatchNorm1d,
     BatchNorm2d,
@@ -36,6 +36,7 @@ from tenslet.nn._normalization_layers import (
     LayerNorm,
     RMSNorm,
 )
+from tenslet.nn._parameter import Parameter
 from tenslet.nn._sequence_layers import GRU, LSTM, MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
 from tenslet.nn._spatial_layers import (
     AdaptiveAvgPool1d,

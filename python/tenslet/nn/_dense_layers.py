@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tenslet._core import ShapeError, Tensor
 from tenslet.nn import functional
-from tenslet.nn._module import Module, Parameter, _FunctionLayer, _TensorLayer, _undrawn
+from tenslet.nn._module import Module, _FunctionLayer, _TensorLayer, _undrawn
+from tenslet.nn._parameter import Parameter
 
 if TYPE_CHECKING:
     from tenslet._core import _Device, _DType

@@ -1,65 +1,22 @@
-"""Parameter and Module, which show the C++ tree of modules as attributes."""
+"""Module, which shows the C++ tree of modules as attributes."""
 
-import copy
 import copyreg
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeVar
 
 from tenslet import _core
 from tenslet._core import ArgumentError, DTypeError, Tensor, _NativeModule, _Role
+from tenslet.nn._parameter import Parameter, _holding
 
 if TYPE_CHECKING:
     from tenslet._core import _Device, _DType
 
 _Item = TypeVar("_Item")
 _Self = TypeVar("_Self", bound="Module")
-_Held = TypeVar("_Held", bound=Tensor)
 
 # Modules often hold a function, such as `relu`. It is copied and pickled by name, as Python's own are.
 copyreg.pickle(type(_core.relu), lambda function: function.__name__)
-
-
-def _holding(kind: type[_Held], tensor: Tensor) -> _Held:
-    """An object of a subclass of Tensor that is the same tensor."""
-    held = kind.__new__(kind)
-    _core._hold_tensor(held, tensor)
-    return held
-
-
-def _restore_parameter(kind: type[_Held], elements: Tensor, axes: list[int], requires_grad: bool) -> _Held:
-    parameter = _holding(kind, elements.permute(axes).detach())
-    parameter.requires_grad = requires_grad
-    return parameter
-
-
-class Parameter(Tensor):
-    """A tensor that a module trains, once it is assigned to an attribute.
-
-    It is a new leaf, which shares the memory of `data`.
-    """
-
-    def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        tensor = _core.asarray(data).detach()
-        tensor.requires_grad = requires_grad
-        _core._hold_tensor(self, tensor)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        # A tensor is copied in row-major order, so the axes go in their order in memory, which a layer has chosen.
-        order = sorted(range(self.ndim), key=lambda axis: -self.strides[axis])
-        axes = [order.index(axis) for axis in range(self.ndim)]
-        arguments = (type(self), self.detach().permute(order), axes, self.requires_grad)
-        return _restore_parameter, arguments, self.__dict__
-
-    def __setstate__(self, attributes: Any, /) -> None:
-        self.__dict__.update(attributes)
-
-    def __deepcopy__(self, memo: Any) -> "Parameter":
-        _, (kind, elements, axes, requires_grad), attributes = self.__reduce_ex__(0)
-        result: Parameter = _restore_parameter(kind, elements.copy(), axes, requires_grad)
-        memo[id(self)] = result
-        result.__dict__.update(copy.deepcopy(attributes, memo))
-        return result
 
 
 class IncompatibleKeys(NamedTuple):
@@ -187,9 +144,13 @@ class Module:
             self._put(name, value, role)
         else:
             super().__setattr__(name, value)
+            # The mode counts as a change only when it differs, which C++ sees to.
+            if name != "training":
+                _core._invalidate_traces()
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
+        _core._invalidate_traces()
         if name in self._registered:
             self._native.withdraw(name)
             # A layer goes on computing with whatever tensor is assigned to the name.
@@ -311,9 +272,14 @@ class Module:
         """`train(False)`."""
         return self.train(False)
 
-    def zero_grad(self) -> None:
-        """Sets the parameters' gradients to None."""
-        self._native.zero_grad()
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the parameters' gradients, to None or else to zeros."""
+        if set_to_none:
+            self._native.zero_grad()
+            return
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                parameter.grad = _core.zeros_like(parameter)
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:
         """Freezes the parameters with False, and thaws them with True."""
@@ -398,6 +364,26 @@ class _Layer(Module):
     """A module that C++ computes. Its options are attributes, which either reach C++ when set or refuse to be."""
 
     _options: tuple[str, ...] = ()
+    # The names of the parameters that it is made with.
+    _made_with: tuple[str, ...] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.forward(*args, **kwargs)
+        except ArgumentError as error:
+            # C++ meets a tensor that is absent without knowing its name.
+            absent = self._absent_parameters() if str(error).startswith("Tensor: expected a tensor") else []
+            if absent:
+                raise ArgumentError(f"{type(self).__name__}: expected a tensor for {absent[0]!r}, got None") from None
+            raise
+
+    def _absent_parameters(self) -> list[str]:
+        return [
+            f"{path}.{name}" if path else name
+            for path, module in self.named_modules()
+            for name in getattr(module, "_made_with", ())
+            if module.__dict__.get(name) is None
+        ]
 
     def _make(
         self, recipe: tuple[Any, ...], device: "_Device | None" = None, dtype: "_DType | None" = None, **options: Any
@@ -416,13 +402,24 @@ class _Layer(Module):
         earlier = dict(self._registered)
         self.__dict__.update(options, _native=native, _registered={}, _recipe=recipe, _options=tuple(options))
         self._show_tensors({})
+        self._refuse_properties([*self._registered, *options])
+        self._made_with = tuple(name for name in self._registered if isinstance(self.__dict__[name], Parameter))
         for name in [name for name in earlier if name not in self._registered]:
             self._put(name, self.__dict__.get(name), earlier[name])
+
+    def _refuse_properties(self, names: Iterable[str]) -> None:
+        for name in names:
+            if hasattr(getattr(type(self), name, None), "__set__"):
+                raise ArgumentError(
+                    f"{type(self).__name__}: expected {name!r} not to be a property, which the built-in layer would "
+                    "not read; override forward, and give the property another name"
+                )
 
     def _show_children(self, make: Callable[[], dict[str, "_Layer"]]) -> None:
         """Makes attributes of the children that C++ has made, from stand-ins of the same classes and options."""
         with _undrawn():
             children = make()
+        self._refuse_properties(children)
         self._registered.update(dict.fromkeys(children))
         self.__dict__.update(children)
         for name, child in children.items():
@@ -436,7 +433,7 @@ class _Layer(Module):
 
     def _is_computed_natively(self) -> bool:
         kind = type(self)
-        return kind.__call__ is Module.__call__ and kind.forward.__module__.startswith("tenslet.nn.")
+        return kind.__call__ is _Layer.__call__ and kind.forward.__module__.startswith("tenslet.nn.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._options and not self._set_option(name, value):

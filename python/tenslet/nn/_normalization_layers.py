@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tenslet._core import Tensor
-from tenslet.nn._module import Parameter, _TensorLayer
+from tenslet.nn._module import _TensorLayer
+from tenslet.nn._parameter import Parameter
 
 if TYPE_CHECKING:
     from tenslet._core import _Device, _DType, _Shape

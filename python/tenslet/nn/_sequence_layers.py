@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tenslet._core import DTypeError, ShapeError, Tensor
+from tenslet.nn import functional
 from tenslet.nn._containers import ModuleList
 from tenslet.nn._dense_layers import Dropout, Linear
-from tenslet.nn._module import Module, Parameter, _Layer
+from tenslet.nn._module import Module, _Layer
 from tenslet.nn._normalization_layers import LayerNorm
+from tenslet.nn._parameter import Parameter
 
 if TYPE_CHECKING:
     from tenslet._core import _Device, _DType
@@ -161,7 +163,7 @@ class MultiheadAttention(_Layer):
 
 
 class _Function(Module):
-    """A function as a child, which a layer that C++ computes can call."""
+    """A function as a child."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         self.function = function
@@ -171,6 +173,11 @@ class _Function(Module):
 
     def extra_repr(self) -> str:
         return getattr(self.function, "__name__", "")
+
+
+def _is_plain(child: Module | None) -> bool:
+    """Whether C++ can run a child without passing over any Python."""
+    return child is None or (child._is_computed_natively() and "forward" not in child.__dict__)
 
 
 class TransformerEncoderLayer(_Layer):
@@ -188,6 +195,7 @@ class TransformerEncoderLayer(_Layer):
     dropout1: Dropout
     dropout2: Dropout
     norm_first: bool
+    activation: str | Module
 
     def __init__(
         self,
@@ -230,7 +238,24 @@ class TransformerEncoderLayer(_Layer):
         is_causal: bool = False,
     ) -> Tensor:
         """The encoded sequences. The masks are as for MultiheadAttention."""
-        return self._native.encode(src, src_mask, src_key_padding_mask, bool(is_causal))
+        if all(_is_plain(child) for _, child in self._entries()):
+            return self._native.encode(src, src_mask, src_key_padding_mask, bool(is_causal))
+        masks = {"attn_mask": src_mask, "key_padding_mask": src_key_padding_mask, "is_causal": is_causal}
+        return self._call_children(src, masks)
+
+    def _call_children(self, x: Tensor, masks: dict[str, Any]) -> Tensor:
+        """The same steps as in C++, for children that Python computes."""
+        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
+
+        def attend(x: Tensor) -> Any:
+            return self.dropout1(self.self_attn(x, x, x, need_weights=False, **masks)[0])
+
+        def feed_forward(x: Tensor) -> Any:
+            return self.dropout2(self.linear2(self.dropout(activation(self.linear1(x)))))
+
+        for block, norm in ((attend, self.norm1), (feed_forward, self.norm2)):
+            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
+        return x
 
 
 class TransformerEncoder(Module):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from tenslet._core import ArgumentError, Tensor
 from tenslet.nn import functional
-from tenslet.nn._module import Parameter, _FunctionLayer, _Layer
+from tenslet.nn._module import _FunctionLayer, _Layer
+from tenslet.nn._parameter import Parameter
 
 if TYPE_CHECKING:
     from tenslet._core import _Device, _DType, _Shape

@@ -1,8 +1,9 @@
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from tenslet import _core
 from tenslet._core import ArgumentError, DTypeError, Tensor
+from tenslet.autograd import enable_grad
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
@@ -19,14 +20,14 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def _items(self) -> dict[str, Any]:
         options = {key: value for key, value in self._native.options(self._index).items() if key in self._options}
-        return self._others | {"params": list(self._others["params"])} | options
+        return self._others | options
 
     def __getitem__(self, key: str) -> Any:
         return self._items()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if key in ("params", "initial_lr"):
-            raise ArgumentError(f"param_groups: cannot set {key!r}")
+        if key == "params":
+            raise ArgumentError("param_groups: cannot set 'params'; use add_param_group")
         if key in self._options:
             self._native.set_options(self._index, {key: value})
         else:
@@ -76,14 +77,15 @@ class Optimizer:
         for param in params:
             if not isinstance(param, Tensor):
                 raise DTypeError(f"{name}: expected each parameter to be a tensor, got {type(param).__name__}")
-        self._native.add_group(params, {key: param_group.get(key, value) for key, value in self.defaults.items()})
-        others = {key: value for key, value in param_group.items() if key not in self.defaults} | {"params": params}
+        options = {key: param_group[key] for key in (*self.defaults, "initial_lr") if key in param_group}
+        self._native.add_group(params, self.defaults | options)
+        others = {key: value for key, value in param_group.items() if key not in options} | {"params": tuple(params)}
         self._groups.append(ParamGroup(self._native, len(self._groups), self.defaults, others))
 
     @property
-    def param_groups(self) -> list[ParamGroup]:
-        """Each group's parameters and options; `param_groups[0]["lr"] = 0.1` sets one."""
-        return list(self._groups)
+    def param_groups(self) -> tuple[ParamGroup, ...]:
+        """Each group's parameters and options; `param_groups[0]["lr"] = 0.1` sets one. `add_param_group` adds one."""
+        return tuple(self._groups)
 
     @property
     def lr(self) -> float:
@@ -94,16 +96,21 @@ class Optimizer:
     def lr(self, lr: float) -> None:
         self._native.set_lr(lr)
 
-    def step(self) -> None:
-        """Updates in place each parameter that has a gradient."""
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates in place each parameter that has a gradient. A closure is called first, and its loss is returned."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
         self._native.step()
+        return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clears the gradients, to None or else to zeros."""
         self._native.zero_grad(set_to_none)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The options and the running state, as named tensors."""
+        """The options and the running state, as named tensors. Keys of your own in a group are left out."""
         return self._native.state_dict()
 
     def check_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:

@@ -1,5 +1,8 @@
 #include "tenslet/nn/losses.h"
 
+#include <memory>
+#include <string>
+
 #include "base/fail.h"
 #include "core/call.h"
 #include "layout/shape.h"
@@ -146,6 +149,42 @@ struct ClassRows {
   std::optional<Tensor> weights;
 };
 
+/// The losses of probabilities. Their gradient is not that of the bounded logarithms, which overflows for a subnormal
+/// probability and is 0 for one that is sure and wrong. It is PyTorch's, which has a bound of its own.
+class BinaryLosses : public Function {
+ public:
+  /// The gradient has to be finite in the dtype of the probabilities.
+  explicit BinaryLosses(DType dtype) : least_variance_(dtype == DType::float16 ? 0x1p-14F : 1e-12F) {}
+
+  std::string name() const override { return "binary_cross_entropy"; }
+
+  TensorList forward(FunctionContext& context, const TensorList& inputs) override {
+    context.save_for_backward(inputs);
+    const Tensor& x = inputs[0];
+    const Tensor& target = inputs[1];
+    return {(target - 1) * log_no(x) - target * log_yes(x)};
+  }
+
+  TensorList backward(const FunctionContext& context, const TensorList& grad_outputs) override {
+    const Tensor& x = context.saved_tensors()[0];
+    const Tensor& target = context.saved_tensors()[1];
+    const Tensor& grad = grad_outputs[0];
+    return {context.needs_input_grad(0) ? grad * (x - target) / maximum(x * (1 - x), least_variance_) : Tensor(),
+            context.needs_input_grad(1) ? grad * (log_no(x) - log_yes(x)) : Tensor()};
+  }
+
+ private:
+  static constexpr double least_log = -100;
+
+  // The logarithm never sees 0, where its gradient would be infinite and turn that of the bound into NaN.
+  static Tensor log_yes(const Tensor& x) {
+    return where(x == 0, least_log, maximum(log(where(x == 0, 1, x)), least_log));
+  }
+  static Tensor log_no(const Tensor& x) { return where(x == 1, least_log, log1p(-where(x == 1, 0, x))); }
+
+  float least_variance_;
+};
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -211,12 +250,8 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bin
         "logits",
         min(x).item(), max(x).item());
   }
-  // The logarithm never sees 0, where its gradient would be infinite and turn that of the bound into NaN.
-  constexpr double least = -100;
-  const Tensor log_yes = where(x == 0, least, maximum(log(where(x == 0, 1, x)), least));
-  const Tensor log_no = where(x == 1, least, log1p(-where(x == 1, 0, x)));
-  return reduced(pair.weighted((pair.target - 1) * log_no - pair.target * log_yes, options.weight), options.reduction,
-                 pair.dtype);
+  const Tensor losses = apply_function(std::make_shared<BinaryLosses>(input.dtype()), {x, pair.target})[0];
+  return reduced(pair.weighted(losses, options.weight), options.reduction, pair.dtype);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,

@@ -227,6 +227,11 @@ class Affine {
     check_eps(op, eps);
   }
 
+  bool is_recorded() const {
+    return is_grad_enabled() &&
+           (input_.requires_grad() || (weight_ && weight_->requires_grad()) || (bias_ && bias_->requires_grad()));
+  }
+
   Tensor over_channels(const Tensor& mean, const Tensor& variance, bool own_moments) const {
     return run(channel_norm_op, ChannelNormAttributes{eps_, own_moments, weight_.has_value(), bias_.has_value()},
                {input_, mean, variance});
@@ -284,7 +289,9 @@ Tensor normalize_channels(std::string_view op, bool per_sample, const Tensor& in
   if (!options.training) {
     if (!running_mean)
       fail<ArgumentError>("{}: expected running_mean and running_var to normalise by in evaluation, got neither", op);
-    return affine.over_channels(*running_mean, *running_var, false);
+    if (!affine.is_recorded()) return affine.over_channels(*running_mean, *running_var, false);
+    // A call in training may update them before the gradient reads them.
+    return affine.over_channels(running_mean->copy(), running_var->copy(), false);
   }
 
   const std::int64_t count = masked_size(input.shape(), AxisMask().set().reset(1).set(0, !per_sample));
