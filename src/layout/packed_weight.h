@@ -49,16 +49,18 @@ inline std::optional<WinogradForm> winograd_form(const Shape& weight, ConvMethod
   return WinogradForm{4, static_cast<int>(taps), false};
 }
 
-/// For a method that takes the weight. A depthwise one is `[taps..., channels]`, and a transposed one is packed as a
-/// matrix with a column for each tap and channel of the result.
+/// For a method that takes the weight. A depthwise one is `[taps..., channels]`, and a transposed one has a group for
+/// each line of taps, with a column for each tap of the line and channel of the result.
 inline Shape packed_shape(const Shape& weight, std::int64_t groups, ConvMethod method) {
   if (method == ConvMethod::depthwise) {
     Shape shape(weight.begin() + 2, weight.end());
     shape.push_back(weight[0]);
     return shape;
   }
-  if (method == ConvMethod::transposed)
-    return {1, divide_up(tap_count(weight) * weight[1], strip_width), weight[0], strip_width};
+  if (method == ConvMethod::transposed) {
+    const std::int64_t lines = tap_count(Shape(weight.begin(), weight.end() - 1));
+    return {lines, divide_up(weight.back() * weight[1], strip_width), weight[0], strip_width};
+  }
   const std::optional<WinogradForm> form = winograd_form(weight, method);
   return {groups, divide_up(weight[0] / groups, strip_width),
           (form ? form->all_points() : tap_count(weight)) * weight[1], strip_width};

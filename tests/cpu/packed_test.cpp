@@ -2,6 +2,7 @@
 
 #include "ops/fused/packed.h"
 
+#include "core/call.h"
 #include "ops/nn/convolution.h"
 #include "support/checks.h"
 #include "support/layouts.h"
@@ -163,6 +164,31 @@ TEST_F(Packed, ProductsTakeAnyStrides) {
   for (const Layout layout : all_layouts) check_product(draw({3, 11, 20}, layout), 19);
   check_product(draw({4, 5, 6, 9}).transpose(0, 2), 19);
   check_product(draw({2, 3, 2, 3, 2, 9}).permute({4, 3, 2, 1, 0, 5}), 19);
+}
+
+TEST_F(Packed, AResultMayOverwriteItsResidual) {
+  const Tensor input = draw({13, 600});
+  const Tensor packed = detail::pack_matrix(draw({600, 70}), std::nullopt);
+  const Attributes attributes = detail::PackedMatmulAttributes{70, {.has_residual = true}};
+  for (const std::string_view target : simd_targets()) {
+    set_simd_target(target);
+    const TensorList inputs{input, packed, draw({13, 70})};
+    const Tensor expected = apply(detail::packed_matmul_op, attributes, inputs)[0];
+    detail::Call(detail::packed_matmul_op, attributes, inputs).run({inputs[2]});
+    EXPECT_TRUE(agrees(inputs[2], expected)) << target;
+  }
+}
+
+TEST_F(Packed, GeluIsAccurateOverItsWholeRange) {
+  const Tensor x = concat({linspace(-12, 12, 20001), make({1e30, -1e30, HUGE_VAL, NAN})}).unsqueeze(1);
+  const Epilogue steps{.activation = Activation::gelu};
+  const TensorList inputs{x, detail::pack_matrix(ones({1, 1}), std::nullopt)};
+  for (const std::string_view target : simd_targets()) {
+    set_simd_target(target);
+    EXPECT_TRUE(agrees(wide(apply(detail::packed_matmul_op, detail::PackedMatmulAttributes{1, steps}, inputs)[0]),
+                       activated(wide(x), steps), 2e-7))
+        << target;
+  }
 }
 
 TEST_F(Packed, DirectConvolutions) {

@@ -24,7 +24,7 @@ std::int64_t block_rows(const PatchTable& patches, std::int64_t row_bytes, const
   const std::int64_t rows = patches.pixels();
   if (rows <= row_multiple) return rows;
   const std::int64_t most = panels.bytes() <= resident_bytes
-                                ? 2 * row_multiple
+                                ? 6 * row_multiple
                                 : std::clamp(block_bytes / row_bytes, 2 * row_multiple, 16 * row_multiple);
   std::int64_t blocks = divide_up(rows, most);
   if (rows * row_bytes > panels.bytes() || panels.count() < 2 * threads) blocks = round_up(blocks, threads);
@@ -50,13 +50,8 @@ void multiply_patches(const PatchTable& patches, std::int64_t row_bytes, const R
       if (task == begin || index == 0)
         left = patches.list(row, std::min(height, patches.pixels() - row), memory.data());
       const WeightPanels::Panel panel = panels[index];
-      const std::int64_t at = row * columns + panel.first_column;
-      const Destination to{operands.result + at,
-                           columns,
-                           panel.columns,
-                           operands.bias != nullptr ? operands.bias + panel.first_column : nullptr,
-                           operands.residual != nullptr ? operands.residual + at : nullptr,
-                           operands.epilogue};
+      const Destination to =
+          operands.at(row * columns + panel.first_column, columns, panel.first_column, panel.columns);
       if (++index == panels.count()) {
         index = 0;
         row += height;
@@ -65,6 +60,7 @@ void multiply_patches(const PatchTable& patches, std::int64_t row_bytes, const R
       const bool has_next = fetches && row < patches.pixels();
       panels.multiply(left, {panel.first_strip, 0}, to, {has_next ? panels[index].first_strip : -1, 0},
                       memory.data() + patches.bytes(height));
+      left.is_cold = false;
     }
   });
 }

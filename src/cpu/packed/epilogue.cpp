@@ -12,6 +12,20 @@ HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
+/// GELU is `max(x, 0) - |x| * P(Z > |x|)` for a normal Z. The logarithm of that probability is nearly a parabola, so a
+/// short polynomial keeps the term within 1e-7, in a third of the time that the elementwise op takes to keep the far
+/// tail's every bit. The coefficients are a minimax fit on [0, 6], weighted by the term's size.
+HWY_INLINE FloatVector quick_gelu(FloatVector x) {
+  static constexpr float log_tail[] = {-8.623955523e-07F, 1.414903818e-05F,  -6.704108091e-05F,
+                                       -2.431627945e-04F, 5.086919293e-03F,  -3.651724011e-02F,
+                                       -3.182570040e-01F, -7.978902459e-01F, -6.931470633e-01F};
+  const Floats d;
+  const FloatVector near = hn::IfThenElseZero(hn::Lt(hn::Abs(x), constant(d, 6)), hn::Abs(x));
+  const Reduced<FloatVector> reduced = reduce(d, polynomial(d, near, log_tail));
+  const FloatVector factor = hn::Mul(near, power_of_two(d, reduced.shifted));
+  return hn::NegMulAdd(factor, small_exp(d, reduced.r), at_least(x, hn::Zero(d)));
+}
+
 template <Activation activation>
 HWY_INLINE FloatVector evaluate(FloatVector x, FloatVector alpha, FloatVector beta) {
   const Floats d;
@@ -24,7 +38,7 @@ HWY_INLINE FloatVector evaluate(FloatVector x, FloatVector alpha, FloatVector be
   } else if constexpr (activation == Activation::silu) {
     return gated(d, x, x);
   } else if constexpr (activation == Activation::gelu) {
-    return gelu(d, x);
+    return quick_gelu(x);
   } else if constexpr (activation == Activation::gelu_tanh) {
     const auto rate = hn::MulAdd(hn::Mul(x, x), constant(d, functors::gelu_cubic), constant(d, functors::gelu_linear));
     return gated(d, x, hn::Mul(x, rate));
@@ -67,9 +81,9 @@ void activate(const Epilogue& epilogue, float* values, std::int64_t stride, std:
     rows = 1;
   }
   using enum Activation;
-  static constexpr std::array forms{activate_as<none>,      activate_as<none>,         activate_as<leaky_relu>,
-                                    activate_as<sigmoid>,   activate_as<tanh>,         activate_as<silu>,
-                                    activate_as<gelu>,      activate_as<gelu_tanh>,    activate_as<hard_sigmoid>,
+  static constexpr std::array forms{activate_as<none>,      activate_as<none>,      activate_as<leaky_relu>,
+                                    activate_as<sigmoid>,   activate_as<tanh>,      activate_as<silu>,
+                                    activate_as<gelu>,      activate_as<gelu_tanh>, activate_as<hard_sigmoid>,
                                     activate_as<hard_swish>};
   forms[static_cast<std::size_t>(epilogue.activation)](epilogue, values, stride, rows, columns);
 }

@@ -26,22 +26,40 @@ constexpr bool masks_strips = strip_vectors == 1;
 /// The steps along the depth between two rounds of prefetching.
 constexpr std::int64_t round_steps = 4;
 constexpr std::int64_t line_bytes = 64;
+/// How far ahead the weights are moved from the level-2 cache to level 1.
+constexpr std::int64_t weight_lead_bytes = 8 * line_bytes;
 
 /// Each row takes a general register for its address.
 constexpr int most_rows(int strips) { return std::min(8, most_sums / (strips * strip_vectors)); }
 
 alignas(64) constexpr float no_bias[most_strips * strip_width] = {};
 
-/// How far the asking for the next strips has come. Each round asks for `lines` of each, and moves on by `step` bytes.
+/// `sum += a * b`. Left to itself, GCC moves the sums from register to register, and spills some.
+HWY_INLINE void add_product(FloatVector& sum, FloatVector a, FloatVector b) {
+#if HWY_ARCH_X86 && HWY_NATIVE_FMA
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum = FloatVector{raw};
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+/// What a tile asks for while it computes.
 struct Prefetcher {
-  std::int64_t position;
-  std::int64_t step;
-  std::int64_t lines;
+  /// Each round asks for a line of each of the next strips, and moves on by `step` bytes.
+  std::uintptr_t address;
+  std::uintptr_t step;
+  /// The steps along the depth between asking for one row of the result and the next; 0 asks for none.
+  std::int64_t burst;
 };
 
 template <int rows, int strips>
 struct Tile {
   static constexpr int vectors = strips * strip_vectors;
+  /// A wide tile asks for the next one's rows one at a time, since so many requests at once would hold up its own
+  /// loads.
+  static constexpr bool is_wide = strips > 2;
   using Sums = FloatVector[rows][vectors];
 
   static HWY_INLINE FloatVector load(const float* row, int vector, std::int64_t last_lanes) {
@@ -57,13 +75,13 @@ struct Tile {
     for (int vector = 0; vector < vectors; ++vector) {
       weights[vector] =
           hn::LoadU(d, right + vector / strip_vectors * strip_stride + vector % strip_vectors * float_lanes);
+      if (vector % strip_vectors == 0) prefetch(right + vector / strip_vectors * strip_stride, weight_lead_bytes);
     }
 #pragma GCC unroll 8
     for (int row = 0; row < rows; ++row) {
       const FloatVector factor = hn::Set(d, left[row][index]);
 #pragma GCC unroll 4
-      for (int vector = 0; vector < vectors; ++vector)
-        sums[row][vector] = hn::MulAdd(factor, weights[vector], sums[row][vector]);
+      for (int vector = 0; vector < vectors; ++vector) add_product(sums[row][vector], factor, weights[vector]);
     }
   }
 
@@ -77,11 +95,38 @@ struct Tile {
     }
   }
 
+  /// Asks for `count` rows of whichever operands are cold.
+  template <int count>
+  static HWY_INLINE void ask_for_rows(const PanelProduct& product, std::int64_t first) {
+    const SegmentedRows& left = product.left;
+    if (left.is_cold && first + count <= left.rows) {
+      // A convolution's last tap is the first to come to a pixel. The hardware takes over on a long row.
+      const float* const* const starts = left.starts + (left.segments - 1) * left.stride + first;
+      const std::int64_t length = std::min(left.length, 4 * strip_width);
+#pragma GCC unroll 1
+      for (std::int64_t index = 0; index < length; index += strip_width) {
+#pragma GCC unroll 8
+        for (int row = 0; row < count; ++row) prefetch(starts[row], (left.offset + index) * 4);
+      }
+    }
+    const auto ask = [&](const float* data) {
+#pragma GCC unroll 16
+      for (int line = 0; line < count * strips; ++line)
+        prefetch(data, (first + line / strips) * product.to.stride * 4 + line % strips * line_bytes);
+    };
+    if (product.to.is_cold) ask(product.to.result);
+    if (product.to.residual != nullptr) ask(product.to.residual);
+  }
+
   /// The tiles from row `begin` up to row `end`.
   static HWY_FLATTEN void multiply(const PanelProduct& product, std::int64_t begin, std::int64_t end,
                                    Prefetcher& prefetcher) {
     const Destination& to = product.to;
     const std::int64_t last_lanes = to.columns - (strips - 1) * strip_width;
+    const std::int64_t strip_stride = product.strip_stride;
+    const std::int64_t ahead_stride = product.next.stride;
+    const std::uintptr_t ahead_step = prefetcher.step;
+    std::uintptr_t ahead = prefetcher.address;
     for (std::int64_t first = begin; first < end; first += rows) {
       Sums sums;
       {
@@ -91,7 +136,8 @@ struct Tile {
       }
 
       const float* right = product.strips;
-      std::int64_t asked_rows = 0;
+      std::int64_t asked_rows = is_wide && prefetcher.burst > 0 ? 0 : rows;
+      if (!is_wide) ask_for_rows<rows>(product, first + rows);
       for (std::int64_t segment = 0; segment < product.left.segments; ++segment) {
         const float* left[rows];
 #pragma GCC unroll 8
@@ -99,28 +145,31 @@ struct Tile {
           left[row] = product.left.starts[segment * product.left.stride + first + row];
         std::int64_t index = product.left.offset;
         const std::int64_t stop = index + product.left.length;
-        for (; index + round_steps <= stop; index += round_steps, right += round_steps * strip_width) {
-#pragma GCC unroll 4
-          for (int step = 0; step < round_steps; ++step)
-            add_step(sums, left, index + step, right + step * strip_width, product.strip_stride);
+        const std::int64_t rounds_stop = stop - (product.left.length & (round_steps - 1));
+        while (index != rounds_stop) {
+          std::int64_t pause = rounds_stop;
           if (asked_rows < rows) {
-            const std::int64_t offset = (first + asked_rows++) * to.stride;
-#pragma GCC unroll 4
-            for (int strip = 0; strip < strips; ++strip) {
-              prefetch(to.result + offset, strip * line_bytes);
-              if (to.residual != nullptr) prefetch(to.residual + offset, strip * line_bytes);
-            }
+            ask_for_rows<1>(product, first + rows + asked_rows++);
+            pause = std::min(pause, index + prefetcher.burst);
           }
-          for (std::int64_t line = 0; line < prefetcher.lines; ++line) {
+#pragma GCC unroll 1
+          do {
+#pragma GCC unroll 4
+            for (int step = 0; step < round_steps; ++step)
+              add_step(sums, left, index + step, right + step * strip_width, strip_stride);
 #pragma GCC unroll 4
             for (int strip = 0; strip < strips; ++strip)
-              prefetch<2>(product.next.data, prefetcher.position + strip * product.next.stride);
-            prefetcher.position += prefetcher.step;
-          }
+              prefetch<2>(reinterpret_cast<const void*>(ahead), strip * ahead_stride);
+            ahead += ahead_step;
+            index += round_steps;
+            right += round_steps * strip_width;
+          } while (index != pause);
         }
-        for (; index < stop; ++index, right += strip_width) add_step(sums, left, index, right, product.strip_stride);
+#pragma GCC unroll 1
+        for (; index < stop; ++index, right += strip_width) add_step(sums, left, index, right, strip_stride);
       }
 
+      while (asked_rows < rows) ask_for_rows<1>(product, first + rows + asked_rows++);
       const std::int64_t stride = to.stride;
       if (to.residual != nullptr) {
         const float* const residual = to.residual + first * stride;
@@ -138,9 +187,8 @@ struct Tile {
         if (masks_strips && vector == vectors - 1) return store_first(sums[row][vector], address, last_lanes);
         hn::StoreU(sums[row][vector], Floats(), address);
       });
-      if (to.epilogue != nullptr && needs_activate(*to.epilogue))
-        activate(*to.epilogue, result, stride, rows, to.columns);
     }
+    prefetcher.address = ahead;
   }
 };
 
@@ -158,19 +206,23 @@ void multiply_whole(const PanelProduct& product) {
   const auto limit = static_cast<std::uint32_t>(most_rows(static_cast<int>(strips)));
   const std::uint32_t tiles = (rows + limit - 1) / limit;
 
-  Prefetcher prefetcher{0, 0, 0};
-  const auto rounds = static_cast<std::uint32_t>(tiles * product.left.segments * (product.left.length / round_steps));
+  const auto rounds = static_cast<std::uint32_t>(product.left.segments * (product.left.length / round_steps));
+  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(no_bias), 0, 0};
   if (product.next.bytes > 0 && rounds > 0) {
-    const std::uint32_t bytes = (static_cast<std::uint32_t>(product.next.bytes) + rounds - 1) / rounds;
-    const auto lines = static_cast<std::uint32_t>(std::min((bytes + line_bytes - 1) / line_bytes, round_steps));
-    prefetcher = {0, std::min<std::int64_t>((bytes + lines - 1) / lines, line_bytes), lines};
+    prefetcher.address = reinterpret_cast<std::uintptr_t>(product.next.data);
+    prefetcher.step = (static_cast<std::uint32_t>(product.next.bytes) + tiles * rounds - 1) / (tiles * rounds);
   }
+  if ((product.to.is_cold || product.left.is_cold))
+    prefetcher.burst = std::clamp<std::int64_t>(rounds / 8, 1, 4) * round_steps;
 
   // The tiles differ by one row at most, since one of few rows cannot keep the multipliers busy.
   const std::uint32_t height = rows / tiles;
   const std::uint32_t tall_rows = rows % tiles * (height + 1);
   if (tall_rows > 0) table[height * most_strips + strips - 1](product, 0, tall_rows, prefetcher);
   table[(height - 1) * most_strips + strips - 1](product, tall_rows, rows, prefetcher);
+  const Destination& to = product.to;
+  if (to.epilogue != nullptr && needs_activate(*to.epilogue))
+    activate(*to.epilogue, to.result, to.stride, rows, to.columns);
 }
 
 /// Where lanes cannot be masked, a panel that ends inside a strip is computed aside.

@@ -15,6 +15,8 @@ struct SegmentedRows {
   std::int64_t rows;
   std::int64_t segments;
   std::int64_t length;
+  /// The rows are unlikely to be in the level-2 cache.
+  bool is_cold = false;
 };
 
 /// Where the sums go, and what is added to them. Rows are contiguous, and the residual's lie as the result's do.
@@ -26,6 +28,8 @@ struct Destination {
   const float* bias = nullptr;
   const float* residual = nullptr;
   const Epilogue* epilogue = nullptr;
+  /// The result and the residual are unlikely to be in the level-2 cache.
+  bool is_cold = false;
 };
 
 /// The strips that the next product reads, which this one asks for little by little while it computes.

@@ -6,6 +6,7 @@
 
 #include "cpu/copy/plane.h"
 #include "cpu/packed/winograd_matrices.h"
+#include "cpu/packed/winograd_tiles.h"
 #include "layout/loop.h"
 
 namespace tenslet::detail {
@@ -16,43 +17,6 @@ using Row = std::array<float, strip_width>;
 
 /// The rows that are staged at a time, which fill half of the level-1 cache.
 constexpr std::int64_t staged_rows = 256;
-
-/// The transform of the taps along one axis.
-class TapTransform {
- public:
-  explicit TapTransform(const WinogradForm& form) : form_(form) {
-    for (int point = 0; point < form.points(); ++point) {
-      for (int tap = 0; tap < form.taps; ++tap)
-        shares_[point][tap] = static_cast<float>(share_of_tap(form, point, tap));
-    }
-  }
-
-  /// From neighbouring taps to points that lie `stride` apart.
-  void apply(Row* points, std::int64_t stride, const Row* taps) const {
-    if (!form_.is_square) return along_axis(points, stride, taps, 1);
-    Row halfway[most_points][most_points];
-    for (int column = 0; column < form_.taps; ++column)
-      along_axis(&halfway[0][0] + column, most_points, taps + column, form_.taps);
-    for (int row = 0; row < form_.points(); ++row)
-      along_axis(points + row * form_.points() * stride, stride, halfway[row], 1);
-  }
-
- private:
-  void along_axis(Row* to, std::int64_t to_stride, const Row* from, std::int64_t from_stride) const {
-    for (int point = 0; point < form_.points(); ++point) {
-      Row sum{};
-      for (int tap = 0; tap < form_.taps; ++tap) {
-        const Row& row = from[tap * from_stride];
-#pragma GCC unroll 16
-        for (std::size_t lane = 0; lane < strip_width; ++lane) sum[lane] += shares_[point][tap] * row[lane];
-      }
-      to[point * to_stride] = sum;
-    }
-  }
-
-  WinogradForm form_;
-  float shares_[most_points][most_points] = {};
-};
 
 /// Packs pieces of one strip and a few channels, each of which is transposed once, into the level-1 cache.
 class Packer {
@@ -66,7 +30,7 @@ class Packer {
         taps_(tap_count(weight_.shape)),
         piece_channels_(balanced_part(channels_, std::max<std::int64_t>(staged_rows / taps_, 1))) {
     if (const auto form = winograd_form(weight_.shape, call.attributes<PackWeightAttributes>().method))
-      transform_.emplace(*form);
+      transform_ = find_tile_transforms(*form).taps_to_points;
     std::int64_t step = 1;
     for (std::size_t axis = weight_.shape.size(); axis-- > 1; step *= weight_.shape[axis]) {
       if (axis > 1) tap_axes_.push_back({weight_.shape[axis], {weight_.strides[axis]}});
@@ -114,10 +78,11 @@ class Packer {
     }
     if (scale_ != nullptr) multiply(reinterpret_cast<Row*>(rows.data), count * taps_, column, width);
 
-    if (transform_) {
-      for (std::int64_t index = 0; index < count; ++index)
-        transform_->apply(reinterpret_cast<Row*>(destination) + index, channels_,
-                          reinterpret_cast<Row*>(staged) + index * taps_);
+    if (transform_ != nullptr) {
+      for (std::int64_t index = 0; index < count; ++index) {
+        transform_(reinterpret_cast<float*>(destination) + index * strip_width, channels_ * strip_width,
+                   reinterpret_cast<float*>(staged) + index * taps_ * strip_width);
+      }
     } else if (taps_ > 1) {
       const Plane to{destination, packed_.dtype, strip_width};
       for (std::int64_t tap = 0; tap < taps_; ++tap)
@@ -144,7 +109,7 @@ class Packer {
   std::int64_t channels_;
   std::int64_t taps_;
   std::int64_t piece_channels_;
-  std::optional<TapTransform> transform_;
+  decltype(TileTransforms::taps_to_points) transform_ = nullptr;
   LoopAxes tap_axes_;
   /// A column's channels and taps lie in row-major order.
   bool has_dense_columns_ = true;

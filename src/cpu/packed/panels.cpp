@@ -5,8 +5,16 @@
 namespace tenslet::detail {
 namespace {
 
-/// The most rows of a panel that are used at a time. They and the next take a quarter of a level-2 cache of 1 MiB.
-constexpr std::int64_t most_depth = 512;
+/// The most rows of a panel that are used at a time. They and the next take a quarter of a level-2 cache of 1 MiB, and
+/// those that have to be widened stay in level 1.
+std::int64_t most_depth(DType dtype) { return dtype == DType::float32 ? 512 : 64; }
+
+/// A panel one strip short of the widest has a taller tile, which reads less of the level-2 cache for each product.
+/// That pays unless it leaves a large share of the panels narrow. An even number of them suits most thread counts.
+std::int64_t panel_count(std::int64_t strips, std::int64_t widest) {
+  if (widest == 1 || strips <= 2 * widest) return divide_up(strips, widest);
+  return round_up(divide_up(strips, widest - 1), 2);
+}
 
 }  // namespace
 
@@ -16,27 +24,29 @@ WeightPanels::WeightPanels(const RawTensor& packed, std::int64_t columns)
       element_bytes_(itemsize(packed.dtype)),
       strip_bytes_(packed.shape[2] * strip_width * element_bytes_),
       columns_(columns),
-      strips_(balanced_part(packed.shape[1], kernel_.strips)),
-      per_group_(divide_up(packed.shape[1], strips_)),
+      per_group_(panel_count(packed.shape[1], kernel_.strips)),
+      strips_(divide_up(packed.shape[1], per_group_)),
       count_(packed.shape[0] * per_group_) {}
 
 std::int64_t WeightPanels::scratch_bytes() const {
-  return packed_.dtype == DType::float32 ? 0 : std::min(packed_.shape[2], most_depth) * width() * 4;
+  return packed_.dtype == DType::float32 ? 0 : std::min(packed_.shape[2], most_depth(packed_.dtype)) * width() * 4;
 }
 
 WeightPanels::Panel WeightPanels::operator[](std::int64_t index) const {
   const std::int64_t group = index < per_group_ ? 0 : index / per_group_;
-  const std::int64_t strip = (index - group * per_group_) * strips_;
-  return {group, group * columns_ + strip * strip_width, std::min(width(), columns_ - strip * strip_width),
-          group * packed_.shape[1] + strip};
+  const auto start = [&](std::int64_t panel) { return divide_up(panel * packed_.shape[1], per_group_); };
+  const std::int64_t strip = start(index - group * per_group_);
+  const std::int64_t end = std::min(start(index - group * per_group_ + 1) * strip_width, columns_);
+  return {group, group * columns_ + strip * strip_width, end - strip * strip_width, group * packed_.shape[1] + strip};
 }
 
 void WeightPanels::multiply(const SegmentedRows& left, Place place, const Destination& to, Place next,
                             std::byte* scratch) const {
   // A piece of the depth is some whole segments, or a part of one.
-  const std::int64_t length = balanced_part(left.length, most_depth, strip_width);
+  const std::int64_t length = balanced_part(left.length, most_depth(packed_.dtype), strip_width);
   const std::int64_t segments =
-      left.segments == 1 ? 1 : balanced_part(left.segments, most_depth / std::max<std::int64_t>(length, 1));
+      left.segments == 1 ? 1
+                         : balanced_part(left.segments, most_depth(packed_.dtype) / std::max<std::int64_t>(length, 1));
   const std::int64_t piece_segments = length < left.length ? 1 : segments;
   const std::int64_t end = place.depth + left.segments * left.length;
 

@@ -18,12 +18,25 @@ struct PackedOperands {
       : result(static_cast<float*>(call.output().data)),
         bias(all_steps.has_bias ? static_cast<const float*>(call.input(2).data) : nullptr),
         residual(all_steps.has_residual ? static_cast<const float*>(call.input(call.input_count() - 1).data) : nullptr),
-        epilogue(&all_steps) {}
+        epilogue(&all_steps),
+        is_cold(residual != nullptr || call.output().size() * 4 > cached_bytes) {}
+
+  /// The part that starts `offset` into the result, at a channel.
+  Destination at(std::int64_t offset, std::int64_t stride, std::int64_t channel, std::int64_t columns) const {
+    const auto advanced = [](const float* data, std::int64_t count) {
+      return data != nullptr ? data + count : nullptr;
+    };
+    return {result + offset, stride, columns, advanced(bias, channel), advanced(residual, offset), epilogue, is_cold};
+  }
+
+  /// A smaller result is likely to find its memory in the level-2 cache.
+  static constexpr std::int64_t cached_bytes = 768 << 10;
 
   float* result;
   const float* bias;
   const float* residual;
   const Epilogue* epilogue;
+  bool is_cold;
 };
 
 /// A packed weight, cut into panels of as many strips as the target's kernel takes. They are counted over all groups.
@@ -69,8 +82,9 @@ class WeightPanels {
   std::int64_t element_bytes_;
   std::int64_t strip_bytes_;
   std::int64_t columns_;
-  std::int64_t strips_;
   std::int64_t per_group_;
+  /// The most in a panel.
+  std::int64_t strips_;
   std::int64_t count_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/integer_math.h"
 #include "cpu/copy/copy.h"
+#include "layout/packed_weight.h"
 
 namespace tenslet::detail {
 namespace {
@@ -93,7 +94,7 @@ SegmentedRows PatchTable::list(std::int64_t first, std::int64_t count, std::byte
     position[3] = 0;
     for (std::size_t axis = 3; axis-- > 0 && ++position[axis] == axes_[axis].result_extent;) position[axis] = 0;
   }
-  return {starts, count, 0, count, segments_, length_};
+  return {starts, count, 0, count, segments_, length_, length_ > strip_width};
 }
 
 void PatchTable::list_run(const std::array<std::int64_t, 4>& position, std::int64_t count, const float** starts,

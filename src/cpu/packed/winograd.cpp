@@ -14,10 +14,10 @@
 namespace tenslet::detail {
 namespace {
 
-/// The points of a block, before and after the products.
-constexpr std::int64_t block_bytes = 640 << 10;
-constexpr std::int64_t resident_bytes = 512 << 10;
-constexpr std::int64_t tile_multiple = 24;
+/// The level-2 cache that the blocks are sized for.
+constexpr std::int64_t cache_bytes = 1 << 20;
+/// The fewest in a block that are worth a pass over the weight.
+constexpr std::int64_t few_tiles = 24;
 
 /// How the tiles cover the result: in rows and columns, or along the one axis that the kernel has taps on.
 struct Tiles {
@@ -75,14 +75,14 @@ class WinogradJob {
   }
 
  private:
-  /// Threads share the tiles, unless that leaves each too few to be worth reading the whole weight for. Then they share
-  /// the panels, and each transforms the input for itself.
+  /// A weight that stays in the cache leaves room for a small block, and any other is best read as seldom as can be. If
+  /// that is once, threads share its panels, and each transforms the input for itself.
   void plan(std::int64_t threads) {
     const std::int64_t tiles = patches_.pixels();
-    const std::int64_t fitting = block_bytes / (patches_.segments() * (row_length_ + panels_.width()) * 4);
-    const std::int64_t most = panels_.bytes() <= resident_bytes ? tile_multiple : std::max(fitting, tile_multiple);
-    blocks_ = divide_up(tiles, most);
-    if (tiles >= threads * tile_multiple || panels_.count() < threads) blocks_ = round_up(blocks_, threads);
+    const bool is_resident = panels_.bytes() <= cache_bytes * 2 / 3;
+    const std::int64_t fitting = cache_bytes / (patches_.segments() * (row_length_ + panels_.width()) * 4);
+    blocks_ = divide_up(tiles, is_resident ? few_tiles : std::max(fitting, few_tiles));
+    if (blocks_ > 1 || is_resident || panels_.count() < threads) blocks_ = round_up(blocks_, threads);
     height_ = divide_up(tiles, blocks_);
     blocks_ = divide_up(tiles, height_);
     share_ = divide_up(panels_.count(), divide_up(threads, blocks_));
@@ -97,13 +97,13 @@ class WinogradJob {
     const std::int64_t first = task / shares_ * height_;
     const std::int64_t count = std::min(height_, patches_.pixels() - first);
     const SegmentedRows pixels = patches_.list(first, count, table);
+    const std::int64_t lead_bytes = 2 * tiles_.axes[3].step * tiles_.axes[3].source_stride * 4;
     for (std::int64_t tile = 0; tile < count; ++tile)
-      transforms_.to_points(points + tile * row_length_, input_stride(), pixels.starts + tile, pixels.stride,
-                            channels_);
+      transforms_.to_points(points + tile * row_length_, input_stride(), pixels.starts + tile, pixels.stride, channels_,
+                            lead_bytes);
 
     auto** const starts = reinterpret_cast<const float**>(table);
     for (std::int64_t tile = 0; tile < count; ++tile) starts[tile] = points + tile * row_length_;
-    const bool fetches = panels_.bytes() > resident_bytes;
     const std::int64_t begin = task % shares_ * share_;
     const std::int64_t end = std::min(begin + share_, panels_.count());
     bool is_finite = true;
@@ -113,10 +113,9 @@ class WinogradJob {
       for (std::int64_t point = 0; point < pixels.segments; ++point) {
         WeightPanels::Place next{panel.first_strip, (point + 1) * channels_};
         if (point + 1 == pixels.segments) next = {next_strip, 0};
-        panels_.multiply({starts, count, point * input_stride(), count, 1, channels_},
-                         {panel.first_strip, point * channels_},
-                         {sums + point * sum_stride(), panels_.width(), round_up(panel.columns, strip_width)},
-                         fetches ? next : WeightPanels::Place{-1, 0}, nullptr);
+        panels_.multiply(
+            {starts, count, point * input_stride(), count, 1, channels_}, {panel.first_strip, point * channels_},
+            {sums + point * sum_stride(), panels_.width(), round_up(panel.columns, strip_width)}, next, nullptr);
       }
       is_finite &= store(first, count, panel, sums);
     }
@@ -134,11 +133,8 @@ class WinogradJob {
     for (std::int64_t tile = 0; tile < count; ++tile) {
       const std::int64_t at = image * pixels[0].source_stride + row * down.step * pixels[2].source_stride +
                               column * across.step * pixels[3].source_stride + panel.first_column;
-      const ResultTile result{{operands_.result + at, pixels[3].source_stride, panel.columns,
-                               operands_.bias != nullptr ? operands_.bias + panel.first_column : nullptr,
-                               operands_.residual != nullptr ? operands_.residual + at : nullptr, operands_.epilogue},
-                              pixels[2].source_stride,
-                              std::min(down.step, pixels[2].source_extent - row * down.step),
+      const ResultTile result{operands_.at(at, pixels[3].source_stride, panel.first_column, panel.columns),
+                              pixels[2].source_stride, std::min(down.step, pixels[2].source_extent - row * down.step),
                               std::min(across.step, pixels[3].source_extent - column * across.step)};
       is_finite &= transforms_.to_pixels(result, sums + tile * panels_.width(), sum_stride());
       if (++column < across.result_extent) continue;

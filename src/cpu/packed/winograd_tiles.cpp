@@ -84,9 +84,40 @@ struct Transforms {
   static constexpr int point_rows = is_square ? points : 1;
   static constexpr int output_rows = is_square ? outputs : 1;
 
+  static HWY_INLINE FloatVector point_of_taps(auto point, const FloatVector* x) {
+    FloatVector sum = hn::Zero(Floats());
+    unrolled<taps>([&](auto tap) {
+      constexpr double share = share_of_tap({outputs, taps}, decltype(point)::value, tap);
+      if constexpr (share != 0) sum = hn::MulAdd(splat(share), x[tap], sum);
+    });
+    return sum;
+  }
+
+  static HWY_FLATTEN void taps_to_points(float* to, std::int64_t stride, const float* from) {
+    constexpr int tap_rows = is_square ? taps : 1;
+#pragma GCC unroll 1
+    for (std::int64_t lane = 0; lane < strip_width; lane += float_lanes) {
+      FloatVector halfway[points][tap_rows];
+      unrolled<tap_rows>([&](auto row) {
+        FloatVector line[taps];
+        unrolled<taps>(
+            [&](auto tap) { line[tap] = hn::LoadU(Floats(), from + (row * taps + tap) * strip_width + lane); });
+        unrolled<points>([&](auto column) { halfway[column][row] = point_of_taps(column, line); });
+      });
+#pragma GCC unroll 1
+      for (int column = 0; column < points; ++column) {
+        unrolled<point_rows>([&](auto row) {
+          FloatVector value = halfway[column][0];
+          if constexpr (is_square) value = point_of_taps(row, halfway[column]);
+          hn::StoreU(value, Floats(), to + (row * points + column) * stride + lane);
+        });
+      }
+    }
+  }
+
   template <bool is_whole>
   static HWY_INLINE void vector_to_points(float* to, std::int64_t stride, const float* const* pixels,
-                                          std::int64_t channel, std::int64_t lanes) {
+                                          std::int64_t channel, std::int64_t lanes, std::int64_t lead_bytes) {
     FloatVector halfway[points][point_rows];
     unrolled<point_rows>([&](auto row) {
       FloatVector line[points];
@@ -94,6 +125,7 @@ struct Transforms {
       unrolled<points>([&](auto column) {
         const float* const from = pixels[row * points + column] + channel;
         line[column] = is_whole ? hn::LoadU(Floats(), from) : load_first(from, lanes);
+        if (column < outputs) prefetch<2>(from, lead_bytes);
       });
       line_to_points<points>(values, line);
       unrolled<points>([&](auto column) { halfway[column][row] = values[column]; });
@@ -110,13 +142,14 @@ struct Transforms {
   }
 
   static HWY_FLATTEN void to_points(float* to, std::int64_t stride, const float* const* table,
-                                    std::int64_t table_stride, std::int64_t channels) {
+                                    std::int64_t table_stride, std::int64_t channels, std::int64_t lead_bytes) {
     const float* pixels[point_rows * points];
     for (int pixel = 0; pixel < point_rows * points; ++pixel) pixels[pixel] = table[pixel * table_stride];
     std::int64_t channel = 0;
     for (; channel + float_lanes <= channels; channel += float_lanes)
-      vector_to_points<true>(to + channel, stride, pixels, channel, float_lanes);
-    if (channel < channels) vector_to_points<false>(to + channel, stride, pixels, channel, channels - channel);
+      vector_to_points<true>(to + channel, stride, pixels, channel, float_lanes, lead_bytes);
+    if (channel < channels)
+      vector_to_points<false>(to + channel, stride, pixels, channel, channels - channel, lead_bytes);
   }
 
   static HWY_FLATTEN bool to_pixels(const ResultTile& given, const float* from, std::int64_t stride) {
@@ -149,6 +182,7 @@ struct Transforms {
         unrolled<outputs>([&](auto column) {
           if (column >= tile.width) return;
           const std::int64_t at = row * tile.row_stride + column * to.stride + channel;
+          prefetch(to.result + at, 2 * outputs * to.stride * 4);
           FloatVector value = hn::Add(values[column], bias);
           if (to.residual != nullptr) value = hn::Add(value, load_up_to(to.residual + at, lanes));
           if (lanes == float_lanes) return hn::StoreU(clamp(value), d, to.result + at);
@@ -161,14 +195,14 @@ struct Transforms {
     return hn::AllFalse(d, hn::IsNaN(faults));
   }
 
-  static constexpr TileTransforms both{to_points, to_pixels};
+  static constexpr TileTransforms all{taps_to_points, to_points, to_pixels};
 };
 
 }  // namespace
 
 TileTransforms tile_transforms_for(const WinogradForm& form) {
-  if (form.is_square) return form.outputs == 4 ? Transforms<4, 3, true>::both : Transforms<2, 3, true>::both;
-  return form.taps == 3 ? Transforms<4, 3, false>::both : Transforms<4, 5, false>::both;
+  if (form.is_square) return form.outputs == 4 ? Transforms<4, 3, true>::all : Transforms<2, 3, true>::all;
+  return form.taps == 3 ? Transforms<4, 3, false>::all : Transforms<4, 5, false>::all;
 }
 
 }  // namespace tenslet::detail::HWY_NAMESPACE

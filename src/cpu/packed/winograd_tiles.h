@@ -19,9 +19,12 @@ struct ResultTile {
 
 /// The transforms of one tile. Each point has a row of channels, padded to whole strips, and they lie `stride` apart.
 struct TileTransforms {
-  /// From the addresses of the tile's pixels, which lie `pixel_stride` apart in a table.
+  /// For a weight: from a row of a strip for each tap, one after another.
+  void (*taps_to_points)(float* points, std::int64_t stride, const float* taps);
+  /// From the addresses of the tile's pixels, which lie `pixel_stride` apart in a table. Those of a later tile,
+  /// `lead_bytes` on, are asked for.
   void (*to_points)(float* points, std::int64_t stride, const float* const* pixels, std::int64_t pixel_stride,
-                    std::int64_t channels);
+                    std::int64_t channels, std::int64_t lead_bytes);
   /// Returns false if the tile has met a value that is not finite.
   bool (*to_pixels)(const ResultTile& tile, const float* points, std::int64_t stride);
 };

@@ -116,7 +116,8 @@ void transposed_kernel(const KernelCall& call, const PackedConvAttributes& attri
     }
     double sum = 0;
     for (x[1] = 0; x[1] < weight[0]; ++x[1])
-      sum += number_at(call.input(0), x) * packed_element(call.input(1), 0, x[1], tap * weight[1] + y[1]);
+      sum += number_at(call.input(0), x) *
+             packed_element(call.input(1), tap / weight.back(), x[1], tap % weight.back() * weight[1] + y[1]);
     finish(call, attributes.epilogue, y, y[1], sum);
   });
 }

@@ -69,7 +69,7 @@ bool takes_weight(ConvMethod method, const Shape& weight, std::int64_t groups) {
   switch (method) {
     case ConvMethod::direct: return true;
     case ConvMethod::depthwise: return weight[0] == groups && weight[1] == 1;
-    case ConvMethod::transposed: return groups == 1;
+    case ConvMethod::transposed: return groups == 1 && weight.size() > 2;
     default: return groups == 1 && winograd_form(weight, method).has_value();
   }
 }
@@ -136,12 +136,12 @@ Tensor pack(const Tensor& weight, const std::optional<Tensor>& scale, const Pack
   return apply_one(pack_weight_op, attributes, std::move(inputs));
 }
 
-/// The weight with its first two axes moved behind the others, in the given order.
-Tensor taps_first(const Tensor& weight, std::int64_t next, std::int64_t last) {
+/// The weight with its first two axes exchanged, and moved behind the others.
+Tensor taps_first(const Tensor& weight) {
   Axes axes;
   for (std::int64_t axis = 2; axis < weight.ndim(); ++axis) axes.push_back(axis);
-  axes.push_back(next);
-  axes.push_back(last);
+  axes.push_back(1);
+  axes.push_back(0);
   return weight.detach().permute(axes);
 }
 
@@ -205,12 +205,13 @@ Tensor pack_conv_weight(const Tensor& weight, const std::optional<Tensor>& scale
   const std::int64_t channels = weight.size(method == ConvMethod::depthwise ? 0 : 1);
   if (scale) check_scale(op, {scale->dtype(), scale->shape()}, channels);
   if (method == ConvMethod::depthwise) {
-    const Tensor taps = taps_first(weight, 1, 0).squeeze(-2).astype(DType::float32);
+    const Tensor taps = taps_first(weight).squeeze(-2).astype(DType::float32);
     return (scale ? taps * scale->detach() : taps).contiguous();
   }
   const std::int64_t taps = tap_count(weight.shape());
-  const Tensor columns = taps_first(weight, 1, 0).reshape({taps * channels, weight.size(0)});
-  return pack(columns, scale ? std::optional(scale->broadcast_to({taps, channels}).flatten()) : std::nullopt, {});
+  const Tensor columns = taps_first(weight).reshape({taps * channels, weight.size(0)});
+  return pack(columns, scale ? std::optional(scale->broadcast_to({taps, channels}).flatten()) : std::nullopt,
+              {.groups = packed_shape(weight.shape(), 1, method)[0]});
 }
 
 void register_packed_ops(KernelRegistry& registry) {
