@@ -1,0 +1,64 @@
+// Matrix products and the determinant.
+
+#include <array>
+
+#include "base/fail.h"
+#include "layout/shape.h"
+#include "onnx/input_checks.h"
+#include "tenslet/binary.h"
+#include "tenslet/contraction.h"
+#include "tenslet/linalg.h"
+#include "tenslet/matmul.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+TensorList lower_mat_mul(const NodeCall& node) { return {matmul(node.input(0), matching_input(node, 1))}; }
+
+/// Integers are scaled as float64, which holds more of them than the float32 that they would promote to.
+Tensor scaled(Tensor x, float factor) {
+  if (factor == 1) return x;
+  return (is_integer(x.dtype()) ? x.astype(DType::float64) : std::move(x)) * factor;
+}
+
+TensorList lower_gemm(const NodeCall& node) {
+  const Tensor& a = input_of_rank(node, 0, 2);
+  const Tensor& b = input_of_rank(node, 1, 2);
+  matching_input(node, 1);
+  Tensor result =
+      scaled(matmul(node.flag("transA") ? a.t() : a, node.flag("transB") ? b.t() : b), node.real("alpha", 1.0F));
+  const float beta = node.real("beta", 1.0F);
+  if (node.has_input(2) && beta != 0) {
+    const Tensor& c = matching_input(node, 2);
+    if (!broadcasts_to(c.shape(), result.shape()))
+      fail<ShapeError>("expected an input 2 that broadcasts to shape {}, got {}", result.shape(), c.shape());
+    result = std::move(result) + scaled(c, beta);
+  }
+  return {result.astype(a.dtype())};
+}
+
+TensorList lower_einsum(const NodeCall& node) {
+  TensorList operands{node.input()};
+  for (std::size_t index = 1; index < node.inputs().size(); ++index) operands.push_back(matching_input(node, index));
+  std::string equation(node.text("equation"));
+  std::erase(equation, ' ');
+  return {einsum(equation, operands)};
+}
+
+TensorList lower_det(const NodeCall& node) {
+  const Tensor& x = floating_input(node);
+  return {linalg::det(x.astype(promote_types(x.dtype(), DType::float32))).astype(x.dtype())};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {"Det", lower_det},
+    {"Einsum", lower_einsum},
+    {"Gemm", lower_gemm},
+    {"MatMul", lower_mat_mul},
+});
+
+}  // namespace
+
+OperatorTable matrix_operators() { return operators; }
+
+}  // namespace tenslet::detail::onnx

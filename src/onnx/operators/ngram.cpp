@@ -1,0 +1,113 @@
+// TfIdfVectorizer, which counts the n-grams of sequences of integers.
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/fail.h"
+#include "layout/shape.h"
+#include "onnx/operator.h"
+#include "tenslet/binary.h"
+#include "tenslet/creation.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+using Tokens = std::vector<std::int64_t>;
+
+/// The n-grams that a node looks for, and the column that counts each.
+class NgramPool {
+ public:
+  explicit NgramPool(const NodeCall& node)
+      : shortest_(node.integer("min_gram_length")),
+        longest_(node.integer("max_gram_length")),
+        most_skips_(node.integer("max_skip_count")) {
+    if (shortest_ < 1 || longest_ < shortest_ || most_skips_ < 0) {
+      fail<FormatError>("expected lengths from 1 up and a skip count from 0 up, got lengths {} to {} and {} skips",
+                        shortest_, longest_, most_skips_);
+    }
+    if (node.has("pool_strings")) fail<DTypeError>("expected a pool of integers, got strings");
+    const Shape columns = node.integers("ngram_indexes");
+    for (const std::int64_t column : columns) {
+      if (column < 0 || column >= largest_count) fail<FormatError>("the n-gram index {} is out of range", column);
+      width_ = std::max(width_, column + 1);
+    }
+    add_ngrams(node.integers("pool_int64s"), node.integers("ngram_counts"), columns);
+  }
+
+  std::int64_t width() const { return width_; }
+
+  /// Adds the occurrences in a sequence to `counts`, which has `width()` elements.
+  void count(std::span<const std::int64_t> sequence, std::span<float> counts) const {
+    const std::int64_t size = std::ssize(sequence);
+    Tokens ngram;
+    for (std::int64_t skips = 0; skips <= std::min(most_skips_, size); ++skips) {
+      // Skipping does not change a single token, which counts once.
+      const std::int64_t shortest = skips == 0 ? shortest_ : std::max<std::int64_t>(shortest_, 2);
+      for (std::int64_t start = 0; start < size; ++start) {
+        ngram.clear();
+        for (std::int64_t next = start; next < size && std::ssize(ngram) < longest_; next += skips + 1) {
+          ngram.push_back(sequence[static_cast<std::size_t>(next)]);
+          const auto found = std::ssize(ngram) >= shortest ? columns_.find(ngram) : columns_.end();
+          if (found != columns_.end()) ++counts[static_cast<std::size_t>(found->second)];
+        }
+      }
+    }
+  }
+
+ private:
+  /// The pool holds the n-grams of each length in turn, from the positions `starts`.
+  void add_ngrams(const Shape& pool, Shape starts, const Shape& columns) {
+    longest_ = std::min<std::int64_t>(longest_, std::ssize(starts));
+    starts.push_back(std::ssize(pool));
+    if (starts[0] < 0 || !std::ranges::is_sorted(starts))
+      fail<FormatError>("expected ngram_counts that ascend within a pool of {} integers", pool.size());
+    std::size_t number = 0;
+    for (std::size_t length = 1; length < starts.size(); ++length) {
+      const std::span section(pool.begin() + starts[length - 1], pool.begin() + starts[length]);
+      if (section.size() % length != 0 || section.size() / length > columns.size() - number)
+        fail<FormatError>("expected whole n-grams of length {} in the pool, and an index for each", length);
+      for (std::size_t first = 0; first < section.size(); first += length) {
+        const std::span ngram = section.subspan(first, length);
+        columns_.emplace(Tokens(ngram.begin(), ngram.end()), columns[number++]);
+      }
+    }
+  }
+
+  std::int64_t shortest_;
+  std::int64_t longest_;
+  std::int64_t most_skips_;
+  std::int64_t width_ = 0;
+  std::map<Tokens, std::int64_t> columns_;
+};
+
+TensorList lower_tf_idf_vectorizer(const NodeCall& node) {
+  const Tensor& x = node.input();
+  if (!is_integer(x.dtype())) fail<DTypeError>("expected integers, got {}", x.dtype());
+  if (x.ndim() != 1 && x.ndim() != 2) fail<ShapeError>("expected a vector or a matrix, got shape {}", x.shape());
+  const NgramPool pool(node);
+  Shape shape = x.shape();
+  shape.back() = pool.width();
+  std::vector<float> counts(static_cast<std::size_t>(checked_size("TfIdfVectorizer", shape)));
+  const Tokens tokens = x.to_vector<std::int64_t>();
+  const auto length = static_cast<std::size_t>(x.size(-1));
+  const auto width = static_cast<std::size_t>(pool.width());
+  for (std::size_t row = 0; row * length < tokens.size(); ++row)
+    pool.count(std::span(tokens).subspan(row * length, length), std::span(counts).subspan(row * width, width));
+
+  Tensor result = tensor(std::move(counts), shape);
+  const std::size_t mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == 1) result = minimum(std::move(result), 1);
+  const std::span<const float> weights = node.reals("weights");
+  if (mode == 0 || weights.empty()) return {result};
+  if (weights.size() != width) fail<FormatError>("expected {} weights, got {}", width, weights.size());
+  return {std::move(result) * tensor(std::vector<float>(weights.begin(), weights.end()))};
+}
+
+constexpr auto operators = std::to_array<Operator>({{"TfIdfVectorizer", lower_tf_idf_vectorizer, true}});
+
+}  // namespace
+
+OperatorTable ngram_operators() { return operators; }
+
+}  // namespace tenslet::detail::onnx
