@@ -14,15 +14,17 @@ double number_at(const RawTensor& tensor, const Shape& index) { return read(tens
 
 double activated(const Epilogue& epilogue, double x) {
   const auto clip = [](double value, double low, double high) { return std::min(std::max(value, low), high); };
+  // A gate that is shut gives 0, even for an infinity.
+  const auto gated = [&](double gate) { return gate == 0 ? 0 : x * gate; };
   switch (epilogue.activation) {
     case Activation::clip: return clip(x, epilogue.alpha, epilogue.beta);
     case Activation::leaky_relu: return x < 0 ? x * epilogue.alpha : x;
     case Activation::sigmoid: return 1 / (1 + std::exp(-x));
     case Activation::tanh: return std::tanh(x);
-    case Activation::silu: return x / (1 + std::exp(-x));
-    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::silu: return gated(1 / (1 + std::exp(-x)));
+    case Activation::gelu: return gated(std::erfc(-x / std::numbers::sqrt2) / 2);
     case Activation::gelu_tanh:
-      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+      return gated((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
     case Activation::hard_sigmoid: return clip(epilogue.alpha * x + epilogue.beta, 0, 1);
     case Activation::hard_swish: return x * clip(epilogue.alpha * x + epilogue.beta, 0, 1);
     default: return x;
@@ -140,9 +142,10 @@ void packed_conv_kernel(const KernelCall& call) {
                   convolution.padding_before[axis - 2];
         is_inside &= x[axis] >= 0 && x[axis] < input.shape[axis];
       }
-      for (std::int64_t channel = 0; is_inside && channel < weight[1]; ++channel) {
+      for (std::int64_t channel = 0; channel < weight[1]; ++channel) {
         x[1] = y[1] / (weight[0] / convolution.groups) * weight[1] + channel;
-        sum += number_at(input, x) * factors[static_cast<std::size_t>((y[1] * taps + tap) * weight[1] + channel)];
+        sum += (is_inside ? number_at(input, x) : 0) *
+               factors[static_cast<std::size_t>((y[1] * taps + tap) * weight[1] + channel)];
       }
     }
     finish(call, attributes.epilogue, y, y[1], sum);

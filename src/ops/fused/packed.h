@@ -10,7 +10,8 @@
 // weight, and what its Epilogue asks for. A weight is float32, float16 or bfloat16, with any strides; a 16-bit one
 // stays 16-bit unless it is scaled. `scale`, a float32 for each channel of the result, is multiplied into it.
 // Winograd's and the depthwise method always keep float32. The result of a product, or of a direct convolution, may be
-// its residual itself.
+// its residual itself. Padding is multiplied as zeros, so a weight that is not finite may give NaN where the plain op
+// gives a number or an infinity.
 
 namespace tenslet::detail {
 
