@@ -41,7 +41,9 @@ TensorList convolve(X input, X weight, const ConvAttributes& convolution, ConvMe
 
 Tensor kernel(X x) { return signals(as_weight(x)).slice(2, 0, 3); }
 
-TensorList direct(In in) { return convolve(in[0], kernel(in[1]), {{2}, {1}, {2}, {1}}, ConvMethod::direct); }
+TensorList direct(In in) {
+  return convolve(in[0], kernel(in[1]).slice(2, 0, 2), {{2}, {1}, {2}, {1}}, ConvMethod::direct);
+}
 
 TensorList winograd(In in) {
   const Tensor weight = kernel(in[1]);
@@ -62,7 +64,8 @@ std::vector<OpRow> packed_rows() {
       row("pack_weight", 2, pack, 0),
       row("packed_matmul", 3, product, 64),
       row("packed_conv direct", 2, direct, 64),
-      row("packed_conv winograd", 2, winograd, 256),
+      // A tap of 0 does not survive the transform exactly, and its product with an infinity has no one right answer.
+      inexact(row("packed_conv winograd", 2, winograd, 256), 256, {unit.low, unit.high}, floating),
       row("packed_conv transposed", 2, transposed, 64),
   };
 }

@@ -11,7 +11,7 @@
 // stays 16-bit unless it is scaled. `scale`, a float32 for each channel of the result, is multiplied into it.
 // Winograd's and the depthwise method always keep float32. The result of a product, or of a direct convolution, may be
 // its residual itself. Padding is multiplied as zeros, so a weight that is not finite may give NaN where the plain op
-// gives a number or an infinity.
+// gives a number or an infinity. In Winograd's methods an infinity times a weight of 0 may be infinite, and not NaN.
 
 namespace tenslet::detail {
 
