@@ -4,6 +4,10 @@ tenslet_require(fmt libfmt-dev 9)
 tenslet_require(nlohmann_json nlohmann-json3-dev 3.10)
 tenslet_require(Eigen3 libeigen3-dev 3.4 NO_MODULE)
 tenslet_require(ZLIB zlib1g-dev)
+find_path(TENSLET_PROTOZERO_DIR protozero/varint.hpp)
+if(NOT TENSLET_PROTOZERO_DIR)
+  message(FATAL_ERROR "Tenslet needs protozero. On Debian or Ubuntu, install libprotozero-dev, or run `make deps`.")
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB mpi_sources CONFIGURE_DEPENDS dist/*.cpp)
@@ -26,6 +30,7 @@ get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORI
 target_include_directories(tenslet_internals SYSTEM INTERFACE ${fmt_headers})
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
                       hwy::hwy Threads::Threads ZLIB::ZLIB)
+target_include_directories(tenslet SYSTEM PRIVATE "${TENSLET_PROTOZERO_DIR}")
 
 # None of these changes a value. Without errno and traps the compiler can vectorise sqrt and selects, and without
 # contraction an element's bits do not depend on whether it falls in a loop's vector body or in its scalar tail.

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "bindings.h"
 #include "interpreter_lock.h"
+#include "paths.h"
 #include "sharing.h"
 
 namespace tenslet::python {
@@ -10,14 +11,8 @@ namespace {
 
 using detail::fail;
 
-bool is_path(nb::handle object) { return nb::isinstance<nb::str>(object) || nb::hasattr(object, "__fspath__"); }
 bool is_mapping(nb::handle object) {
   return nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
-}
-
-std::filesystem::path to_path(nb::handle object) {
-  const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(object));
-  return std::string(encoded.c_str(), encoded.size());
 }
 
 /// A lone surrogate is let through, for `save` to refuse as it does anything that is not UTF-8.

@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "core/call.h"
 #include "interpreter_lock.h"
+#include "model.h"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -46,5 +47,6 @@ NB_MODULE(_core, module) {
   bind_modules(module);
   bind_optim(module);
   bind_files(module);
+  bind_model(module);
   bind_pickling(module, tensor);
 }

@@ -55,6 +55,20 @@ std::string_view trimmed(std::string_view text) {
 
 }  // namespace
 
+void refuse_strangers(const Source& source) {
+  const std::string start = source.read_text(0, std::min(source.size(), sniffed_bytes));
+  const std::string text = lower_case(trimmed(start));
+  for (const auto& [signature, description] : strangers) {
+    if (start.starts_with(signature)) fail<FormatError>("{}: it is {}", source.origin(), description);
+  }
+  for (const std::string_view tag : {"<!doctype", "<html", "<head", "<body", "<!--", "<?xml"}) {
+    if (text.starts_with(tag)) {
+      fail<FormatError>("{}: it is an {} page, as a server sends in place of a download that fails", source.origin(),
+                        tag == "<?xml" ? "XML" : "HTML");
+    }
+  }
+}
+
 FileFormat recognise_format(const Source& source) {
   const std::string bytes = source.read_text(0, std::min(source.size(), sniffed_bytes));
   const std::string_view start = bytes;
@@ -68,17 +82,8 @@ FileFormat recognise_format(const Source& source) {
   if (start.starts_with(zip::local_signature) || start.starts_with(zip::end_signature)) return FileFormat::npz;
   if (start.size() < shortest_file) fail_unrecognised(source, start);
 
-  const std::string text = lower_case(trimmed(start));
-  if (text.starts_with('{')) return FileFormat::shard_index;
-  for (const auto& [signature, description] : strangers) {
-    if (start.starts_with(signature)) fail<FormatError>("{}: it is {}", source.origin(), description);
-  }
-  for (const std::string_view tag : {"<!doctype", "<html", "<head", "<body", "<!--", "<?xml"}) {
-    if (text.starts_with(tag)) {
-      fail<FormatError>("{}: it is an {} page, as a server sends in place of a download that fails", source.origin(),
-                        tag == "<?xml" ? "XML" : "HTML");
-    }
-  }
+  if (trimmed(start).starts_with('{')) return FileFormat::shard_index;
+  refuse_strangers(source);
   // With one of its two marks, it is a safetensors file whose reader can say what is wrong.
   if (opens_object || (has_length && integer_at<std::uint32_t>(start, 0) != 0)) return FileFormat::safetensors;
   fail_unrecognised(source, start);

@@ -1,0 +1,227 @@
+#include "tenslet/model.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "casters.h"
+#include "core/trace.h"
+#include "interpreter_lock.h"
+#include "io/quoting.h"
+#include "model.h"
+#include "paths.h"
+#include "sharing.h"
+
+namespace tenslet::python {
+namespace {
+
+using namespace nb::literals;
+using detail::fail;
+
+/// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.
+nb::str from_name(const std::string& name) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape"));
+}
+
+std::string to_name(nb::handle object) {
+  if (!nb::isinstance<nb::str>(object))
+    fail<DTypeError>("Model.run: expected each name to be a str, got {}", nb::inst_name(object).c_str());
+  const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape"));
+  if (!encoded.is_valid()) throw nb::python_error();
+  return {encoded.c_str(), encoded.size()};
+}
+
+Tensor to_memory(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0)
+    fail<DTypeError>("Model.load: expected a path or a file's bytes, got {}", nb::inst_name(object).c_str());
+  return borrow_bytes(object);
+}
+
+std::span<const std::byte> bytes_in(const Tensor& memory) {
+  return {static_cast<const std::byte*>(memory.data()), static_cast<std::size_t>(memory.size())};
+}
+
+Model load_model(nb::handle source, nb::handle parameters, bool compile, bool mmap) {
+  const ModelOptions options{.compile = compile, .mmap = mmap};
+  if (!parameters.is_none() && (is_path(source) || is_path(parameters)))
+    fail<ArgumentError>("Model.load: `parameters` is for a Paddle model's bytes; a path finds the file beside it");
+  if (is_path(source)) {
+    const std::filesystem::path path = to_path(source);
+    return without_gil([&] { return Model::load(path, options); });
+  }
+  const Tensor memory = to_memory(source);
+  const std::span<const std::byte> bytes = bytes_in(memory);
+  if (parameters.is_none()) return without_gil([&] { return Model::load(bytes, options); });
+  const Tensor parameter_memory = to_memory(parameters);
+  const std::span<const std::byte> parameter_bytes = bytes_in(parameter_memory);
+  return without_gil([&] { return Model::load(bytes, parameter_bytes, options); });
+}
+
+/// Python's own numbers and lists have no dtype, so they take the model's, unless that would drop a fraction.
+Tensor to_input(const Model& model, const std::string& name, nb::handle object) {
+  PyObject* const raw = object.ptr();
+  const bool is_plain = PyList_Check(raw) || PyTuple_Check(raw) || PyLong_CheckExact(raw) || PyFloat_CheckExact(raw);
+  Tensor tensor = to_tensor(object);
+  if (!is_plain) return tensor;
+  const auto input = std::ranges::find(model.inputs(), name, &ModelValue::name);
+  if (input == model.inputs().end()) return tensor;
+  const bool converts = is_inexact(input->dtype) || (is_integer(input->dtype) && is_integer(tensor.dtype()));
+  return converts || tensor.size() == 0 ? to_tensor(object, input->dtype) : tensor;
+}
+
+/// The arguments of one run, which lets go of the lock unless it is recorded.
+class Arguments {
+ public:
+  template <class Convert>
+  TensorDict take(std::string_view role, nb::handle mapping, Convert convert) {
+    if (!nb::hasattr(mapping, "items")) {
+      fail<DTypeError>("Model.run: expected {} to be a dict of tensors by name, got {}", role,
+                       nb::inst_name(mapping).c_str());
+    }
+    TensorDict tensors;
+    for (const nb::handle item : nb::list(mapping.attr("items")())) {
+      const std::string name = to_name(item[0]);
+      try {
+        const Tensor tensor = convert(name, item[1]);
+        is_recorded_ = is_recorded_ || tensor.requires_grad();
+        // A handle of its own, which no other thread can change meanwhile.
+        tensors[name] = is_recorded_ ? tensor : tensor.detach();
+      } catch (const DTypeError& error) {
+        fail<DTypeError>("Model.run: cannot make a tensor of {}: {}", detail::in_quotes(name), error.what());
+      }
+    }
+    return tensors;
+  }
+
+  TensorDict take_inputs(const Model& model, nb::handle mapping) {
+    return take("the inputs", mapping, [&](const auto& name, nb::handle each) { return to_input(model, name, each); });
+  }
+
+  template <class Call>
+  auto call(Call call) const {
+    return is_recorded_ ? call() : without_gil(call);
+  }
+
+ private:
+  bool is_recorded_ = detail::active_tracer != nullptr;
+};
+
+nb::dict run_model(const Model& model, nb::handle inputs, nb::handle out) {
+  Arguments arguments;
+  const TensorDict tensors = arguments.take_inputs(model, inputs);
+  nb::dict results;
+  if (out.is_none()) {
+    for (const auto& [name, tensor] : arguments.call([&] { return model.run(tensors); }))
+      results[from_name(name)] = from_tensor(tensor);
+    return results;
+  }
+  // These are the caller's own handles, and the lock is kept, since a write may be recorded in them.
+  TensorDict destinations;
+  arguments.take("`out`", out, [&](const std::string& name, nb::handle each) {
+    return destinations[name] = to_tensor(each, std::nullopt, false);
+  });
+  model.run(tensors, destinations);
+  for (const ModelValue& output : model.outputs()) {
+    const nb::object given = out[from_name(output.name)];
+    results[from_name(output.name)] = tensor_in(given) != nullptr ? given : from_tensor(destinations.at(output.name));
+  }
+  return results;
+}
+
+template <class Item>
+nb::typed<nb::list, Item> to_list(const std::vector<Item>& items) {
+  nb::list list;
+  for (const Item& item : items) list.append(nb::cast(item, nb::rv_policy::copy));
+  return list;
+}
+
+nb::typed<nb::list, nb::str> names_of(const std::vector<ModelValue>& values) {
+  nb::list names;
+  for (const ModelValue& value : values) names.append(from_name(value.name));
+  return names;
+}
+
+nb::object shape_of(const ModelValue& value) {
+  if (!value.shape) return nb::none();
+  nb::list extents;
+  for (const auto& [extent, name] : *value.shape)
+    extents.append(extent || name.empty() ? nb::cast(extent) : nb::object(from_name(name)));
+  return nb::tuple(extents);
+}
+
+std::string represent(const Model& model) {
+  std::string lines = "Model(\n";
+  for (const ModelValue& input : model.inputs()) lines += "  input  " + to_string(input) + "\n";
+  for (const ModelValue& output : model.outputs()) lines += "  output " + to_string(output) + "\n";
+  return lines + ")";
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<ModelValue>(module, "ModelValue", "What a model declares about an input or an output.")
+      .def_prop_ro(
+          "name", [](const ModelValue& value) { return from_name(value.name); }, "Its key in a run's dict.")
+      .def_prop_ro(
+          "dtype", [](const ModelValue& value) { return value.dtype; }, "The type of its elements.")
+      .def_prop_ro("shape", shape_of, nb::sig("def shape(self) -> tuple[int | str | None, ...] | None"),
+                   "A dynamic extent is its name, or None if it has none. The shape is None if the rank is unknown.")
+      .def("__repr__", [](const ModelValue& value) { return "ModelValue(" + to_string(value) + ")"; });
+  nb::class_<NodeTime>(module, "NodeTime", "The time that one step of a model's run took.")
+      .def_prop_ro(
+          "node", [](const NodeTime& time) { return from_name(time.node); }, "The node's name, or its first output's.")
+      .def_prop_ro(
+          "op", [](const NodeTime& time) { return from_name(time.op); }, "Its operator.")
+      .def_ro("seconds", &NodeTime::seconds, "The time that passed.")
+      .def("__repr__", [](const NodeTime& time) {
+        return detail::text("NodeTime(node={}, op={}, seconds={:.3g})", detail::in_quotes(time.node),
+                            detail::in_quotes(time.op), time.seconds);
+      });
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  bind_records(module);
+  nb::class_<Model>(module, "Model", "An ONNX or Paddle model. Any number of threads may run one at once.")
+      .def_static("load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
+                  "mmap"_a = true,
+                  nb::sig("def load(source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, "
+                          "mmap: bool = True) -> Model"),
+                  "Reads an ONNX file, or a Paddle .pdmodel with the .pdiparams beside it, from a path or from bytes; "
+                  "`parameters` holds the bytes of the .pdiparams. Without `compile` it runs node by node. A large "
+                  "file is mapped into memory unless `mmap` is off.")
+      .def_prop_ro(
+          "inputs", [](const Model& model) { return to_list(model.inputs()); }, "The inputs that a run needs.")
+      .def_prop_ro(
+          "outputs", [](const Model& model) { return to_list(model.outputs()); }, "The outputs that a run gives.")
+      .def_prop_ro(
+          "input_names", [](const Model& model) { return names_of(model.inputs()); }, "The names of the inputs.")
+      .def_prop_ro(
+          "output_names", [](const Model& model) { return names_of(model.outputs()); }, "The names of the outputs.")
+      .def_prop_ro(
+          "metadata",
+          [](const Model& model) {
+            nb::typed<nb::dict, nb::str, nb::str> metadata;
+            for (const auto& [key, value] : model.metadata()) metadata[from_name(key)] = from_name(value);
+            return metadata;
+          },
+          "The texts that the file carries, by key.")
+      .def("run", run_model, "inputs"_a, "out"_a = nb::none(),
+           nb::sig("def run(self, inputs: Mapping[str, _Operand], out: Mapping[str, _Operand] | None = None) "
+                   "-> dict[str, Tensor]"),
+           "The outputs by name, for tensors or arrays with any strides. With `out`, they are written into its "
+           "tensors, which must have their names, shapes and dtypes.")
+      .def(
+          "profile",
+          [](const Model& model, nb::handle inputs) {
+            Arguments arguments;
+            const TensorDict tensors = arguments.take_inputs(model, inputs);
+            return to_list(arguments.call([&] { return model.profile(tensors); }));
+          },
+          "inputs"_a, nb::sig("def profile(self, inputs: Mapping[str, _Operand]) -> list[NodeTime]"),
+          "Runs the model once, and gives the time of each step in order.")
+      .def("__repr__", represent);
+}
+
+}  // namespace tenslet::python

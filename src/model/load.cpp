@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "core/trace.h"
+#include "io/file_format.h"
+#include "io/quoting.h"
+#include "model/state.h"
+#include "onnx/reader.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+
+constexpr std::string_view op = "Model.load";
+
+/// Throws FormatError, which says what the file seems to be, unless it starts as a `ModelProto` does.
+void check_is_onnx(const Source& source) {
+  using namespace std::string_view_literals;
+  const std::string start = source.read_text(0, std::min<std::int64_t>(source.size(), 32));
+  const std::string& origin = source.origin();
+  if (start.empty()) fail<FormatError>("{}: the file is empty, as a download that was cut off may be", origin);
+  if (start.starts_with("\x93NUMPY")) fail<FormatError>("{}: it is a .npy file, which holds no model", origin);
+  if (start.starts_with("PK\x03\x04"))
+    fail<FormatError>("{}: it is a zip archive, as .npz files and PyTorch's checkpoints are, and not a model", origin);
+  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv)
+    fail<FormatError>("{}: it is a safetensors file, which holds weights but no graph", origin);
+  if (start.starts_with('{')) fail<FormatError>("{}: it is JSON, and not an ONNX or .pdmodel file", origin);
+  if (start.find_first_not_of('\0') == std::string::npos)
+    fail<FormatError>("{}: the file starts with nothing but zeros, as an unfinished download may", origin);
+  // The keys of its first eight fields, and of its metadata. Writers all but always start with the first.
+  if ("\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"sv.find(start[0]) == std::string_view::npos)
+    fail<FormatError>("{}: expected an ONNX or Paddle model, but it starts with {}", origin, in_quotes(start));
+}
+
+Model load_onnx(Source& source, const std::optional<Path>& path, const ModelOptions& options) {
+  check_is_onnx(source);
+  return ModelAccess::make(onnx::read_onnx(source, {.path = path, .may_map = options.mmap}), source.origin(), options);
+}
+
+}  // namespace
+
+Model Model::load(const std::filesystem::path& path, const ModelOptions& options) {
+  const Untraced untraced;
+  check_path(op, path);
+  Source source(op, path, options.mmap);
+  refuse_strangers(source);
+  return load_onnx(source, path, options);
+}
+
+Model Model::load(std::span<const std::byte> bytes, const ModelOptions& options) {
+  const Untraced untraced;
+  Source source(op, bytes);
+  refuse_strangers(source);
+  return load_onnx(source, std::nullopt, options);
+}
+
+Model Model::load(std::span<const std::byte> program, std::span<const std::byte> /*parameters*/,
+                  const ModelOptions& /*options*/) {
+  const Source source(op, program);
+  fail<FormatError>("{}: expected a Paddle program", source.origin());
+}
+
+}  // namespace tenslet

@@ -1,0 +1,85 @@
+#include "tenslet/model.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/fail.h"
+#include "io/quoting.h"
+#include "model/state.h"
+
+namespace tenslet {
+namespace {
+
+using detail::fail;
+using detail::in_quotes;
+
+std::vector<std::string> names_of(const std::vector<ModelValue>& values) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const ModelValue& value : values) names.push_back(value.name);
+  return names;
+}
+
+void check_destination_names(const std::vector<ModelValue>& expected, const TensorDict& destinations) {
+  for (const ModelValue& output : expected) {
+    if (!destinations.contains(output.name))
+      fail<ArgumentError>("Model.run: expected a tensor for the output {}", to_string(output));
+  }
+  for (const auto& [name, tensor] : destinations) {
+    if (std::ranges::find(expected, name, &ModelValue::name) == expected.end())
+      fail<ArgumentError>("Model.run: the model has no output {}", in_quotes(name));
+  }
+}
+
+void check_destination(const std::string& name, const Tensor& result, const Tensor& destination) {
+  if (destination.dtype() != result.dtype())
+    fail<DTypeError>("Model.run: the output {} is {}, got {}", in_quotes(name), result.dtype(), destination.dtype());
+  if (destination.shape() != result.shape()) {
+    fail<ShapeError>("Model.run: the output {} has the shape {}, got {}", in_quotes(name), result.shape(),
+                     destination.shape());
+  }
+  if (destination.is_read_only())
+    fail<ArgumentError>("Model.run: the tensor for the output {} is read-only", in_quotes(name));
+}
+
+}  // namespace
+
+const std::vector<ModelValue>& Model::inputs() const { return state_->inputs; }
+const std::vector<ModelValue>& Model::outputs() const { return state_->outputs; }
+std::vector<std::string> Model::input_names() const { return names_of(inputs()); }
+std::vector<std::string> Model::output_names() const { return names_of(outputs()); }
+const std::map<std::string, std::string>& Model::metadata() const { return state_->source.metadata; }
+
+TensorDict Model::run(const TensorDict& inputs) const {
+  std::vector<Tensor> slots = state_->bind_inputs(inputs);
+  state_->program.run(slots);
+  return state_->collect_outputs(slots);
+}
+
+void Model::run(const TensorDict& inputs, const TensorDict& outputs) const {
+  check_destination_names(state_->outputs, outputs);
+  TensorDict results = run(inputs);
+  for (const auto& [name, destination] : outputs) {
+    Tensor& result = results[name];
+    check_destination(name, result, destination);
+    // A result may be a view of an input, which may in turn be where another result goes.
+    if (std::ranges::any_of(outputs, [&](const auto& entry) { return entry.second.shares_storage(result); }))
+      result = result.copy();
+  }
+  for (const auto& [name, destination] : outputs) Tensor(destination).assign(results.at(name));
+}
+
+std::vector<NodeTime> Model::profile(const TensorDict& inputs) const {
+  using Clock = std::chrono::steady_clock;
+  std::vector<Tensor> slots = state_->bind_inputs(inputs);
+  std::vector<NodeTime> times;
+  for (const detail::onnx::Step& step : state_->program.steps()) {
+    const Clock::time_point start = Clock::now();
+    state_->program.run(slots, times.size(), times.size() + 1);
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    times.push_back({std::string(label_of(*step.node)), step.node->op_type, elapsed.count()});
+  }
+  return times;
+}
+
+}  // namespace tenslet

@@ -1,0 +1,106 @@
+#include "model/state.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "core/tensor_impl.h"
+#include "io/quoting.h"
+
+namespace tenslet {
+
+std::string to_string(const ModelValue& value) {
+  const std::string start = detail::text("{}: {}", detail::legible(value.name), value.dtype);
+  if (!value.shape) return start + " of any shape";
+  std::string extents;
+  for (const Dimension& dimension : *value.shape) {
+    const std::string name = dimension.name.empty() ? "?" : detail::legible(dimension.name);
+    extents += (extents.empty() ? "" : ", ") + (dimension.extent ? std::to_string(*dimension.extent) : name);
+  }
+  return start + " [" + extents + "]";
+}
+
+namespace detail {
+namespace {
+
+ModelValue value_of(const onnx::Declaration& declaration, DType fallback) {
+  return {declaration.name, declaration.dtype.value_or(fallback), declaration.shape};
+}
+
+void note_attribute_storage(const std::vector<onnx::Step>& steps, std::unordered_set<const Storage*>& storage) {
+  for (const onnx::Step& step : steps) {
+    for (const onnx::Attribute& attribute : step.node->attributes) {
+      if (const auto* const tensor = std::get_if<Tensor>(&attribute.value)) storage.insert(impl_of(*tensor).storage);
+    }
+    for (const onnx::Block& subgraph : step.subgraphs) note_attribute_storage(subgraph.steps, storage);
+  }
+}
+
+std::string listed(const std::vector<ModelValue>& values) {
+  std::string list;
+  for (const ModelValue& value : values) list += (list.empty() ? "" : "; ") + to_string(value);
+  return list.empty() ? "no inputs" : list;
+}
+
+void check_input(const ModelValue& expected, const Tensor& tensor) {
+  if (!tensor.defined()) fail<ArgumentError>("Model.run: expected {}, got an undefined tensor", to_string(expected));
+  if (tensor.dtype() != expected.dtype)
+    fail<DTypeError>("Model.run: expected the input {}, got {}", to_string(expected), tensor.dtype());
+  const auto fits = [](const Dimension& axis, std::int64_t extent) { return axis.extent.value_or(extent) == extent; };
+  if (expected.shape && !std::ranges::equal(*expected.shape, tensor.shape(), fits))
+    fail<ShapeError>("Model.run: expected the input {}, got the shape {}", to_string(expected), tensor.shape());
+}
+
+bool repeats_elements(const Tensor& tensor) {
+  for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    if (tensor.strides()[axis] == 0 && tensor.shape()[axis] > 1) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+ModelState::ModelState(onnx::SourceModel model, std::string_view origin, const ModelOptions& model_options)
+    : source(std::move(model)), program(source, origin), options(model_options) {
+  for (const auto& [declaration, slot, is_required] : program.inputs()) {
+    if (is_required && !declaration->dtype)
+      fail<FormatError>("{}: the input {} has no type", origin, in_quotes(declaration->name));
+    const ModelValue value = value_of(*declaration, is_required ? DType::float32 : program.constants()[slot].dtype());
+    feeds.try_emplace(declaration->name, Feed{value, slot});
+    if (is_required) inputs.push_back(value);
+  }
+  for (const onnx::Declaration& output : source.graph.outputs) outputs.push_back(value_of(output, DType::float32));
+  for (const Tensor& constant : program.constants()) {
+    if (constant.defined()) own_storage.insert(impl_of(constant).storage);
+  }
+  note_attribute_storage(program.steps(), own_storage);
+}
+
+std::vector<Tensor> ModelState::bind_inputs(const TensorDict& tensors) const {
+  std::vector<Tensor> slots = program.constants();
+  for (const auto& [name, tensor] : tensors) {
+    const auto found = feeds.find(name);
+    if (found == feeds.end())
+      fail<ArgumentError>("Model.run: the model has no input {}; it takes {}", in_quotes(name), listed(inputs));
+    check_input(found->second.value, tensor);
+    slots[found->second.slot] = tensor;
+  }
+  for (const onnx::Program::Input& input : program.inputs()) {
+    if (slots[input.slot].defined()) continue;
+    fail<ArgumentError>("Model.run: the input {} is missing; the model takes {}", in_quotes(input.declaration->name),
+                        listed(inputs));
+  }
+  return slots;
+}
+
+TensorDict ModelState::collect_outputs(const std::vector<Tensor>& slots) const {
+  TensorDict results;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor& result = slots[program.outputs()[index]];
+    const bool needs_copy = own_storage.contains(impl_of(result).storage) || repeats_elements(result);
+    results[outputs[index].name] = needs_copy ? result.copy() : result;
+  }
+  return results;
+}
+
+}  // namespace detail
+}  // namespace tenslet

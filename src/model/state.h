@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "onnx/program.h"
+#include "onnx/source.h"
+#include "tenslet/model.h"
+
+namespace tenslet::detail {
+
+struct Storage;
+
+/// What the copies of a Model share.
+struct ModelState {
+  /// `origin` opens the message of an error.
+  ModelState(onnx::SourceModel model, std::string_view origin, const ModelOptions& model_options);
+
+  /// The slots that a run starts from, with the inputs, which it checks, in their places.
+  std::vector<Tensor> bind_inputs(const TensorDict& tensors) const;
+  /// The outputs in the slots of a finished run. None shares memory with the model, and each can be written to.
+  TensorDict collect_outputs(const std::vector<Tensor>& slots) const;
+
+  onnx::SourceModel source;
+  onnx::Program program;
+  ModelOptions options;
+  std::vector<ModelValue> inputs;
+  std::vector<ModelValue> outputs;
+
+  struct Feed {
+    ModelValue value;
+    onnx::Slot slot;
+  };
+  /// By name, the inputs and the initializers that a run may replace.
+  std::unordered_map<std::string_view, Feed> feeds;
+  /// The memory of the constants, and of the tensors in attributes.
+  std::unordered_set<const Storage*> own_storage;
+};
+
+struct ModelAccess {
+  static ModelState& state(const Model& model) { return *model.state_; }
+  static Model make(onnx::SourceModel source, std::string_view origin, const ModelOptions& options) {
+    return Model(std::make_shared<ModelState>(std::move(source), origin, options));
+  }
+};
+
+}  // namespace tenslet::detail

@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <limits>
+
+#include "base/fail.h"
+#include "onnx/program.h"
+#include "tenslet/creation.h"
+#include "tenslet/manipulation.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+bool is_true(const Tensor& condition) {
+  if (condition.dtype() != DType::boolean) fail<DTypeError>("expected a bool condition, got {}", condition.dtype());
+  if (condition.size() != 1) fail<ShapeError>("expected a condition of one element, got {}", condition.shape());
+  return condition.item<bool>();
+}
+
+TensorList lower_if(const NodeCall& node) {
+  return node.subgraphs().at(is_true(node.input()) ? "then_branch" : "else_branch").run({});
+}
+
+/// The values of one output of a body, along a new first axis. With no values, its declaration is all there is to go
+/// by.
+Tensor stacked(const TensorList& values, const Declaration& declaration) {
+  if (!values.empty()) return stack(values);
+  Shape shape{0};
+  if (declaration.shape) {
+    for (const Dimension& dimension : *declaration.shape) shape.push_back(dimension.extent.value_or(0));
+  }
+  return zeros(shape, declaration.dtype.value_or(DType::float32));
+}
+
+/// The runs of a body whose first outputs are carried into its next run, and whose others are collected.
+class Iteration {
+ public:
+  Iteration(const Subgraph& body, TensorList carried) : body_(body), carried_(std::move(carried)) {
+    if (body.outputs().size() < carried_.size())
+      fail<FormatError>("expected a body of at least {} outputs, got {}", carried_.size(), body.outputs().size());
+    collected_.resize(body.outputs().size() - carried_.size());
+  }
+
+  const TensorList& carried() const { return carried_; }
+  std::size_t collected_count() const { return collected_.size(); }
+  Tensor collected(std::size_t index) const {
+    return stacked(collected_[index], body_.outputs()[carried_.size() + index]);
+  }
+
+  /// Runs the body on `before`, the carried values and `after`.
+  void advance(TensorList before, const TensorList& after) {
+    for (Tensor& value : carried_) before.push_back(std::move(value));
+    for (const Tensor& value : after) before.push_back(value);
+    TensorList results = body_.run(std::move(before));
+    Tensor* next = results.begin();
+    for (Tensor& value : carried_) value = std::move(*next++);
+    for (TensorList& values : collected_) values.push_back(std::move(*next++));
+  }
+
+ private:
+  Subgraph body_;
+  TensorList carried_;
+  std::vector<TensorList> collected_;
+};
+
+TensorList inputs_between(const NodeCall& node, std::size_t first, std::size_t last) {
+  TensorList inputs;
+  for (std::size_t index = first; index < last; ++index) inputs.push_back(node.input(index));
+  return inputs;
+}
+
+std::int64_t trip_count(const NodeCall& node) {
+  if (!node.has_input(0)) return std::numeric_limits<std::int64_t>::max();
+  const Shape count = node.integers_input(0);
+  if (count.size() != 1) fail<ShapeError>("expected a trip count of one element, got {}", node.input(0).shape());
+  return count[0];
+}
+
+TensorList lower_loop(const NodeCall& node) {
+  const std::int64_t trips = trip_count(node);
+  TensorList carried = inputs_between(node, 2, node.inputs().size());
+  carried.insert(carried.begin(), node.has_input(1) ? node.input(1) : full({}, true));
+  Iteration iteration(node.subgraphs().at("body"), std::move(carried));
+  // The standard ignores the body's condition in a loop that is given none. Without a trip count either, such a loop
+  // could never end, so there the condition is heeded.
+  const bool heeds_condition = node.has_input(1) || !node.has_input(0);
+  for (std::int64_t trip = 0; trip < trips && (!heeds_condition || is_true(iteration.carried()[0])); ++trip)
+    iteration.advance({full({}, trip)}, {});
+
+  TensorList outputs(iteration.carried().begin() + 1, iteration.carried().end());
+  for (std::size_t index = 0; index < iteration.collected_count(); ++index)
+    outputs.push_back(iteration.collected(index));
+  return outputs;
+}
+
+/// An attribute with an integer for each of `count` values, which are 0 by default.
+Shape one_for_each(const NodeCall& node, std::string_view name, std::size_t count) {
+  Shape zeros;
+  zeros.resize(count);
+  Shape values = node.integers(name, zeros);
+  if (values.size() != count) fail<FormatError>("expected {} values in '{}', got {}", count, name, values.size());
+  return values;
+}
+
+/// Reverses the first axis of each tensor that the attribute marks.
+void apply_directions(const NodeCall& node, std::string_view name, std::span<Tensor> tensors) {
+  const Shape directions = one_for_each(node, name, tensors.size());
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (directions[index] != 0 && directions[index] != 1)
+      fail<FormatError>("expected 0 or 1 in '{}', got {}", name, directions[index]);
+    if (directions[index] == 1) tensors[index] = tensors[index].flip(0);
+  }
+}
+
+std::int64_t common_extent(std::span<const Tensor> tensors, std::int64_t axis, std::string_view what) {
+  const std::int64_t extent = tensors.front().size(axis);
+  for (const Tensor& tensor : tensors) {
+    if (tensor.size(axis) != extent)
+      fail<ShapeError>("expected inputs of one {}, got {} and {}", what, extent, tensor.size(axis));
+  }
+  return extent;
+}
+
+/// The final states and then the collected outputs, of a scan along the first axis of the sequences.
+TensorList scan(const NodeCall& node, TensorList states, const TensorList& sequences) {
+  Iteration iteration(node.subgraphs().at("body"), std::move(states));
+  const std::int64_t length = common_extent(sequences, 0, "length");
+  for (std::int64_t position = 0; position < length; ++position) {
+    TensorList elements;
+    for (const Tensor& sequence : sequences) elements.push_back(sequence.select(0, position));
+    iteration.advance({}, elements);
+  }
+  TensorList outputs = iteration.carried();
+  for (std::size_t index = 0; index < iteration.collected_count(); ++index)
+    outputs.push_back(iteration.collected(index));
+  return outputs;
+}
+
+/// Opset 8 scans each item of a batch, to a length of its own, and pads what it collects.
+TensorList scan_batch(const NodeCall& node, const TensorList& states, const TensorList& sequences) {
+  const std::int64_t batch = common_extent(node.inputs().subspan(1), 0, "batch size");
+  const std::int64_t longest = common_extent(sequences, 1, "length");
+  const Shape lengths = node.has_input(0) ? node.integers_input(0) : Shape{};
+  if (node.has_input(0) && std::ssize(lengths) != batch)
+    fail<ShapeError>("expected {} sequence lengths, got {}", batch, lengths.size());
+  if (batch == 0) fail<ShapeError>("expected a batch of at least one sequence");
+
+  std::vector<TensorList> results;
+  for (std::int64_t item = 0; item < batch; ++item) {
+    const std::int64_t length = lengths.empty() ? longest : lengths[static_cast<std::size_t>(item)];
+    if (length < 1 || length > longest) fail<ShapeError>("expected a length from 1 to {}, got {}", longest, length);
+    TensorList own_states;
+    TensorList own_sequences;
+    for (const Tensor& state : states) own_states.push_back(state.select(0, item));
+    for (const Tensor& sequence : sequences) own_sequences.push_back(sequence.select(0, item).slice(0, 0, length));
+    apply_directions(node, "directions", own_sequences);
+    TensorList outputs = scan(node, std::move(own_states), own_sequences);
+    results.resize(outputs.size());
+    for (std::size_t index = 0; index < outputs.size(); ++index) {
+      if (index >= states.size() && length < longest) {
+        Shape padding = outputs[index].shape();
+        padding[0] = longest - length;
+        outputs[index] = concat({outputs[index], zeros(padding, outputs[index].dtype())});
+      }
+      results[index].push_back(outputs[index]);
+    }
+  }
+  TensorList outputs;
+  for (const TensorList& items : results) outputs.push_back(stack(items));
+  return outputs;
+}
+
+TensorList lower_scan(const NodeCall& node) {
+  const std::size_t first = node.opset() < 9 ? 1 : 0;
+  const std::size_t count = node.inputs().size();
+  const std::int64_t scanned = node.integer("num_scan_inputs");
+  if (scanned < 1 || static_cast<std::size_t>(scanned) + first > count)
+    fail<FormatError>("expected 'num_scan_inputs' to count some of the node's {} inputs, got {}", count, scanned);
+  const TensorList states = inputs_between(node, first, count - static_cast<std::size_t>(scanned));
+  TensorList sequences = inputs_between(node, first + states.size(), count);
+  if (node.opset() < 9) return scan_batch(node, states, sequences);
+
+  const Shape input_axes = one_for_each(node, "scan_input_axes", sequences.size());
+  for (std::size_t index = 0; index < sequences.size(); ++index)
+    sequences[index] = moveaxis(sequences[index], input_axes[index], 0);
+  apply_directions(node, "scan_input_directions", sequences);
+
+  TensorList outputs = scan(node, states, sequences);
+  const std::span<Tensor> collected = std::span(outputs).subspan(states.size());
+  apply_directions(node, "scan_output_directions", collected);
+  const Shape output_axes = one_for_each(node, "scan_output_axes", collected.size());
+  for (std::size_t index = 0; index < collected.size(); ++index)
+    collected[index] = moveaxis(collected[index], 0, output_axes[index]);
+  return outputs;
+}
+
+constexpr Operator operators[] = {
+    {"If", lower_if},
+    {"Loop", lower_loop, true},
+    {"Scan", lower_scan},
+};
+
+}  // namespace
+
+OperatorTable control_flow_operators() { return operators; }
+
+}  // namespace tenslet::detail::onnx

@@ -1,0 +1,332 @@
+#include "onnx/reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "io/quoting.h"
+#include "onnx/reader_tensors.h"
+#include "onnx/type_names.h"
+#include "onnx/wire.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+// The numbers of the fields that are read, from onnx.proto.
+
+enum class ModelField : std::uint32_t {
+  ir_version = 1,
+  producer_name = 2,
+  producer_version = 3,
+  graph = 7,
+  opset_import = 8,
+  metadata_props = 14,
+  functions = 25,
+};
+enum class GraphField : std::uint32_t {
+  node = 1,
+  name = 2,
+  initializer = 5,
+  input = 11,
+  output = 12,
+  sparse_initializer = 15,
+};
+enum class NodeField : std::uint32_t {
+  input = 1,
+  output = 2,
+  name = 3,
+  op_type = 4,
+  attribute = 5,
+  domain = 7,
+  overload = 8,
+};
+enum class FunctionField : std::uint32_t {
+  name = 1,
+  input = 4,
+  output = 5,
+  attribute = 6,
+  node = 7,
+  opset_import = 9,
+  domain = 10,
+  attribute_proto = 11,
+  overload = 13,
+};
+enum class AttributeField : std::uint32_t {
+  name = 1,
+  real = 2,
+  integer = 3,
+  text = 4,
+  tensor = 5,
+  graph = 6,
+  reals = 7,
+  integers = 8,
+  texts = 9,
+  type = 20,
+  reference = 21,
+  sparse_tensor = 22,
+};
+enum class AttributeType : std::int64_t {
+  undefined = 0,
+  real = 1,
+  integer = 2,
+  text = 3,
+  tensor = 4,
+  graph = 5,
+  reals = 6,
+  integers = 7,
+  texts = 8,
+  sparse_tensor = 11,
+};
+enum class TypeField : std::uint32_t { tensor = 1, sequence = 4, map = 5, opaque = 7, sparse_tensor = 8, optional = 9 };
+
+using AttributeValue = decltype(Attribute::value);
+
+std::string domain_of(const Message& field) {
+  const std::string domain = field.text();
+  return domain == "ai.onnx" ? "" : domain;
+}
+
+void read_opset(Message message, Opsets& opsets) {
+  std::string domain;
+  std::int64_t version = 0;
+  while (message.next()) {
+    if (message.number() == 1) domain = domain_of(message);
+    if (message.number() == 2) version = message.integer();
+  }
+  // Nodes bind to the highest version that is imported.
+  opsets[domain] = std::max(opsets[domain], version);
+}
+
+Dimension read_dimension(Message message) {
+  Dimension dimension;
+  while (message.next()) {
+    // Some exporters mark a dynamic axis with -1.
+    if (message.number() == 1 && message.integer() >= 0) dimension.extent = message.integer();
+    if (message.number() == 2) dimension.name = message.text();
+  }
+  return dimension;
+}
+
+std::vector<Dimension> read_shape(Message message) {
+  std::vector<Dimension> shape;
+  while (message.next()) {
+    if (message.number() == 1) shape.push_back(read_dimension(message.message()));
+  }
+  return shape;
+}
+
+/// The alternative that a value holds, which starts empty if it held another.
+template <class T>
+T& as(AttributeValue& value) {
+  if (!std::holds_alternative<T>(value)) value.emplace<T>();
+  return std::get<T>(value);
+}
+
+void append_floats(const Message& field, std::vector<float>& values) {
+  const std::string_view bytes = field.fixed_values(sizeof(float));
+  for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(float))
+    values.push_back(std::bit_cast<float>(integer_at<std::uint32_t>(bytes, offset)));
+}
+
+/// The field that holds an attribute of a type; nothing for the types that no supported operator takes.
+std::optional<AttributeField> field_of(AttributeType type) {
+  if (type == AttributeType::sparse_tensor) return AttributeField::sparse_tensor;
+  if (type < AttributeType::real || type > AttributeType::texts) return std::nullopt;
+  return AttributeField{static_cast<std::uint32_t>(type) + 1};
+}
+
+class Reader {
+ public:
+  Reader(Source& source, const ReadOptions& options) : window_(source), tensors_(source, options, unsupported_) {}
+
+  SourceModel read_model() {
+    SourceModel model;
+    bool has_graph = false;
+    std::string version;
+    for (Message message(window_); message.next();) {
+      switch (ModelField{message.number()}) {
+        case ModelField::ir_version: model.ir_version = message.integer(); break;
+        case ModelField::producer_name: model.producer = message.text(); break;
+        case ModelField::producer_version: version = message.text(); break;
+        case ModelField::graph:
+          read_graph(message.message(), model.graph, 0);
+          has_graph = true;
+          break;
+        case ModelField::opset_import: read_opset(message.message(), model.opsets); break;
+        case ModelField::metadata_props: model.metadata.insert(read_entry(message.message())); break;
+        case ModelField::functions: model.functions.push_back(read_function(message.message())); break;
+        default: break;
+      }
+    }
+    // Files older than version 3 have no operator sets, and mean the first.
+    if (model.opsets.empty() && model.ir_version < 3) model.opsets[""] = 1;
+    if (!has_graph || model.opsets.empty()) {
+      fail<FormatError>("{}: the file has no {}: it is cut off, or is not an ONNX model", origin(),
+                        has_graph ? "operator set" : "graph");
+    }
+    tensors_.finish();
+    if (!version.empty()) model.producer += " " + version;
+    model.unsupported.assign(unsupported_.begin(), unsupported_.end());
+    return model;
+  }
+
+ private:
+  const std::string& origin() const { return window_.source().origin(); }
+
+  void read_graph(Message message, Graph& graph, int depth) {
+    if (depth > deepest_nesting) fail<FormatError>("{}: subgraphs nest more than {} deep", origin(), deepest_nesting);
+    while (message.next()) {
+      switch (GraphField{message.number()}) {
+        case GraphField::node: graph.nodes.push_back(read_node(message.message(), depth)); break;
+        case GraphField::name: graph.name = message.text(); break;
+        case GraphField::initializer: graph.initializers.push_back(tensors_.read(message.message())); break;
+        case GraphField::input: graph.inputs.push_back(read_declaration(message.message())); break;
+        case GraphField::output: graph.outputs.push_back(read_declaration(message.message())); break;
+        case GraphField::sparse_initializer:
+          graph.initializers.push_back(tensors_.read_sparse(message.message()));
+          break;
+        default: break;
+      }
+    }
+  }
+
+  Function read_function(Message message) {
+    Function function;
+    while (message.next()) {
+      switch (FunctionField{message.number()}) {
+        case FunctionField::name: function.name = message.text(); break;
+        case FunctionField::input: function.inputs.push_back(message.text()); break;
+        case FunctionField::output: function.outputs.push_back(message.text()); break;
+        case FunctionField::attribute: function.attribute_names.push_back(message.text()); break;
+        case FunctionField::node: function.nodes.push_back(read_node(message.message(), 0)); break;
+        case FunctionField::opset_import: read_opset(message.message(), function.opsets); break;
+        case FunctionField::domain: function.domain = domain_of(message); break;
+        case FunctionField::attribute_proto: function.defaults.push_back(read_attribute(message.message(), 0)); break;
+        case FunctionField::overload: function.overload = message.text(); break;
+        default: break;
+      }
+    }
+    return function;
+  }
+
+  Node read_node(Message message, int depth) {
+    Node node;
+    while (message.next()) {
+      switch (NodeField{message.number()}) {
+        case NodeField::input: node.inputs.push_back(message.text()); break;
+        case NodeField::output: node.outputs.push_back(message.text()); break;
+        case NodeField::name: node.name = message.text(); break;
+        case NodeField::op_type: node.op_type = message.text(); break;
+        case NodeField::attribute: node.attributes.push_back(read_attribute(message.message(), depth)); break;
+        case NodeField::domain: node.domain = domain_of(message); break;
+        case NodeField::overload: node.overload = message.text(); break;
+        default: break;
+      }
+    }
+    if (node.op_type.empty()) fail<FormatError>("{}: the node {} has no operator", origin(), in_quotes(node.name));
+    return node;
+  }
+
+  Attribute read_attribute(Message message, int depth) {
+    const Message start = message;
+    Attribute attribute;
+    std::string reference;
+    AttributeType type = AttributeType::undefined;
+    // The oldest files give no type, and have only the field that holds the value.
+    std::optional<AttributeField> present;
+    while (message.next()) {
+      const AttributeField field{message.number()};
+      if (field == AttributeField::name) attribute.name = message.text();
+      if (field == AttributeField::type) type = AttributeType{message.integer()};
+      if (field == AttributeField::reference) reference = message.text();
+      if (field >= AttributeField::real && field <= AttributeField::texts) present = field;
+    }
+    const std::optional<AttributeField> field = type == AttributeType::undefined ? present : field_of(type);
+    if (!reference.empty()) {
+      attribute.value = AttributeReference{reference};
+    } else if (field) {
+      attribute.value = read_value(start, *field, attribute.name, depth);
+      // Only Constant takes a sparse tensor, which is dense by now.
+      if (attribute.name == "sparse_value") attribute.name = "value";
+    } else if (type == AttributeType::undefined) {
+      fail<FormatError>("{}: the attribute {} has no value", origin(), in_quotes(attribute.name));
+    } else {
+      unsupported_.insert("attributes that hold types, or lists of tensors or graphs");
+    }
+    return attribute;
+  }
+
+  AttributeValue read_value(Message message, AttributeField field, std::string_view name, int depth) {
+    AttributeValue value;
+    // A writer may leave out a zero, an empty text or an empty list.
+    if (field == AttributeField::real) as<float>(value);
+    if (field == AttributeField::text) as<std::string>(value);
+    if (field == AttributeField::reals) as<std::vector<float>>(value);
+    if (field == AttributeField::integers) as<Shape>(value);
+    if (field == AttributeField::texts) as<std::vector<std::string>>(value);
+    while (message.next()) {
+      if (AttributeField{message.number()} != field) continue;
+      switch (field) {
+        case AttributeField::real: value = message.real(); break;
+        case AttributeField::integer: value = message.integer(); break;
+        case AttributeField::text: value = message.text(); break;
+        case AttributeField::tensor: value = tensors_.read(message.message()).value; break;
+        case AttributeField::sparse_tensor: value = tensors_.read_sparse(message.message()).value; break;
+        case AttributeField::graph:
+          read_graph(message.message(), *value.emplace<std::shared_ptr<Graph>>(std::make_shared<Graph>()), depth + 1);
+          break;
+        case AttributeField::reals: append_floats(message, as<std::vector<float>>(value)); break;
+        case AttributeField::integers:
+          message.for_each_integer([&](std::int64_t each) { as<Shape>(value).push_back(each); });
+          break;
+        default: as<std::vector<std::string>>(value).push_back(message.text());
+      }
+    }
+    if (field != AttributeField::integer && std::holds_alternative<std::int64_t>(value))
+      fail<FormatError>("{}: the attribute {} has no value", origin(), in_quotes(name));
+    return value;
+  }
+
+  Declaration read_declaration(Message message) {
+    Declaration declaration;
+    while (message.next()) {
+      if (message.number() == 1) declaration.name = message.text();
+      if (message.number() == 2) read_type(message.message(), declaration);
+    }
+    return declaration;
+  }
+
+  void read_type(Message message, Declaration& declaration) {
+    while (message.next()) {
+      switch (TypeField{message.number()}) {
+        case TypeField::tensor: read_tensor_type(message.message(), declaration); break;
+        case TypeField::sequence: unsupported_.insert("the type sequence"); break;
+        case TypeField::map: unsupported_.insert("the type map"); break;
+        case TypeField::opaque: unsupported_.insert("the type opaque"); break;
+        case TypeField::sparse_tensor: unsupported_.insert("the type sparse_tensor"); break;
+        case TypeField::optional: unsupported_.insert("the type optional"); break;
+        default: break;
+      }
+    }
+  }
+
+  void read_tensor_type(Message message, Declaration& declaration) {
+    while (message.next()) {
+      if (message.number() == 1 && message.integer() != 0) {
+        declaration.dtype = dtype_of_code(message.integer());
+        if (!declaration.dtype) unsupported_.insert(describe_missing_type(message.integer()));
+      }
+      if (message.number() == 2) declaration.shape = read_shape(message.message());
+    }
+  }
+
+  Window window_;
+  std::set<std::string> unsupported_;
+  TensorReader tensors_;
+};
+
+}  // namespace
+
+SourceModel read_onnx(Source& source, const ReadOptions& options) { return Reader(source, options).read_model(); }
+
+}  // namespace tenslet::detail::onnx

@@ -1,0 +1,259 @@
+#include "onnx/reader_tensors.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
+#include "base/system.h"
+#include "base/thread_pool.h"
+#include "io/folders.h"
+#include "io/quoting.h"
+#include "onnx/type_names.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+enum class TensorField : std::uint32_t {
+  dims = 1,
+  data_type = 2,
+  segment = 3,
+  float_data = 4,
+  int32_data = 5,
+  int64_data = 7,
+  name = 8,
+  raw_data = 9,
+  double_data = 10,
+  uint64_data = 11,
+  external_data = 13,
+  data_location = 14,
+};
+enum class SparseField : std::uint32_t { values = 1, indices = 2, dims = 3 };
+
+/// A smaller tensor is copied at once, so that it neither keeps a mapping alive nor waits its turn.
+constexpr std::int64_t least_large_bytes = 4096;
+/// What sparse tensors may grow to, in all. It is the most that a file could have held densely.
+constexpr std::int64_t most_densified_bytes = std::int64_t{1} << 31U;
+
+/// The field that holds the elements of a dtype, where `raw_data` does not.
+TensorField typed_field(DType dtype) {
+  switch (real_dtype(dtype)) {
+    case DType::float32: return TensorField::float_data;
+    case DType::float64: return TensorField::double_data;
+    case DType::int64: return TensorField::int64_data;
+    case DType::uint32:
+    case DType::uint64: return TensorField::uint64_data;
+    default: return TensorField::int32_data;
+  }
+}
+
+/// The elements in a tensor's typed field, as `raw_data` would hold them.
+std::string gather_typed(Message message, DType dtype) {
+  const TensorField field = typed_field(dtype);
+  const std::int64_t width = itemsize(real_dtype(dtype));
+  std::string bytes;
+  while (message.next()) {
+    if (TensorField{message.number()} != field) continue;
+    if (field == TensorField::float_data || field == TensorField::double_data) {
+      bytes += message.fixed_values(width);
+      continue;
+    }
+    message.for_each_integer([&](std::int64_t value) {
+      if (dtype == DType::boolean) value = value != 0 ? 1 : 0;
+      bytes.append(reinterpret_cast<const char*>(&value), static_cast<std::size_t>(width));
+    });
+  }
+  return bytes;
+}
+
+Tensor from_bytes(const StoredTensor& stored, std::string_view bytes) {
+  return read_elements(stored,
+                       [&](std::span<std::byte> memory) { std::ranges::copy(bytes_of(bytes), memory.begin()); });
+}
+
+void check_byte_count(std::string_view subject, const StoredTensor& stored, std::int64_t count) {
+  const std::int64_t expected = checked_byte_count(subject, stored);
+  if (count == expected) return;
+  fail<FormatError>("{}: expected {} bytes for {} {}, got {}", subject, expected, stored.dtype, stored.shape, count);
+}
+
+std::optional<std::int64_t> count_in(std::string_view subject, const std::map<std::string, std::string>& entries,
+                                     const std::string& key) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return std::nullopt;
+  const std::string& digits = found->second;
+  std::int64_t count = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+  if (error != std::errc() || end != digits.data() + digits.size() || count < 0)
+    fail<FormatError>("{}: expected a count of bytes as its external {}, got {}", subject, key, in_quotes(digits));
+  return count;
+}
+
+/// The row-major positions of a sparse tensor's values, whose indices are such positions already, or coordinates.
+std::vector<std::int64_t> positions_of(std::string_view subject, const Tensor& indices, std::int64_t count,
+                                       const Shape& shape, std::int64_t size) {
+  const Shape extents = indices.ndim() == 1 ? Shape{size} : shape;
+  const Shape expected = indices.ndim() == 1 ? Shape{count} : Shape{count, std::ssize(shape)};
+  if (indices.dtype() != DType::int64 || indices.shape() != expected)
+    fail<FormatError>("{}: expected int64 {} indices, got {} {}", subject, expected, indices.dtype(), indices.shape());
+  const std::vector<std::int64_t> coordinates = indices.to_vector<std::int64_t>();
+  std::vector<std::int64_t> positions(static_cast<std::size_t>(count));
+  auto next = coordinates.begin();
+  for (std::int64_t& position : positions) {
+    for (const std::int64_t extent : extents) {
+      const std::int64_t index = *next++;
+      if (index < 0 || index >= extent) fail<FormatError>("{}: the index {} lies outside {}", subject, index, shape);
+      position = position * extent + index;
+    }
+  }
+  return positions;
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> read_entry(Message message) {
+  std::pair<std::string, std::string> entry;
+  while (message.next()) {
+    if (message.number() == 1) entry.first = message.text();
+    if (message.number() == 2) entry.second = message.text();
+  }
+  return entry;
+}
+
+Initializer TensorReader::read(Message message) {
+  const Message start = message;
+  std::string name;
+  std::int64_t code = 0;
+  StoredTensor stored;
+  std::optional<Extent> raw;
+  std::optional<Extent> packed_floats;
+  std::int64_t float_fields = 0;
+  std::map<std::string, std::string> external;
+  bool is_external = false;
+  while (message.next()) {
+    switch (TensorField{message.number()}) {
+      case TensorField::dims:
+        message.for_each_integer([&](std::int64_t extent) { stored.shape.push_back(extent); });
+        break;
+      case TensorField::data_type: code = message.integer(); break;
+      case TensorField::segment: unsupported_->insert("tensors in segments"); return {};
+      case TensorField::float_data:
+        packed_floats = ++float_fields == 1 && message.is_delimited() ? std::optional(message.bytes()) : std::nullopt;
+        break;
+      case TensorField::name: name = message.text(); break;
+      case TensorField::raw_data: raw = message.bytes(); break;
+      case TensorField::external_data: external.insert(read_entry(message.message())); break;
+      case TensorField::data_location: is_external = message.integer() == 1; break;
+      default: break;
+    }
+  }
+
+  const std::string subject = text("{}: the tensor {}", source_->origin(), in_quotes(name));
+  const std::optional<DType> dtype = dtype_of_code(code);
+  if (code == 0) fail<FormatError>("{} has no type", subject);
+  if (!dtype) {
+    unsupported_->insert(describe_missing_type(code));
+    return {name, {}};
+  }
+  stored.dtype = *dtype;
+  if (is_external) return {name, read_external(subject, stored, external)};
+  // One run of packed floats is laid out as raw data is.
+  if (!raw && typed_field(*dtype) == TensorField::float_data) raw = packed_floats;
+  if (raw) {
+    check_byte_count(subject, stored, raw->size);
+    return {name, read_stored(stored, *source_, raw->offset)};
+  }
+  const std::string bytes = gather_typed(start, *dtype);
+  check_byte_count(subject, stored, std::ssize(bytes));
+  return {name, from_bytes(stored, bytes)};
+}
+
+Tensor TensorReader::read_stored(const StoredTensor& stored, Source& source, std::int64_t offset) {
+  if (stored.dtype == DType::boolean || checked_byte_count(source.origin(), stored) < least_large_bytes)
+    return read_elements(stored, [&](std::span<std::byte> memory) { source.read(offset, memory); });
+  if (offset % alignment_of(stored.dtype) == 0 && source.mapping()) return read_elements(stored, source, offset);
+
+  std::span<std::byte> memory;
+  Tensor tensor = read_elements(stored, [&](std::span<std::byte> destination) { memory = destination; });
+  for (std::size_t first = 0; first < memory.size(); first += huge_page_bytes) {
+    const std::span<std::byte> piece = memory.subspan(first, std::min(huge_page_bytes, memory.size() - first));
+    copies_.push_back({&source, offset + static_cast<std::int64_t>(first), piece, tensor});
+  }
+  return tensor;
+}
+
+void TensorReader::finish() {
+  parallel_for(std::ssize(copies_), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (const Copy& copy : std::span(copies_.begin() + begin, copies_.begin() + end))
+      copy.source->read(copy.offset, copy.destination);
+  });
+  copies_.clear();
+}
+
+Source& TensorReader::open_external(const std::string& subject, const std::string& location) {
+  if (external_ && location == external_location_) return *external_;
+  if (!options_->path) fail<FormatError>("{} is external data, so the model has to be loaded from its path", subject);
+  if (location.empty() || location.find('\0') != std::string::npos)
+    fail<FormatError>("{}: expected a file's name as its location, got {}", subject, in_quotes(location));
+  const std::optional<Path> path = find_beside(*options_->path, location);
+  if (!path) fail<FormatError>("{} lies in {}, which is outside the model's folder", subject, in_quotes(location));
+  finish();
+  external_location_ = location;
+  return external_.emplace(source_->origin() + ": its external data", *path, options_->may_map);
+}
+
+Tensor TensorReader::read_external(const std::string& subject, const StoredTensor& stored,
+                                   const std::map<std::string, std::string>& entries) {
+  const std::int64_t size = checked_byte_count(subject, stored);
+  const std::int64_t offset = count_in(subject, entries, "offset").value_or(0);
+  check_byte_count(subject, stored, count_in(subject, entries, "length").value_or(size));
+  Source& source = open_external(subject, entries.contains("location") ? entries.at("location") : "");
+  if (size > source.size() - offset) {
+    fail<FormatError>("{}: the file is cut off: expected {} bytes at offset {}, but it ends at {}", source.origin(),
+                      size, offset, source.size());
+  }
+  return read_stored(stored, source, offset);
+}
+
+Initializer TensorReader::read_sparse(Message message) {
+  std::optional<Initializer> values;
+  Tensor indices;
+  StoredTensor dense;
+  while (message.next()) {
+    switch (SparseField{message.number()}) {
+      case SparseField::values: values = read(message.message()); break;
+      case SparseField::indices: indices = read(message.message()).value; break;
+      case SparseField::dims:
+        message.for_each_integer([&](std::int64_t extent) { dense.shape.push_back(extent); });
+        break;
+      default: break;
+    }
+  }
+  if (!values) fail<FormatError>("{}: a sparse tensor has no values", source_->origin());
+  if (!values->value.defined()) return *values;
+  finish();
+
+  const std::string subject = text("{}: the sparse tensor {}", source_->origin(), in_quotes(values->name));
+  const std::int64_t count = values->value.size();
+  if (count > 0 && !indices.defined()) fail<FormatError>("{} has no indices", subject);
+  dense.dtype = values->value.dtype();
+  const std::int64_t size = checked_byte_count(subject, dense);
+  if (size > most_densified_bytes - densified_bytes_)
+    fail<FormatError>("{}: sparse tensors are made dense, and may take 2 GiB in all; this is {}", subject, dense.shape);
+  densified_bytes_ += size;
+
+  const std::int64_t width = itemsize(dense.dtype);
+  std::vector<std::int64_t> positions;
+  if (count > 0) positions = positions_of(subject, indices, count, dense.shape, size / width);
+  return {values->name, read_elements(dense, [&](std::span<std::byte> memory) {
+            std::ranges::fill(memory, std::byte{0});
+            const auto* value = static_cast<const std::byte*>(values->value.data());
+            for (const std::int64_t position : positions) {
+              std::copy_n(value, width, memory.begin() + position * width);
+              value += width;
+            }
+          })};
+}
+
+}  // namespace tenslet::detail::onnx

@@ -1,0 +1,69 @@
+"""Runs the node cases that come with the onnx package, with its own tolerances, node by node and compiled."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnx
+import tenslet as tl
+from onnx import TensorProto, numpy_helper
+from tenslet import onnx_backend
+
+FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+NUMERIC_TYPES = {
+    TensorProto.DataType.Value(name)
+    for name in "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905
+}
+
+# The cases that fail, by reason. One that comes to pass fails the suite until it is taken out.
+FAILURES: dict[str, list[str]] = {}
+REASONS = {name: reason for reason, names in FAILURES.items() for name in names}
+
+
+def is_in_scope(model):
+    """Whether the model takes and gives tensors of numbers, and keeps to the standard operators on tensors."""
+    return (
+        all(value.type.tensor_type.elem_type in NUMERIC_TYPES for value in [*model.graph.input, *model.graph.output])
+        and all(opset.domain == "" for opset in model.opset_import)
+        and not any(node.op_type.startswith("Optional") for node in model.graph.node)
+    )
+
+
+NAMES = [folder.name for folder in sorted(FOLDER.iterdir()) if is_in_scope(onnx.load(folder / "model.onnx"))]
+
+
+def arrays(folder, kind):
+    count = len(list(folder.glob(f"{kind}_*.pb")))
+    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{index}.pb")) for index in range(count)]
+
+
+def assert_close(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=1e-3, atol=1e-7)
+
+
+def case(name):
+    if name not in REASONS:
+        return name
+    failure = pytest.mark.xfail(reason=REASONS[name], raises=(AssertionError, tl.FormatError), strict=True)
+    return pytest.param(name, marks=failure)
+
+
+def test_every_case_is_found():
+    assert len([name for name in NAMES if "reversesequence" not in name]) == 1517
+    assert set(REASONS) <= set(NAMES)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("name", [case(name) for name in NAMES])
+def test_node_case(name, compiled):
+    model = onnx_backend.TensletRep(tl.Model.load(FOLDER / name / "model.onnx", compile=compiled))
+    folders = sorted((FOLDER / name).glob("test_data_set_*"))
+    assert folders
+    for folder in folders:
+        for actual, expected in zip(model.run(arrays(folder, "input")), arrays(folder, "output"), strict=True):
+            assert_close(actual, expected)
