@@ -7,6 +7,7 @@
 #include "core/call.h"
 #include "layout/windows.h"
 #include "ops/nn/extents.h"
+#include "ops/nn/pooling.h"
 #include "ops/nn/spatial.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
@@ -107,6 +108,11 @@ void max_pool_gradient(GradientContext& context) {
   context.set(0, apply_one(max_unpool_op, attributes, list_of(context.grad(), context.output(1))));
 }
 
+TensorList run_max_pool(const Tensor& x, PoolAxes axes, bool places) {
+  register_spatial();
+  return apply(max_pool_op, MaxPoolAttributes{std::move(axes), places, has_channels_innermost(x)}, list_of(x));
+}
+
 /// A call of a public function: its name, and an input that may lack the batch axis.
 class Pooling {
  public:
@@ -191,20 +197,15 @@ class Pooling {
     return axes;
   }
 
-  TensorList run_max_pool(PoolAxes axes, bool places) const {
-    check_ordered(name_, x_.dtype());
-    register_spatial();
-    const Tensor x = batch();
-    return apply(max_pool_op, MaxPoolAttributes{std::move(axes), places, has_channels_innermost(x)}, list_of(x));
-  }
-
   Tensor maxima(PoolAxes axes) const {
-    return as_given(run_max_pool(std::move(axes), is_grad_enabled() && x_.requires_grad())[0]);
+    check_ordered(name_, x_.dtype());
+    return as_given(window_maxima(batch(), std::move(axes)));
   }
 
   MaxPoolResult indexed_maxima(const PoolAxes& axes) const {
-    const TensorList results = run_max_pool(axes, true);
-    return {as_given(results[0]), as_given(indices_at(results[1], axes))};
+    check_ordered(name_, x_.dtype());
+    const auto [values, indices] = indexed_window_maxima(batch(), axes);
+    return {as_given(values), as_given(indices)};
   }
 
   Tensor sums(const PoolAxes& axes, ResampleFilter filter, double scale) const {
@@ -284,6 +285,19 @@ MaxPoolResult adaptive_max_pool3d_with_indices(const Tensor& x, const Extents& o
 
 }  // namespace tenslet::nn::functional
 
-void tenslet::detail::register_pooling_ops(KernelRegistry& registry) {
+namespace tenslet::detail {
+
+Tensor window_maxima(const Tensor& x, std::vector<nn::PoolAxis> axes) {
+  return std::move(nn::functional::run_max_pool(x, std::move(axes), is_grad_enabled() && x.requires_grad())[0]);
+}
+
+nn::functional::MaxPoolResult indexed_window_maxima(const Tensor& x, const std::vector<nn::PoolAxis>& axes) {
+  const TensorList results = nn::functional::run_max_pool(x, axes, true);
+  return {results[0], nn::functional::indices_at(results[1], axes)};
+}
+
+void register_pooling_ops(KernelRegistry& registry) {
   for (const OpDef* op : {&nn::functional::max_pool_op, &nn::functional::max_unpool_op}) registry.add(*op);
 }
+
+}  // namespace tenslet::detail

@@ -1,0 +1,346 @@
+// RNN, GRU and LSTM. One product takes every step's input, and each step then adds that of its state.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string>
+#include <vector>
+
+#include "io/quoting.h"
+#include "onnx/operators/checked_inputs.h"
+#include "tenslet/binary.h"
+#include "tenslet/creation.h"
+#include "tenslet/manipulation.h"
+#include "tenslet/nn/dense.h"
+#include "tenslet/unary.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+using nn::functional::linear;
+
+struct Activation {
+  std::string_view name;
+  Tensor (*function)(const Tensor& x, double alpha, double beta);
+  /// How many of the two parameters it takes.
+  int parameters = 0;
+  double alpha = 1;
+  double beta = 0;
+
+  Tensor operator()(const Tensor& x) const { return function(x, alpha, beta); }
+};
+
+template <Tensor (*function)(Tensor)>
+Tensor plain(const Tensor& x, double /*alpha*/, double /*beta*/) {
+  return function(x);
+}
+
+constexpr std::array activations{
+    Activation{"Sigmoid", plain<sigmoid>},
+    Activation{"Tanh", plain<tanh>},
+    Activation{"Relu", plain<relu>},
+    Activation{"Softplus", plain<softplus>},
+    Activation{"Softsign", [](const Tensor& x, double, double) { return x / (abs(x) + 1); }},
+    Activation{"Elu", [](const Tensor& x, double alpha, double) { return elu(x, alpha); }, 1},
+    Activation{"LeakyRelu", [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }, 1, 0.01},
+    Activation{"ThresholdedRelu", [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }, 1},
+    Activation{"Affine", [](const Tensor& x, double alpha, double beta) { return x * alpha + beta; }, 2},
+    Activation{"ScaledTanh", [](const Tensor& x, double alpha, double beta) { return tanh(x * beta) * alpha; }, 2, 1,
+               1},
+    Activation{"HardSigmoid", [](const Tensor& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); },
+               2, 0.2, 0.5},
+};
+
+Activation activation_named(std::string_view name) {
+  const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
+  for (const Activation& each : activations) {
+    if (std::ranges::equal(each.name, name, {}, lowered, lowered)) return each;
+  }
+  fail<FormatError>("expected an activation of the specification's, such as Tanh, got {}", in_quotes(name));
+}
+
+/// Those of each direction in turn. Only the activations that take parameters use up the lists of them.
+std::vector<Activation> activations_of(const NodeCall& node, std::span<const std::string_view> defaults,
+                                       std::size_t directions) {
+  const std::span<const std::string> names = node.texts("activations");
+  const std::size_t count = defaults.size() * directions;
+  // RNN's default lists both directions, and is written out for one too.
+  if (!names.empty() && names.size() != count && names.size() != 2 * defaults.size())
+    fail<FormatError>("expected {} activations, got {}", count, names.size());
+  std::span<const float> alphas = node.reals("activation_alpha");
+  std::span<const float> betas = node.reals("activation_beta");
+  const auto take_first = [](std::span<const float>& values, double& parameter) {
+    if (values.empty()) return;
+    parameter = values.front();
+    values = values.subspan(1);
+  };
+  std::vector<Activation> result;
+  for (std::size_t index = 0; index < count; ++index) {
+    Activation& each =
+        result.emplace_back(activation_named(names.empty() ? defaults[index % defaults.size()] : names[index]));
+    if (each.parameters >= 1) take_first(alphas, each.alpha);
+    if (each.parameters == 2) take_first(betas, each.beta);
+  }
+  return result;
+}
+
+/// One direction's weights and settings.
+struct Direction {
+  std::int64_t index = 0;
+  std::int64_t hidden = 0;
+  Tensor recurrence = {};
+  std::optional<Tensor> input_bias = std::nullopt;
+  std::optional<Tensor> state_bias = std::nullopt;
+  std::span<const Activation> activations = {};
+  std::optional<float> bound = std::nullopt;
+
+  /// `count` neighbouring gates, of those that lie along an axis.
+  Tensor gates(const Tensor& all, std::int64_t first, std::int64_t count = 1, std::int64_t axis = -1) const {
+    return all.slice(axis, first * hidden, (first + count) * hidden);
+  }
+
+  Tensor activate(std::size_t which, Tensor x) const {
+    return activations[which](bound ? clip(std::move(x), -*bound, *bound) : std::move(x));
+  }
+
+  std::optional<Tensor> both_biases() const {
+    return input_bias ? std::optional(*input_bias + *state_bias) : std::nullopt;
+  }
+};
+
+// A cell has the bias that is added to the inputs' product, and a step from that sum and the states to the next states.
+
+class SimpleCell {
+ public:
+  static constexpr std::int64_t gate_count = 1;
+  static constexpr std::size_t state_count = 1;
+  static constexpr std::array<std::string_view, 1> default_activations{"Tanh"};
+
+  SimpleCell(const NodeCall& /*node*/, const Direction& direction) : direction_(direction) {}
+
+  std::optional<Tensor> bias() const { return direction_.both_biases(); }
+
+  TensorList step(const Tensor& input, const TensorList& states) const {
+    return {direction_.activate(0, linear(states[0], direction_.recurrence) + input)};
+  }
+
+ private:
+  const Direction& direction_;
+};
+
+/// The gates are the update, the reset and the candidate.
+class GruCell {
+ public:
+  static constexpr std::int64_t gate_count = 3;
+  static constexpr std::size_t state_count = 1;
+  static constexpr std::array<std::string_view, 2> default_activations{"Sigmoid", "Tanh"};
+
+  GruCell(const NodeCall& node, const Direction& direction)
+      : direction_(direction), resets_product_(node.flag("linear_before_reset")) {
+    if (resets_product_) return;
+    gate_weights_ = direction.gates(direction.recurrence, 0, 2, 0);
+    candidate_weights_ = direction.gates(direction.recurrence, 2, 1, 0);
+  }
+
+  std::optional<Tensor> bias() const { return resets_product_ ? direction_.input_bias : direction_.both_biases(); }
+
+  TensorList step(const Tensor& input, const TensorList& states) const {
+    const Direction& own = direction_;
+    const Tensor& state = states[0];
+    const Tensor product =
+        resets_product_ ? linear(state, own.recurrence, own.state_bias) : linear(state, gate_weights_);
+    const Tensor opened = own.activate(0, own.gates(product, 0, 2) + own.gates(input, 0, 2));
+    const Tensor reset = own.gates(opened, 1);
+    Tensor recalled = resets_product_ ? reset * own.gates(product, 2) : linear(reset * state, candidate_weights_);
+    const Tensor candidate = own.activate(1, std::move(recalled) + own.gates(input, 2));
+    return {(state - candidate) * own.gates(opened, 0) + candidate};
+  }
+
+ private:
+  const Direction& direction_;
+  bool resets_product_;
+  Tensor gate_weights_;
+  Tensor candidate_weights_;
+};
+
+/// The gates are the input, the output, the forgetting and the candidate.
+class LstmCell {
+ public:
+  static constexpr std::int64_t gate_count = 4;
+  static constexpr std::size_t state_count = 2;
+  static constexpr std::array<std::string_view, 3> default_activations{"Sigmoid", "Tanh", "Tanh"};
+
+  LstmCell(const NodeCall& node, const Direction& direction)
+      : direction_(direction), is_coupled_(node.flag("input_forget")) {
+    if (!node.has_input(7)) return;
+    const Tensor& peepholes = shaped_input(node, 7, "P", {node.input(1).size(0), 3 * direction.hidden});
+    peepholes_ = peepholes.astype(direction.recurrence.dtype()).select(0, direction.index);
+  }
+
+  std::optional<Tensor> bias() const { return direction_.both_biases(); }
+
+  TensorList step(const Tensor& input, const TensorList& states) const {
+    const Direction& own = direction_;
+    const Tensor sums = linear(states[0], own.recurrence) + input;
+    // Without peepholes, three gates open in one op.
+    const Tensor opened = peepholes_ ? Tensor() : own.activate(0, own.gates(sums, 0, 3));
+    const auto gate = [&](std::int64_t which, const Tensor& cell) {
+      if (!peepholes_) return own.gates(opened, which);
+      return own.activate(0, own.gates(*peepholes_, which) * cell + own.gates(sums, which));
+    };
+    const Tensor admitted = gate(0, states[1]);
+    const Tensor kept = is_coupled_ ? 1 - admitted : gate(2, states[1]);
+    const Tensor cell = own.activate(1, own.gates(sums, 3)) * admitted + kept * states[1];
+    return {own.activations[2](cell) * gate(1, cell), cell};
+  }
+
+ private:
+  const Direction& direction_;
+  bool is_coupled_;
+  std::optional<Tensor> peepholes_;
+};
+
+/// A node's inputs, checked, with the steps on the first axis and in the dtype of the arithmetic.
+class Sequences {
+ public:
+  Sequences(const NodeCall& node, std::int64_t gate_count)
+      : node_(node),
+        x_(computed_input(node)),
+        order_(node.choice("direction", {"forward", "reverse", "bidirectional"})),
+        is_batch_first_(node.flag("layout")) {
+    check_rank("X", x_, 3);
+    check_rank("R", node.input(2), 3);
+    if (is_batch_first_) x_ = x_.transpose(0, 1);
+    hidden_ = count_attribute(node, "hidden_size", node.input(2).size(2));
+    width_ = gate_count * hidden_;
+    if (node.has_input(4)) read_lengths();
+  }
+
+  std::int64_t steps() const { return x_.size(0); }
+  std::int64_t directions() const { return order_ == 2 ? 2 : 1; }
+  bool is_reversed(std::int64_t direction) const { return order_ == 1 || direction == 1; }
+
+  Direction direction(std::int64_t index) const {
+    Direction result{index, hidden_, part(2, "R", {directions(), width_, hidden_}, index)};
+    if (node_.has_input(3)) {
+      const Tensor biases = part(3, "B", {directions(), 2 * width_}, index);
+      result.input_bias = biases.slice(0, 0, width_);
+      result.state_bias = biases.slice(0, width_);
+    }
+    if (node_.has("clip")) result.bound = node_.real("clip");
+    if (result.bound && !(*result.bound >= 0))
+      fail<FormatError>("expected a clip that is not negative, got {}", *result.bound);
+    return result;
+  }
+
+  Tensor projected(std::int64_t direction, const std::optional<Tensor>& bias) const {
+    return linear(x_, part(1, "W", {directions(), width_, x_.size(2)}, direction), bias);
+  }
+
+  Tensor initial_state(std::size_t which, std::int64_t direction) const {
+    if (!node_.has_input(5 + which)) return zeros({batch(), hidden_}, x_.dtype());
+    const Shape shape = is_batch_first_ ? Shape{batch(), directions(), hidden_} : Shape{directions(), batch(), hidden_};
+    return part(5 + which, which == 0 ? "initial_h" : "initial_c", shape, direction, is_batch_first_ ? 1 : 0);
+  }
+
+  /// `value` for the sequences that reach this step, and `otherwise` for the rest.
+  Tensor if_running(std::int64_t step, const Tensor& value, Operand otherwise) const {
+    if (!lengths_ || step < shortest_) return value;
+    return where(*lengths_ > step, value, std::move(otherwise));
+  }
+
+  /// Y, from each step's states by direction. The directions lie next to the features, with which models merge them.
+  Tensor all_states(const TensorList& states) const {
+    const Shape shape{batch(), steps(), directions(), hidden_};
+    Tensor y = states.empty() ? zeros(shape, x_.dtype()) : joined(states, 1).reshape(shape);
+    return (is_batch_first_ ? y : y.permute({1, 2, 0, 3})).astype(node_.input().dtype());
+  }
+
+  Tensor last_states(const TensorList& states) const {
+    return joined(states, is_batch_first_ ? 1 : 0).astype(node_.input().dtype());
+  }
+
+ private:
+  static Tensor joined(const TensorList& states, std::int64_t axis) {
+    return states.size() == 1 ? states[0].unsqueeze(axis) : stack(states, axis);
+  }
+
+  std::int64_t batch() const { return x_.size(1); }
+
+  Tensor part(std::size_t index, std::string_view name, const Shape& shape, std::int64_t direction,
+              std::int64_t axis = 0) const {
+    return shaped_input(node_, index, name, shape).select(axis, direction).astype(x_.dtype());
+  }
+
+  void read_lengths() {
+    lengths_ = shaped_input(node_, 4, "sequence_lens", {batch()}).unsqueeze(1);
+    shortest_ = steps();
+    for (const std::int64_t length : node_.integers_input(4)) {
+      if (length < 0 || length > steps())
+        fail<ArgumentError>("expected sequence_lens from 0 to {}, got {}", steps(), length);
+      shortest_ = std::min(shortest_, length);
+    }
+  }
+
+  const NodeCall& node_;
+  Tensor x_;
+  std::size_t order_;
+  bool is_batch_first_;
+  std::int64_t hidden_ = 0;
+  /// The features of all the gates.
+  std::int64_t width_ = 0;
+  std::optional<Tensor> lengths_;
+  std::int64_t shortest_ = 0;
+};
+
+template <class Cell>
+TensorList recur(const NodeCall& node) {
+  const Sequences sequences(node, Cell::gate_count);
+  const std::int64_t steps = sequences.steps();
+  const std::int64_t directions = sequences.directions();
+  const std::vector<Activation> functions =
+      activations_of(node, Cell::default_activations, static_cast<std::size_t>(directions));
+
+  TensorList outputs;
+  if (node.wants_output(0)) outputs.resize(static_cast<std::size_t>(steps * directions));
+  std::array<TensorList, Cell::state_count> last;
+  for (std::int64_t index = 0; index < directions; ++index) {
+    Direction direction = sequences.direction(index);
+    direction.activations =
+        std::span(functions).subspan(static_cast<std::size_t>(index) * Cell::default_activations.size());
+    const Cell cell(node, direction);
+    const Tensor inputs = sequences.projected(index, cell.bias());
+    TensorList states;
+    for (std::size_t which = 0; which < Cell::state_count; ++which)
+      states.push_back(sequences.initial_state(which, index));
+
+    for (std::int64_t count = 0; count < steps; ++count) {
+      const std::int64_t step = sequences.is_reversed(index) ? steps - 1 - count : count;
+      const TensorList next = cell.step(inputs.select(0, step), states);
+      for (std::size_t which = 0; which < Cell::state_count; ++which)
+        states[which] = sequences.if_running(step, next[which], states[which]);
+      if (!outputs.empty())
+        outputs[static_cast<std::size_t>(step * directions + index)] = sequences.if_running(step, next[0], 0);
+    }
+    // An empty sequence has no last state, and gives zeros.
+    for (std::size_t which = 0; which < Cell::state_count; ++which)
+      last[which].push_back(sequences.if_running(0, states[which], 0));
+  }
+
+  TensorList results{node.wants_output(0) ? sequences.all_states(outputs) : Tensor()};
+  for (const TensorList& states : last)
+    results.push_back(node.wants_output(results.size()) ? sequences.last_states(states) : Tensor());
+  return results;
+}
+
+constexpr std::array operators{
+    Operator{"GRU", recur<GruCell>},
+    Operator{"LSTM", recur<LstmCell>},
+    Operator{"RNN", recur<SimpleCell>},
+};
+
+}  // namespace
+
+OperatorTable recurrent_operators() { return operators; }
+
+}  // namespace tenslet::detail::onnx
