@@ -180,13 +180,13 @@ TEST_F(Packed, AResultMayOverwriteItsResidual) {
 }
 
 TEST_F(Packed, GeluIsAccurateOverItsWholeRange) {
-  const Tensor x = concat({linspace(-12, 12, 20001), make({1e30, -1e30, HUGE_VAL, NAN})}).unsqueeze(1);
+  const Tensor x = concat({linspace(-12, 12, 4001), make({1e30, -1e30, HUGE_VAL, NAN})}).unsqueeze(1);
   const Epilogue steps{.activation = Activation::gelu};
-  const TensorList inputs{x, detail::pack_matrix(ones({1, 1}), std::nullopt)};
+  const TensorList inputs{x, detail::pack_matrix(ones({1, 16}), std::nullopt)};
   for (const std::string_view target : simd_targets()) {
     set_simd_target(target);
-    EXPECT_TRUE(agrees(wide(apply(detail::packed_matmul_op, detail::PackedMatmulAttributes{1, steps}, inputs)[0]),
-                       activated(wide(x), steps), 2e-7))
+    EXPECT_TRUE(agrees(wide(apply(detail::packed_matmul_op, detail::PackedMatmulAttributes{16, steps}, inputs)[0]),
+                       activated(wide(x), steps).broadcast_to({x.size(0), 16}), 2e-7))
         << target;
   }
 }

@@ -25,7 +25,7 @@ std::int64_t block_rows(const PatchTable& patches, std::int64_t row_bytes, const
   if (rows <= row_multiple) return rows;
   const std::int64_t most = panels.bytes() <= resident_bytes
                                 ? 6 * row_multiple
-                                : std::clamp(block_bytes / row_bytes, 2 * row_multiple, 16 * row_multiple);
+                                : std::clamp(block_bytes / row_bytes, 2 * row_multiple, 9 * row_multiple);
   std::int64_t blocks = divide_up(rows, most);
   if (rows * row_bytes > panels.bytes() || panels.count() < 2 * threads) blocks = round_up(blocks, threads);
   const std::int64_t height = divide_up(rows, blocks);

@@ -15,15 +15,38 @@ namespace {
 /// GELU is `max(x, 0) - |x| * P(Z > |x|)` for a normal Z. The logarithm of that probability is nearly a parabola, so a
 /// short polynomial keeps the term within 1e-7, in a third of the time that the elementwise op takes to keep the far
 /// tail's every bit. The coefficients are a minimax fit on [0, 6], weighted by the term's size.
-HWY_INLINE FloatVector quick_gelu(FloatVector x) {
+///
+/// Each step is taken for all the vectors together, since one vector's chain of steps would leave the multipliers idle.
+template <int count>
+HWY_INLINE void quick_gelu(FloatVector (&x)[count]) {
   static constexpr float log_tail[] = {-8.623955523e-07F, 1.414903818e-05F,  -6.704108091e-05F,
                                        -2.431627945e-04F, 5.086919293e-03F,  -3.651724011e-02F,
                                        -3.182570040e-01F, -7.978902459e-01F, -6.931470633e-01F};
   const Floats d;
-  const FloatVector near = hn::IfThenElseZero(hn::Lt(hn::Abs(x), constant(d, 6)), hn::Abs(x));
-  const Reduced<FloatVector> reduced = reduce(d, polynomial(d, near, log_tail));
-  const FloatVector factor = hn::Mul(near, power_of_two(d, reduced.shifted));
-  return hn::NegMulAdd(factor, small_exp(d, reduced.r), at_least(x, hn::Zero(d)));
+  FloatVector near[count];
+  FloatVector r[count];
+  FloatVector sum[count];
+  const auto each = [](auto step) {
+#pragma GCC unroll 8
+    for (int index = 0; index < count; ++index) step(index);
+  };
+  const auto horner = [&](const auto& coefficients, const FloatVector* argument) {
+    each([&](int i) { sum[i] = hn::Set(d, coefficients[0]); });
+    const std::size_t terms = std::size(coefficients);
+#pragma GCC unroll 8
+    for (std::size_t term = 1; term < terms; ++term)
+      each([&](int i) { sum[i] = hn::MulAdd(sum[i], argument[i], hn::Set(d, coefficients[term])); });
+  };
+  each([&](int i) { near[i] = hn::IfThenElseZero(hn::Lt(hn::Abs(x[i]), constant(d, 6)), hn::Abs(x[i])); });
+  horner(log_tail, near);
+  each([&](int i) {
+    const Reduced<FloatVector> reduced = reduce(d, sum[i]);
+    r[i] = reduced.r;
+    near[i] = hn::Mul(near[i], power_of_two(d, reduced.shifted));
+  });
+  horner(Polynomials<float>::exp_tail, r);
+  each([&](int i) { sum[i] = hn::MulAdd(hn::MulAdd(sum[i], r[i], constant(d, 1)), r[i], constant(d, 1)); });
+  each([&](int i) { x[i] = hn::NegMulAdd(near[i], sum[i], at_least(x[i], hn::Zero(d))); });
 }
 
 template <Activation activation>
@@ -38,7 +61,9 @@ HWY_INLINE FloatVector evaluate(FloatVector x, FloatVector alpha, FloatVector be
   } else if constexpr (activation == Activation::silu) {
     return gated(d, x, x);
   } else if constexpr (activation == Activation::gelu) {
-    return quick_gelu(x);
+    FloatVector one[] = {x};
+    quick_gelu(one);
+    return one[0];
   } else if constexpr (activation == Activation::gelu_tanh) {
     const auto rate = hn::MulAdd(hn::Mul(x, x), constant(d, functors::gelu_cubic), constant(d, functors::gelu_linear));
     return gated(d, x, hn::Mul(x, rate));
@@ -61,7 +86,23 @@ HWY_NOINLINE HWY_FLATTEN void activate_as(const Epilogue& epilogue, float* value
   // Adding a negative zero keeps the sign of every zero.
   const FloatVector shift = hn::Set(d, epilogue.shift == 0 ? -0.0F : epilogue.shift);
   const std::int64_t whole = columns - columns % float_lanes;
-  for (std::int64_t row = 0; row < rows; ++row) {
+  std::int64_t row = 0;
+  if constexpr (activation == Activation::gelu) {
+    constexpr int batch = has_many_registers ? 8 : 4;
+    for (; whole == columns && row + batch <= rows; row += batch) {
+      for (std::int64_t column = 0; column < whole; column += float_lanes) {
+        float* const corner = values + row * stride + column;
+        FloatVector x[batch];
+#pragma GCC unroll 8
+        for (int index = 0; index < batch; ++index) x[index] = hn::LoadU(d, corner + index * stride);
+        quick_gelu(x);
+#pragma GCC unroll 8
+        for (int index = 0; index < batch; ++index)
+          hn::StoreU(hn::MulAdd(x[index], factor, shift), d, corner + index * stride);
+      }
+    }
+  }
+  for (; row < rows; ++row) {
     float* const line = values + row * stride;
     for (std::int64_t column = 0; column < whole; column += float_lanes) {
       const FloatVector x = hn::LoadU(d, line + column);
@@ -76,7 +117,7 @@ HWY_NOINLINE HWY_FLATTEN void activate_as(const Epilogue& epilogue, float* value
 }  // namespace
 
 void activate(const Epilogue& epilogue, float* values, std::int64_t stride, std::int64_t rows, std::int64_t columns) {
-  if (stride == columns) {
+  if (stride == columns && columns % float_lanes != 0) {
     columns *= rows;
     rows = 1;
   }
