@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tenslet/kernel_call.h"
+
+namespace tenslet::detail {
+
+/// The distance between the columns' values in a single element or a vector.
+inline std::int64_t column_stride(const TensorSpec& values) { return values.size() == 1 ? 0 : values.strides.back(); }
+
+/// Does the work of "pack_integers". `offsets` may be null.
+void pack_integer_panels(const RawTensor& weight, const RawTensor& zero_points, const RawTensor* offsets,
+                         std::int64_t groups, std::byte* packed, const KernelContext& context);
+
+}  // namespace tenslet::detail
