@@ -41,11 +41,6 @@ target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-c
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 set_source_files_properties(cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
 
-# GCC's partial redundancy elimination keeps each integer sum in two registers, one for each vector type that it is
-# cast to.
-set_source_files_properties(cpu/quantized/microkernels.cpp PROPERTIES
-                            COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre;-fno-code-hoisting>")
-
 if(TENSLET_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   tenslet_require(MPI libopenmpi-dev 3 COMPONENTS CXX)

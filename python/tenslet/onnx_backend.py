@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-import onnx
 import tenslet as tl
 
 __all__ = ["TensletBackend", "TensletRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -63,7 +63,7 @@ TensorList pack(In in) {
   const Tensor weight = right_bytes(in[0]);
   const Tensor zero_points = leading(weight, weight.size(0));
   return {detail::pack_integers(weight, zero_points, zero_points.astype(DType::int32), 1),
-          detail::pack_integers(weight, first_of(weight), std::nullopt, weight.size(0))};
+          detail::pack_integers(weight, first_of(weight), std::nullopt, 2 - weight.size(0) % 2)};
 }
 
 TensorList product(In in) {

@@ -1,12 +1,12 @@
 """Builds small ONNX models for tests, and runs them with Tenslet, ONNX Runtime or ONNX's reference evaluator."""
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-import onnx
 import tenslet as tl
-from onnx import helper, numpy_helper
 
 
 def make_model(nodes, inputs, outputs, initializers=None, opset=21):

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
-import tenslet as tl
+import pytest
 from onnx import TensorProto, numpy_helper
+
+import tenslet as tl
 from tenslet import onnx_backend
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"

@@ -39,14 +39,24 @@ HWY_INLINE WordVector odd_signed(WordVector bytes) {
 
 HWY_INLINE WordVector even_signed(WordVector bytes) { return odd_signed(hn::ShiftLeft<8>(bytes)); }
 
+/// `Add`, in the register of the sum. Given the intrinsic, GCC keeps each sum in two, since it casts to another type.
+HWY_INLINE WordVector accumulate(WordVector sum, WordVector term) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(term.raw));
+  return sum;
+#else
+  return hn::Add(sum, term);
+#endif
+}
+
 /// Adds the two products of each lane's signed halves.
 HWY_INLINE WordVector add_wide_pairs(WordVector sum, WordVector left, WordVector right) {
 #if HWY_TARGET == HWY_AVX3
-  return hn::Add(sum, WordVector{_mm512_madd_epi16(left.raw, right.raw)});
+  return accumulate(sum, WordVector{_mm512_madd_epi16(left.raw, right.raw)});
 #elif HWY_TARGET == HWY_AVX2
-  return hn::Add(sum, WordVector{_mm256_madd_epi16(left.raw, right.raw)});
+  return accumulate(sum, WordVector{_mm256_madd_epi16(left.raw, right.raw)});
 #elif HWY_TARGET == HWY_SSE4
-  return hn::Add(sum, WordVector{_mm_madd_epi16(left.raw, right.raw)});
+  return accumulate(sum, WordVector{_mm_madd_epi16(left.raw, right.raw)});
 #else
   const WordVector low =
       hn::Mul(hn::ShiftRight<16>(hn::ShiftLeft<16>(left)), hn::ShiftRight<16>(hn::ShiftLeft<16>(right)));
