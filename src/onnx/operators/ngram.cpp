@@ -9,16 +9,17 @@
 #include "onnx/operator.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
+#include "tenslet/indexing.h"
 
 namespace tenslet::detail::onnx {
 namespace {
 
 using Tokens = std::vector<std::int64_t>;
 
-/// The n-grams that a node looks for, and the column that counts each.
+/// The n-grams that a node looks for, numbered in the order of its pool.
 class NgramPool {
  public:
-  explicit NgramPool(const NodeCall& node)
+  NgramPool(const NodeCall& node, std::size_t size)
       : shortest_(node.integer("min_gram_length")),
         longest_(node.integer("max_gram_length")),
         most_skips_(node.integer("max_skip_count")) {
@@ -27,17 +28,10 @@ class NgramPool {
                         shortest_, longest_, most_skips_);
     }
     if (node.has("pool_strings")) fail<DTypeError>("expected a pool of integers, got strings");
-    const Shape columns = node.integers("ngram_indexes");
-    for (const std::int64_t column : columns) {
-      if (column < 0 || column >= largest_count) fail<FormatError>("the n-gram index {} is out of range", column);
-      width_ = std::max(width_, column + 1);
-    }
-    add_ngrams(node.integers("pool_int64s"), node.integers("ngram_counts"), columns);
+    add_ngrams(node.integers("pool_int64s"), node.integers("ngram_counts"), size);
   }
 
-  std::int64_t width() const { return width_; }
-
-  /// Adds the occurrences in a sequence to `counts`, which has `width()` elements.
+  /// Adds the occurrences in a sequence to `counts`, which has an element for each n-gram.
   void count(std::span<const std::int64_t> sequence, std::span<float> counts) const {
     const std::int64_t size = std::ssize(sequence);
     Tokens ngram;
@@ -48,8 +42,8 @@ class NgramPool {
         ngram.clear();
         for (std::int64_t next = start; next < size && std::ssize(ngram) < longest_; next += skips + 1) {
           ngram.push_back(sequence[static_cast<std::size_t>(next)]);
-          const auto found = std::ssize(ngram) >= shortest ? columns_.find(ngram) : columns_.end();
-          if (found != columns_.end()) ++counts[static_cast<std::size_t>(found->second)];
+          const auto found = std::ssize(ngram) >= shortest ? numbers_.find(ngram) : numbers_.end();
+          if (found != numbers_.end()) ++counts[found->second];
         }
       }
     }
@@ -57,7 +51,7 @@ class NgramPool {
 
  private:
   /// The pool holds the n-grams of each length in turn, from the positions `starts`.
-  void add_ngrams(const Shape& pool, Shape starts, const Shape& columns) {
+  void add_ngrams(const Shape& pool, Shape starts, std::size_t size) {
     longest_ = std::min<std::int64_t>(longest_, std::ssize(starts));
     starts.push_back(std::ssize(pool));
     if (starts[0] < 0 || !std::ranges::is_sorted(starts))
@@ -65,11 +59,11 @@ class NgramPool {
     std::size_t number = 0;
     for (std::size_t length = 1; length < starts.size(); ++length) {
       const std::span section(pool.begin() + starts[length - 1], pool.begin() + starts[length]);
-      if (section.size() % length != 0 || section.size() / length > columns.size() - number)
+      if (section.size() % length != 0 || section.size() / length > size - number)
         fail<FormatError>("expected whole n-grams of length {} in the pool, and an index for each", length);
       for (std::size_t first = 0; first < section.size(); first += length) {
         const std::span ngram = section.subspan(first, length);
-        columns_.emplace(Tokens(ngram.begin(), ngram.end()), columns[number++]);
+        numbers_.emplace(Tokens(ngram.begin(), ngram.end()), number++);
       }
     }
   }
@@ -77,31 +71,41 @@ class NgramPool {
   std::int64_t shortest_;
   std::int64_t longest_;
   std::int64_t most_skips_;
-  std::int64_t width_ = 0;
-  std::map<Tokens, std::int64_t> columns_;
+  std::map<Tokens, std::size_t> numbers_;
 };
+
+Tensor weighted(const NodeCall& node, Tensor counts) {
+  const std::size_t mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == 1) counts = minimum(std::move(counts), 1);
+  const std::span<const float> weights = node.reals("weights");
+  if (mode == 0 || weights.empty()) return counts;
+  if (std::ssize(weights) != counts.size(-1))
+    fail<FormatError>("expected a weight for each of {} n-grams, got {}", counts.size(-1), weights.size());
+  return std::move(counts) * tensor(std::vector<float>(weights.begin(), weights.end()));
+}
 
 TensorList lower_tf_idf_vectorizer(const NodeCall& node) {
   const Tensor& x = node.input();
   if (!is_integer(x.dtype())) fail<DTypeError>("expected integers, got {}", x.dtype());
   if (x.ndim() != 1 && x.ndim() != 2) fail<ShapeError>("expected a vector or a matrix, got shape {}", x.shape());
-  const NgramPool pool(node);
+  const Shape columns = node.integers("ngram_indexes");
+  const std::size_t size = columns.size();
+  const NgramPool pool(node, size);
   Shape shape = x.shape();
-  shape.back() = pool.width();
+  shape.back() = std::ssize(columns);
   std::vector<float> counts(static_cast<std::size_t>(checked_size("TfIdfVectorizer", shape)));
   const Tokens tokens = x.to_vector<std::int64_t>();
   const auto length = static_cast<std::size_t>(x.size(-1));
-  const auto width = static_cast<std::size_t>(pool.width());
   for (std::size_t row = 0; row * length < tokens.size(); ++row)
-    pool.count(std::span(tokens).subspan(row * length, length), std::span(counts).subspan(row * width, width));
+    pool.count(std::span(tokens).subspan(row * length, length), std::span(counts).subspan(row * size, size));
+  const Tensor scores = weighted(node, tensor(std::move(counts), shape));
 
-  Tensor result = tensor(std::move(counts), shape);
-  const std::size_t mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == 1) result = minimum(std::move(result), 1);
-  const std::span<const float> weights = node.reals("weights");
-  if (mode == 0 || weights.empty()) return {result};
-  if (weights.size() != width) fail<FormatError>("expected {} weights, got {}", width, weights.size());
-  return {std::move(result) * tensor(std::vector<float>(weights.begin(), weights.end()))};
+  shape.back() = 0;
+  for (const std::int64_t column : columns) {
+    if (column < 0 || column >= largest_count) fail<FormatError>("the n-gram index {} is out of range", column);
+    shape.back() = std::max(shape.back(), column + 1);
+  }
+  return {index_add(zeros(shape), tensor(Tokens(columns.begin(), columns.end())), scores, -1)};
 }
 
 constexpr auto operators = std::to_array<Operator>({{"TfIdfVectorizer", lower_tf_idf_vectorizer, true}});
