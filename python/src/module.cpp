@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "compile.h"
 #include "core/call.h"
 #include "interpreter_lock.h"
 #include "model.h"
@@ -47,6 +48,7 @@ NB_MODULE(_core, module) {
   bind_modules(module);
   bind_optim(module);
   bind_files(module);
+  bind_compile(module);
   bind_model(module);
   bind_pickling(module, tensor);
 }

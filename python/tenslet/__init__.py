@@ -14,6 +14,8 @@ from tenslet._array_api import isdtype as isdtype
 from tenslet._array_api import nan as nan
 from tenslet._array_api import newaxis as newaxis
 from tenslet._array_api import pi as pi
+from tenslet._compile import Compiled as Compiled
+from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403
 from tenslet._results import TopKResult as TopKResult
 from tenslet._results import UniqueAllResult as UniqueAllResult

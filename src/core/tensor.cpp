@@ -52,6 +52,9 @@ std::uint64_t Tensor::version() const { return impl_of(*this).storage->version.l
 void Tensor::mark_changed() const { impl_of(*this).storage->version.fetch_add(1, std::memory_order_relaxed); }
 
 std::int64_t Tensor::offset() const {
+  // A plan serves inputs at any offset.
+  if (detail::active_tracer != nullptr && detail::is_placeholder(*this))
+    detail::active_tracer->abandon("asks where in its storage a traced tensor lies");
   const detail::TensorImpl& impl = impl_of(*this);
   return (static_cast<std::byte*>(impl.raw.data) - impl.storage->data) / itemsize(impl.raw.dtype);
 }

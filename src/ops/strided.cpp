@@ -118,7 +118,8 @@ tenslet::Tensor tenslet::Tensor::as_strided(const Shape& shape, const Strides& s
   if (offset && (*offset < 0 || *offset > detail::largest_count)) {
     detail::fail<ShapeError>("as_strided: offset {} is outside the storage", *offset);
   }
-  detail::AsStrided attributes{{shape, strides, offset ? *offset - this->offset() : 0}};
+  const std::int64_t own_offset = this->offset();
+  detail::AsStrided attributes{{shape, strides, offset.value_or(own_offset) - own_offset}};
   TensorList inputs{*this};
   if (const Tensor& root = detail::root_of(*this); requires_grad() && !detail::same_tensor(root, *this)) {
     if (root.dtype() != dtype()) {
@@ -126,7 +127,7 @@ tenslet::Tensor tenslet::Tensor::as_strided(const Shape& shape, const Strides& s
           "as_strided: cannot record it for the real or imaginary part of a tensor; copy the part first");
     }
     inputs.push_back(root);
-    attributes.root_offset = root.offset() - this->offset();
+    attributes.root_offset = root.offset() - own_offset;
   }
   return detail::apply_one(detail::as_strided_op, attributes, std::move(inputs));
 }

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tenslet/detail/function_ref.h"
+#include "tenslet/tensor.h"
+
+namespace tenslet {
+
+struct CompileOptions {
+  /// The most plans that are kept. There is one for each set of input dtypes, shapes and strides.
+  std::size_t max_plans = 64;
+  /// Throws ArgumentError, with the reason, where the function would otherwise run eagerly.
+  bool strict = false;
+};
+
+namespace detail {
+
+namespace graph {
+class PlanCache;
+}
+
+/// The part of a Compiled that does not depend on the function's type.
+class CompiledState {
+ public:
+  using Body = FunctionRef<TensorList(const TensorList&)>;
+
+  explicit CompiledState(const CompileOptions& options);
+
+  /// Writes to `outputs`, or fills it if it is empty.
+  void run(Body body, const TensorList& inputs, TensorList& outputs, std::vector<std::string>* ops = nullptr) const;
+  std::size_t plan_count() const;
+
+ private:
+  std::shared_ptr<graph::PlanCache> plans_;
+  bool is_strict_;
+};
+
+}  // namespace detail
+
+/// What `compile` gives. Copies share their plans, and any number of threads may call one at once.
+template <class Function>
+class Compiled {
+ public:
+  Compiled(Function function, const CompileOptions& options) : function_(std::move(function)), state_(options) {}
+
+  /// What the function gives for these tensors: a Tensor or a TensorList. The results share no storage with anything.
+  template <std::convertible_to<Tensor>... Tensors>
+  auto operator()(const Tensors&... inputs) const {
+    TensorList outputs;
+    state_.run(body<Tensors...>(), {inputs...}, outputs);
+    if constexpr (std::is_convertible_v<decltype(call<Tensors...>(outputs)), Tensor>) {
+      return Tensor(std::move(outputs[0]));
+    } else {
+      return outputs;
+    }
+  }
+
+  /// The same into the caller's tensors, which have the results' shapes and dtypes. Repeating it allocates nothing.
+  template <std::convertible_to<Tensor>... Tensors>
+  void run_into(TensorList outputs, const Tensors&... inputs) const {
+    state_.run(body<Tensors...>(), {inputs...}, outputs);
+  }
+
+  /// Runs it, and names the op of each step. Throws ArgumentError, with the reason, if it would run eagerly.
+  template <std::convertible_to<Tensor>... Tensors>
+  std::vector<std::string> ops(const Tensors&... inputs) const {
+    TensorList outputs;
+    std::vector<std::string> names;
+    state_.run(body<Tensors...>(), {inputs...}, outputs, &names);
+    return names;
+  }
+
+  std::size_t plan_count() const { return state_.plan_count(); }
+
+ private:
+  template <class... Tensors>
+  auto call(const TensorList& inputs) const {
+    return [&]<std::size_t... index>(std::index_sequence<index...>) {
+      return std::invoke(function_, inputs[index]...);
+    }(std::index_sequence_for<Tensors...>());
+  }
+
+  template <class... Tensors>
+  auto body() const {
+    return [this](const TensorList& inputs) -> TensorList { return {call<Tensors...>(inputs)}; };
+  }
+
+  Function function_;
+  detail::CompiledState state_;
+};
+
+/// A function of tensors that runs as an optimised graph, which is traced at its first call with each set of input
+/// layouts. Only what it does with tensors is repeated. Writes to the tensors that it captures are seen by the next
+/// call. Where it cannot be traced, as when it writes to an input, reads a float, draws random numbers or records
+/// gradients, it runs eagerly. docs/compiling.md has the rules.
+template <class Function>
+Compiled<Function> compile(Function function, const CompileOptions& options = {}) {
+  return {std::move(function), options};
+}
+
+}  // namespace tenslet

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "core/storage.h"
+#include "tenslet/tensor.h"
+
+namespace tenslet::detail::graph {
+
+/// A tensor that a function captured, and the state in which a trace saw it.
+struct Watch {
+  /// Every plan of one function shares the handle, so that it can tell when the program has dropped the tensor.
+  std::shared_ptr<const Tensor> root;
+  std::uint64_t version = 0;
+  bool was_unwatched = false;
+  bool required_grad = false;
+
+  /// False once the tensor has been written, handed out for writing, given or relieved of gradients, or dropped, which
+  /// means that the function now captures another.
+  bool holds(bool with_gradients) const;
+};
+
+/// What the plans of one function share: folded constants and packed weights. It keeps nothing alive by itself. Any
+/// thread may call it.
+class ConstantCache {
+ public:
+  Watch watch(const Tensor& root);
+
+  /// Null if no plan holds a constant of that identity.
+  std::shared_ptr<const StorageRef> find(const std::string& identity);
+  void add(const std::string& identity, const std::shared_ptr<const StorageRef>& memory);
+
+  /// Forgets what no plan holds.
+  void prune();
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<const Storage*, std::weak_ptr<const Tensor>> roots_;
+  std::unordered_map<std::string, std::weak_ptr<const StorageRef>> constants_;
+};
+
+}  // namespace tenslet::detail::graph

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/trace.h"
+#include "graph/graph.h"
+
+namespace tenslet::detail::graph {
+
+/// The tracer that builds a Graph. Ops on small constants run at once, which folds the arithmetic of shapes; all others
+/// become nodes, and give placeholders.
+class Recorder final : public Tracer {
+ public:
+  explicit Recorder(ConstantCache& cache) : Tracer(false), graph_(cache, number()) {}
+
+  Graph& graph() { return graph_; }
+  /// Why the trace was abandoned, if it was, even if the function caught that error.
+  const std::optional<std::string>& abandonment() const { return abandonment_; }
+
+  /// Once the function has returned and its results are dropped: abandons the trace if it kept a placeholder. Returns
+  /// whether it kept a real tensor that it made, which the next call would capture instead.
+  bool check_leftovers();
+
+  TensorList apply(Call& call) override;
+  bool write(Call& call, const TensorList& destinations) override;
+  Tensor read(const Tensor& tensor) override;
+  void expose(const Tensor& tensor, bool for_writing) override;
+  [[noreturn]] void abandon(std::string_view reason) override;
+
+ private:
+  ValueList operands_of(const Call& call);
+  bool runs_at_once(const Call& call, const ValueList& operands) const;
+  void check_is_own(const Tensor& destination);
+
+  Graph graph_;
+  std::optional<std::string> abandonment_;
+  int guards_ = 0;
+};
+
+/// Names the nodes that this thread records from now on, in profiles. The text must outlive their plans.
+void label_nodes(std::string_view label);
+
+}  // namespace tenslet::detail::graph

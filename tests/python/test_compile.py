@@ -1,0 +1,348 @@
+"""`compile`: a compiled function gives what the function would, whatever has changed since it was traced."""
+
+import collections
+import gc
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tenslet as tl
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+def own(array):
+    """A tensor whose memory NumPy cannot reach."""
+    return tl.asarray(array).copy()
+
+
+def counted(function, **options):
+    calls = []
+
+    def counting(*args, **kwargs):
+        calls.append(None)
+        return function(*args, **kwargs)
+
+    return tl.compile(counting, **options), calls
+
+
+def test_traces_once_for_each_layout():
+    fast, calls = counted(lambda x: tl.tanh(x) * 2 + x.sum(), strict=True)
+    for shape in [(3, 4), (3, 4), (5,), (3, 4), (), (0, 2)]:
+        x = normal(*shape)
+        assert_allclose(fast(tl.asarray(x)), np.tanh(x) * 2 + x.sum(), rtol=1e-5, atol=1e-6)
+    assert len(calls) == fast.plan_count == 4
+
+
+def test_serves_any_strides_and_offset():
+    fast, calls = counted(lambda x: x[1:, ::-1] * 2, strict=True)
+    whole = normal(8, 8)
+    for view in [whole[:3, :3], whole[4:7, 2:5], whole[::-1, ::2], whole.T, np.broadcast_to(whole[0], (3, 8))]:
+        assert_array_equal(fast(view), view[1:, ::-1] * 2)
+    assert len(calls) == 4
+
+
+def test_the_cache_is_bounded():
+    fast, calls = counted(lambda x: x + 1, max_plans=3)
+    for size in [1, 2, 3, 1, 4, 1, 2]:
+        fast(tl.ones(size))
+    assert fast.plan_count == 3
+    assert len(calls) == 5
+
+
+def test_nested_arguments_and_results():
+    Pair = collections.namedtuple("Pair", "low high")
+
+    @tl.compile(strict=True)
+    def fast(items, *, scale):
+        return {"pair": Pair(items[0] * scale, items[1]["y"] + 1), "count": len(items), "none": None}
+
+    for scale in [2, 2.5, 2, True]:
+        result = fast([tl.arange(3), {"y": tl.arange(2)}], scale=scale)
+        assert_array_equal(result["pair"].low, np.arange(3) * scale)
+        assert result["pair"].low.dtype == (tl.arange(3) * scale).dtype
+        assert (result["pair"].high.tolist(), result["count"], result["none"]) == ([1, 2], 2, None)
+
+
+def test_the_sign_of_a_zero_argument_counts():
+    fast = tl.compile(lambda x, y: tl.copysign(x, y))
+    assert [fast(tl.ones(1), zero).item() for zero in (0.0, -0.0)] == [1, -1]
+
+
+def test_results_are_the_callers_own():
+    constant = tl.ones(3)
+    fast = tl.compile(lambda x: (x, constant, tl.zeros(2), (y := x + 1), y), strict=True)
+    x = tl.zeros(3)
+    for _ in range(2):
+        results = fast(x)
+        assert [each.tolist() for each in results] == [[0] * 3, [1] * 3, [0] * 2, [1] * 3, [1] * 3]
+        for each in results:
+            each += 5
+        assert results[4].tolist() == [6] * 3
+
+
+@pytest.mark.parametrize("size", [4, 100])
+@pytest.mark.parametrize("change", ["in place", "through numpy", "shared from the start", "rebound"])
+def test_changed_weights_are_seen(change, size):
+    array, x = normal(size, size), normal(3, size)
+    weights = [tl.asarray(array) if change == "shared from the start" else own(array)]
+    fast = tl.compile(lambda x: x @ (weights[0].T * 2), strict=True)
+    for _ in range(3):
+        assert_allclose(fast(x), x @ (array.T * 2), rtol=1e-4, atol=1e-4)
+        array += 1
+        if change == "in place":
+            weights[0] += 1
+        elif change == "through numpy":
+            np.asarray(weights[0])[...] += 1
+        elif change == "rebound":
+            weights[0] = own(array)
+
+
+def test_a_captured_number_that_is_read_is_watched():
+    factor = tl.ones(())
+    fast = tl.compile(lambda x: x * factor.item(), strict=True)
+    assert fast(tl.ones(1)).item() == 1
+    factor += 1
+    assert fast(tl.ones(1)).item() == 2
+
+
+def test_changes_to_a_module_are_seen():
+    net = tl.nn.Sequential(tl.nn.Linear(4, 4), tl.nn.BatchNorm1d(4)).eval()
+    fast, x = tl.compile(net), own(normal(6, 4))
+    changes = [
+        lambda: None,
+        lambda: net.load_state_dict({name: value + 1 for name, value in net.state_dict().items()}),
+        lambda: setattr(net[0], "weight", tl.nn.Parameter(own(normal(4, 4)))),
+        net.train,
+        net.eval,
+    ]
+    with tl.no_grad():
+        for change in changes:
+            change()
+            assert_allclose(fast(x), net(x), rtol=1e-4, atol=1e-5)
+    assert net[1].num_batches_tracked.item() == 3
+
+
+def test_control_flow_is_guarded():
+    fast, calls = counted(lambda x: x * 2 if x.sum() > 0 else x[:1] - 1, strict=True)
+    for sign in [1, -1, 1, -1]:
+        assert fast(tl.full(2, sign)).tolist() == ([2, 2] if sign > 0 else [-2])
+    assert len(calls) == 2
+
+
+def test_shapes_that_depend_on_data():
+    fast = tl.compile(lambda x: x[x > 0] * 2)
+    for _ in range(40):
+        x = normal(30)
+        assert_array_equal(fast(x), x[x > 0] * 2)
+
+
+def test_writes_to_temporaries():
+    def function(x):
+        y = x * 2
+        row = y[0]
+        before = row + 0
+        y += 1
+        y *= x[0]
+        constant = tl.zeros(3)
+        constant[1] = 5
+        return y + constant, row, before
+
+    fast = tl.compile(function, strict=True)
+    for _ in range(2):
+        x = own(normal(2, 3))
+        for got, expected in zip(fast(x), function(x), strict=True):
+            assert_array_equal(got, expected)
+
+
+def write_input(x):
+    x += 1
+    return x * 2
+
+
+def write_part(x):
+    y = x * 2
+    y[0] = 7
+    return y
+
+
+def write_into_constant(x):
+    total = tl.zeros(3)
+    total += x
+    return total
+
+
+def write_used_constant(x):
+    constant = tl.ones(3)
+    y = x + constant
+    constant += 1
+    return y * constant
+
+
+def swallow_the_error(x):
+    try:
+        return x * float(x[0])
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (write_input, "writes to an input"),
+        (write_part, "writes to part of a traced tensor"),
+        (write_into_constant, "writes a traced value into a constant"),
+        (write_used_constant, "writes to a constant that it has already used"),
+        (lambda x: x * x[0].item(), "reads a floating value"),
+        (swallow_the_error, "reads a floating value"),
+        (lambda x: tl.asarray(np.asarray(x) * 2), "looks at the memory"),
+        (lambda x: x * len(str(x)), "looks at the memory"),
+        (lambda x: x.as_strided((2,), (1,), 1), "asks where in its storage"),
+        (lambda x: x + tl.rand(3), "draws random numbers"),
+    ],
+)
+def test_what_cannot_be_traced_runs_eagerly(function, reason):
+    fast = tl.compile(function)
+    for seed in range(3):
+        array = normal(3)
+        first, second = own(array), own(array)
+        tl.manual_seed(seed)
+        got = fast(first)
+        tl.manual_seed(seed)
+        assert_array_equal(got, function(second))
+        assert_array_equal(first, second)
+    with pytest.raises(tl.ArgumentError, match=reason):
+        tl.compile(function, strict=True)(tl.ones(3))
+
+
+def test_captured_state_is_written_once_a_call():
+    count = tl.zeros(())
+    state = {}
+
+    def counting(x):
+        count[...] = count + 1
+        return x * count
+
+    def starting_its_own_count(x):
+        state.setdefault("count", tl.zeros(()))
+        state["count"] += 1
+        return x * state["count"]
+
+    def rebinding(x):
+        state["step"] = state.get("step", tl.zeros(())) + 1
+        return x * state["step"]
+
+    for function in (counting, starting_its_own_count, rebinding):
+        fast = tl.compile(function)
+        assert [fast(tl.ones(1)).item() for _ in range(12)] == list(range(1, 13))
+
+
+def test_a_kept_tensor_is_never_stale():
+    kept = []
+
+    def keeping(x):
+        kept.append(x * 2)
+        return x
+
+    fast = tl.compile(keeping)
+    for value in (1.0, 2.0):
+        fast(tl.full(1, value))
+        assert kept[-1].item() == 2 * value
+    for use in (lambda x: x + 1, lambda x: x.item(), np.asarray, lambda x: x.tolist(), tl.compile(lambda x: x + 1)):
+        with pytest.raises((tl.ArgumentError, BufferError), match="kept from inside a compiled function"):
+            use(kept[0])
+
+
+def test_gradients_run_eagerly():
+    weight = tl.full(3, 2.0)
+    fast = tl.compile(lambda x: (x * weight).sum())
+    x = tl.ones(3)
+    fast(x)
+    weight.requires_grad = True
+    fast(x).backward()
+    x.requires_grad = True
+    fast(x).backward()
+    assert (x.grad.tolist(), weight.grad.tolist()) == ([2] * 3, [2] * 3)
+    with tl.no_grad():
+        assert fast.ops(x) == ["multiply", "sum"]
+
+
+def test_errors_are_the_functions_own():
+    table = tl.arange(5)
+    fast = tl.compile(lambda index: table[index], strict=True)
+    assert fast(tl.asarray([4])).tolist() == [4]
+    with pytest.raises(IndexError, match="7"):
+        fast(tl.asarray([7]))
+    with pytest.raises(tl.ShapeError, match="matmul"):
+        tl.compile(lambda x: x @ x)(tl.ones((2, 3)))
+    with pytest.raises(ZeroDivisionError):
+        tl.compile(lambda x: 1 / 0)(tl.ones(1))
+    assert fast(tl.asarray([2])).tolist() == [2]
+
+
+def test_arguments_that_may_change_unseen_run_eagerly():
+    class Settings:
+        scale = 1
+
+    fast, settings = tl.compile(lambda x, settings: x * settings.scale), Settings()
+    for settings.scale in (1, 2):
+        assert fast(tl.ones(1), settings).item() == settings.scale
+
+
+def test_nesting_and_methods():
+    inner = tl.compile(tl.exp)
+
+    class Net(tl.nn.Module):
+        @tl.compile
+        def forward(self, x):
+            return inner(x) + 1
+
+    assert_allclose(Net()(tl.zeros(2)), [2, 2])
+    assert tl.compile(lambda x: inner(x) + 1).ops(tl.zeros(2)) == ["elementwise_chain"]
+
+
+def test_a_preferred_kernel_runs():
+    fast, x = tl.compile(lambda x: tl.sum(x, axis=0), strict=True), normal(50, 7)
+    fast(x)
+    tl.KernelRegistry.global_().prefer("reference")
+    try:
+        assert_array_equal(fast(x), tl.sum(tl.asarray(x), axis=0))
+    finally:
+        tl.KernelRegistry.global_().prefer("")
+
+
+def test_threads_share_a_function():
+    array = normal(200, 200)
+    weight = own(array)
+    fast = tl.compile(lambda x: tl.relu(x @ weight), max_plans=3, strict=True)
+    inputs = [normal(rows, 200) for rows in range(1, 6)]
+    errors = []
+
+    def work():
+        for x in inputs * 10:
+            errors.append(np.abs(np.asarray(fast(x)) - np.maximum(x @ array, 0)).max())
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(errors) == 200
+    assert max(errors) < 1e-3
+
+
+def test_a_plan_keeps_no_input_alive():
+    x = normal(4)
+    alive = weakref.ref(x)
+    fast = tl.compile(lambda x: x + 1)
+    fast(x)
+    del x
+    gc.collect()
+    assert alive() is None
