@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -34,8 +36,9 @@ class CompiledState {
 
   explicit CompiledState(const CompileOptions& options);
 
-  /// Writes to `outputs`, or fills it if it is empty.
-  void run(Body body, const TensorList& inputs, TensorList& outputs, std::vector<std::string>* ops = nullptr) const;
+  /// Writes the results to `destinations`, or gives them if there are none.
+  TensorList run(Body body, std::span<const Tensor> inputs, std::span<const Tensor> destinations,
+                 std::vector<std::string>* ops = nullptr) const;
   std::size_t plan_count() const;
 
  private:
@@ -51,11 +54,10 @@ class Compiled {
  public:
   Compiled(Function function, const CompileOptions& options) : function_(std::move(function)), state_(options) {}
 
-  /// What the function gives for these tensors: a Tensor or a TensorList. The results share no storage with anything.
+  /// What the function gives for these tensors: a Tensor or a TensorList.
   template <std::convertible_to<Tensor>... Tensors>
   auto operator()(const Tensors&... inputs) const {
-    TensorList outputs;
-    state_.run(body<Tensors...>(), {inputs...}, outputs);
+    TensorList outputs = state_.run(body<Tensors...>(), listed(inputs...), {});
     if constexpr (std::is_convertible_v<decltype(call<Tensors...>(outputs)), Tensor>) {
       return Tensor(std::move(outputs[0]));
     } else {
@@ -65,22 +67,27 @@ class Compiled {
 
   /// The same into the caller's tensors, which have the results' shapes and dtypes. Repeating it allocates nothing.
   template <std::convertible_to<Tensor>... Tensors>
-  void run_into(TensorList outputs, const Tensors&... inputs) const {
-    state_.run(body<Tensors...>(), {inputs...}, outputs);
+  void run_into(const TensorList& outputs, const Tensors&... inputs) const {
+    if (outputs.empty()) throw ArgumentError("run_into: expected at least one output, got none");
+    state_.run(body<Tensors...>(), listed(inputs...), outputs);
   }
 
   /// Runs it, and names the op of each step. Throws ArgumentError, with the reason, if it would run eagerly.
   template <std::convertible_to<Tensor>... Tensors>
   std::vector<std::string> ops(const Tensors&... inputs) const {
-    TensorList outputs;
     std::vector<std::string> names;
-    state_.run(body<Tensors...>(), {inputs...}, outputs, &names);
+    state_.run(body<Tensors...>(), listed(inputs...), {}, &names);
     return names;
   }
 
   std::size_t plan_count() const { return state_.plan_count(); }
 
  private:
+  template <class... Tensors>
+  static std::array<Tensor, sizeof...(Tensors)> listed(const Tensors&... inputs) {
+    return {inputs...};
+  }
+
   template <class... Tensors>
   auto call(const TensorList& inputs) const {
     return [&]<std::size_t... index>(std::index_sequence<index...>) {

@@ -85,7 +85,7 @@ void check_destinations(std::span<const Tensor> destinations, std::span<const Te
 
 }  // namespace
 
-void write_results(const TensorList& destinations, TensorList results) {
+void write_results(std::span<const Tensor> destinations, TensorList results) {
   std::vector<TensorSpec> specs;
   for (Tensor& result : results) {
     specs.push_back(impl_of(result).raw);
@@ -188,12 +188,12 @@ bool Plan::run_steps(Workspace& workspace, std::vector<StepTime>* times) const {
   return true;
 }
 
-bool Plan::run(std::span<const Tensor> inputs, TensorList& outputs, Workspace& workspace,
-               std::vector<StepTime>* times) const {
+bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
+               Workspace& workspace, std::vector<StepTime>* times) const {
   // The caller's tensors are filled from the arena once all has gone well, so that they may have any strides, may
   // overlap the inputs, and are left alone by a run that fails. Another branch's results may have other shapes.
-  const bool is_supplied = !outputs.empty();
-  if (is_supplied && !has_guards_) check_destinations(outputs, outputs_);
+  const bool is_supplied = !destinations.empty();
+  if (is_supplied && !has_guards_) check_destinations(destinations, outputs_);
   std::int64_t bytes = arena_bytes_;
   TensorList results;
   for (const TensorSpec& output : outputs_) {
@@ -230,13 +230,13 @@ bool Plan::run(std::span<const Tensor> inputs, TensorList& outputs, Workspace& w
     outputs = std::move(results);
     return true;
   }
-  if (has_guards_) check_destinations(outputs, outputs_);
+  if (has_guards_) check_destinations(destinations, outputs_);
   for (std::size_t index = 0; index < outputs_.size(); ++index) {
     RawTensor& source = workspace.operands[0];
     static_cast<TensorSpec&>(source) = outputs_[index];
     source.data = workspace.regions[1 + inputs.size() + index];
-    copy_raw(elements_of(outputs[index], true), source);
-    outputs[index].mark_changed();
+    copy_raw(elements_of(destinations[index], true), source);
+    destinations[index].mark_changed();
   }
   return true;
 }

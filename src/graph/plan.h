@@ -36,10 +36,10 @@ class Plan {
   /// Whether all that the function captured is as it was.
   bool is_current(bool with_gradients) const;
 
-  /// Runs on inputs that are laid out as the traced ones were. If `outputs` is empty it gets new tensors; otherwise
-  /// they are checked and written. Returns false, having written nothing, if a guard fails.
-  bool run(std::span<const Tensor> inputs, TensorList& outputs, Workspace& workspace,
-           std::vector<StepTime>* times = nullptr) const;
+  /// Runs on inputs that are laid out as the traced ones were. The results go to `destinations`, which it checks,
+  /// or to new `outputs` if there are none. Returns false, having written nothing, if a guard fails.
+  bool run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
+           Workspace& workspace, std::vector<StepTime>* times = nullptr) const;
 
  private:
   struct Operand : TensorSpec {
@@ -80,6 +80,6 @@ class Plan {
 };
 
 /// Copies the results of an eager run into the caller's tensors, with the checks that a plan makes.
-void write_results(const TensorList& destinations, TensorList results);
+void write_results(std::span<const Tensor> destinations, TensorList results);
 
 }  // namespace tenslet::detail::graph

@@ -154,7 +154,8 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
   const auto try_plan = [&](const Entry& entry) {
     Lease lease(*this);
     const std::size_t times_before = options.times != nullptr ? options.times->size() : 0;
-    if (entry.plan && entry.plan->run(inputs, results.tensors, lease.workspace(), options.times)) {
+    if (entry.plan &&
+        entry.plan->run(inputs, options.destinations, results.tensors, lease.workspace(), options.times)) {
       results.note = entry.note;
       return true;
     }

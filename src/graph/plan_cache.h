@@ -30,6 +30,8 @@ struct RunOptions {
   std::vector<StepTime>* times = nullptr;
   /// Throws ArgumentError, with the reason, if the function has to run eagerly.
   bool strict = false;
+  /// The caller's tensors, if the results are to be written to those.
+  std::span<const Tensor> destinations = {};
 };
 
 /// The plans of one function, by the dtypes and layouts of its inputs. Any number of threads may call it.
@@ -38,7 +40,7 @@ class PlanCache {
   /// The plans used longest ago make room for more than `capacity`.
   explicit PlanCache(std::size_t capacity);
 
-  /// Runs a plan, having traced `body` if none fits, into `results`, whose tensors are the caller's if it has any.
+  /// Runs a plan, having traced `body` if none fits.
   /// Returns false if the caller has to run the function eagerly instead.
   bool run(Body body, std::span<const Tensor> inputs, Results& results, const RunOptions& options = {});
 

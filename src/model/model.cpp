@@ -1,7 +1,6 @@
 #include "tenslet/model.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/fail.h"
 #include "io/quoting.h"
@@ -42,6 +41,27 @@ void check_destination(const std::string& name, const Tensor& result, const Tens
     fail<ArgumentError>("Model.run: the tensor for the output {} is read-only", in_quotes(name));
 }
 
+TensorDict run_model(const detail::ModelState& state, const TensorDict& inputs, std::vector<NodeTime>* times) {
+  std::vector<Tensor> slots = state.bind_inputs(inputs);
+  // Plans have folded the initializers that further inputs would replace.
+  state.compiled.run(slots, inputs.size() > state.inputs.size(), times);
+  return state.collect_outputs(slots);
+}
+
+/// Returns false, having written nothing, unless a plan takes these tensors as they are.
+bool run_plan_into(const detail::ModelState& state, const TensorDict& inputs, const TensorDict& outputs) {
+  const auto ordered = state.required_inputs(inputs);
+  if (ordered.size() != inputs.size() || ordered.size() != state.inputs.size()) return false;
+  detail::SmallVector<Tensor, 16> destinations;
+  for (const ModelValue& output : state.outputs) destinations.push_back(outputs.at(output.name));
+  try {
+    return state.compiled.run_into(ordered, destinations);
+  } catch (const Error&) {
+    // The slower way gives the error again, with the output's name.
+    return false;
+  }
+}
+
 }  // namespace
 
 const std::vector<ModelValue>& Model::inputs() const { return state_->inputs; }
@@ -50,14 +70,11 @@ std::vector<std::string> Model::input_names() const { return names_of(inputs());
 std::vector<std::string> Model::output_names() const { return names_of(outputs()); }
 const std::map<std::string, std::string>& Model::metadata() const { return state_->source.metadata; }
 
-TensorDict Model::run(const TensorDict& inputs) const {
-  std::vector<Tensor> slots = state_->bind_inputs(inputs);
-  state_->program.run(slots);
-  return state_->collect_outputs(slots);
-}
+TensorDict Model::run(const TensorDict& inputs) const { return run_model(*state_, inputs, nullptr); }
 
 void Model::run(const TensorDict& inputs, const TensorDict& outputs) const {
   check_destination_names(state_->outputs, outputs);
+  if (run_plan_into(*state_, inputs, outputs)) return;
   TensorDict results = run(inputs);
   for (const auto& [name, destination] : outputs) {
     Tensor& result = results[name];
@@ -70,15 +87,8 @@ void Model::run(const TensorDict& inputs, const TensorDict& outputs) const {
 }
 
 std::vector<NodeTime> Model::profile(const TensorDict& inputs) const {
-  using Clock = std::chrono::steady_clock;
-  std::vector<Tensor> slots = state_->bind_inputs(inputs);
   std::vector<NodeTime> times;
-  for (const detail::onnx::Step& step : state_->program.steps()) {
-    const Clock::time_point start = Clock::now();
-    state_->program.run(slots, times.size(), times.size() + 1);
-    const std::chrono::duration<double> elapsed = Clock::now() - start;
-    times.push_back({std::string(label_of(*step.node)), step.node->op_type, elapsed.count()});
-  }
+  run_model(*state_, inputs, &times);
   return times;
 }
 

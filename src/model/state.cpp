@@ -60,7 +60,7 @@ bool repeats_elements(const Tensor& tensor) {
 }  // namespace
 
 ModelState::ModelState(onnx::SourceModel model, std::string_view origin, const ModelOptions& model_options)
-    : source(std::move(model)), program(source, origin), options(model_options) {
+    : source(std::move(model)), program(source, origin), options(model_options), compiled(program, options.compile) {
   for (const auto& [declaration, slot, is_required] : program.inputs()) {
     if (is_required && !declaration->dtype)
       fail<FormatError>("{}: the input {} has no type", origin, in_quotes(declaration->name));
@@ -90,6 +90,15 @@ std::vector<Tensor> ModelState::bind_inputs(const TensorDict& tensors) const {
                         listed(inputs));
   }
   return slots;
+}
+
+SmallVector<Tensor, 16> ModelState::required_inputs(const TensorDict& tensors) const {
+  SmallVector<Tensor, 16> ordered;
+  for (const ModelValue& input : inputs) {
+    if (tensors.size() != inputs.size() || !tensors.contains(input.name)) break;
+    check_input(input, ordered.emplace_back(tensors.at(input.name)));
+  }
+  return ordered;
 }
 
 TensorDict ModelState::collect_outputs(const std::vector<Tensor>& slots) const {

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "model/compiled_program.h"
 #include "onnx/program.h"
 #include "onnx/source.h"
 #include "tenslet/model.h"
@@ -21,12 +22,15 @@ struct ModelState {
 
   /// The slots that a run starts from, with the inputs, which it checks, in their places.
   std::vector<Tensor> bind_inputs(const TensorDict& tensors) const;
+  /// The required inputs in order, checked; fewer if `tensors` holds anything but those.
+  SmallVector<Tensor, 16> required_inputs(const TensorDict& tensors) const;
   /// The outputs in the slots of a finished run. None shares memory with the model, and each can be written to.
   TensorDict collect_outputs(const std::vector<Tensor>& slots) const;
 
   onnx::SourceModel source;
   onnx::Program program;
   ModelOptions options;
+  CompiledProgram compiled;
   std::vector<ModelValue> inputs;
   std::vector<ModelValue> outputs;
 

@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "base/fail.h"
+#include "graph/recorder.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail::onnx {
@@ -32,6 +33,7 @@ void run_step(const Step& step, std::span<Tensor> slots) {
 
 void run_steps(std::span<const Step> steps, std::span<Tensor> slots, std::string_view opening) {
   for (const Step& step : steps) {
+    if (active_tracer != nullptr) graph::label_nodes(label_of(*step.node));
     try {
       run_step(step, slots);
     } catch (const Error& error) {

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "graph/plan_cache.h"
+#include "onnx/program.h"
+#include "tenslet/model.h"
+
+namespace tenslet::detail {
+
+/// A Program, cut into compiled parts by the steps whose shapes depend on data, which run eagerly between them.
+class CompiledProgram {
+ public:
+  /// Without `compiles`, every step runs eagerly.
+  CompiledProgram(const onnx::Program& program, bool compiles);
+
+  /// Runs it over slots whose inputs are filled.
+  void run(std::span<Tensor> slots, bool eagerly, std::vector<NodeTime>* times = nullptr) const;
+
+  /// Runs it from its required inputs into the caller's tensors, with no allocation, if it is one compiled part.
+  /// Otherwise it returns false.
+  bool run_into(std::span<const Tensor> inputs, std::span<const Tensor> destinations) const;
+
+ private:
+  struct Part {
+    std::size_t first = 0;
+    std::size_t last = 0;
+    std::vector<onnx::Slot> inputs = {};
+    std::vector<onnx::Slot> outputs = {};
+    /// Null for a part that runs eagerly.
+    std::unique_ptr<graph::PlanCache> plans = nullptr;
+  };
+
+  void find_boundary(Part& part, std::vector<std::size_t>& seen_in) const;
+  bool run_plan(const Part& part, std::span<const Tensor> inputs, graph::Results& results,
+                const graph::RunOptions& options) const;
+  bool run_compiled(const Part& part, std::span<Tensor> slots, std::vector<NodeTime>* times) const;
+  void run_eagerly(const Part& part, std::span<Tensor> slots, std::vector<NodeTime>* times) const;
+
+  const onnx::Program& program_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace tenslet::detail
