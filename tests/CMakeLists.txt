@@ -1,7 +1,7 @@
 tenslet_require(GTest libgtest-dev)
 
 # One program for each folder, which mirrors one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim)
+foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()
@@ -25,6 +25,13 @@ set(tenslet_local_mpi
     OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_odls_base_sigkill_timeout=0)
 
 if(NOT TENSLET_SANITIZE)
+  # A program of its own, since it replaces the allocator.
+  add_executable(test_allocations graph/allocations/allocation_test.cpp)
+  target_link_libraries(test_allocations PRIVATE tenslet::tenslet tenslet_internals GTest::gtest_main)
+  target_link_options(test_allocations PRIVATE LINKER:--wrap=malloc)
+  tenslet_set_warnings(test_allocations)
+  add_test(NAME allocations COMMAND test_allocations --gtest_brief=1)
+
   if(TENSLET_WITH_MPI)
     add_subdirectory(dist)
   endif()
