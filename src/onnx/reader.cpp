@@ -5,79 +5,13 @@
 
 #include "base/fail.h"
 #include "io/quoting.h"
+#include "onnx/fields.h"
 #include "onnx/reader_tensors.h"
 #include "onnx/type_names.h"
 #include "onnx/wire.h"
 
 namespace tenslet::detail::onnx {
 namespace {
-
-// The numbers of the fields that are read, from onnx.proto.
-
-enum class ModelField : std::uint32_t {
-  ir_version = 1,
-  producer_name = 2,
-  producer_version = 3,
-  graph = 7,
-  opset_import = 8,
-  metadata_props = 14,
-  functions = 25,
-};
-enum class GraphField : std::uint32_t {
-  node = 1,
-  name = 2,
-  initializer = 5,
-  input = 11,
-  output = 12,
-  sparse_initializer = 15,
-};
-enum class NodeField : std::uint32_t {
-  input = 1,
-  output = 2,
-  name = 3,
-  op_type = 4,
-  attribute = 5,
-  domain = 7,
-  overload = 8,
-};
-enum class FunctionField : std::uint32_t {
-  name = 1,
-  input = 4,
-  output = 5,
-  attribute = 6,
-  node = 7,
-  opset_import = 9,
-  domain = 10,
-  attribute_proto = 11,
-  overload = 13,
-};
-enum class AttributeField : std::uint32_t {
-  name = 1,
-  real = 2,
-  integer = 3,
-  text = 4,
-  tensor = 5,
-  graph = 6,
-  reals = 7,
-  integers = 8,
-  texts = 9,
-  type = 20,
-  reference = 21,
-  sparse_tensor = 22,
-};
-enum class AttributeType : std::int64_t {
-  undefined = 0,
-  real = 1,
-  integer = 2,
-  text = 3,
-  tensor = 4,
-  graph = 5,
-  reals = 6,
-  integers = 7,
-  texts = 8,
-  sparse_tensor = 11,
-};
-enum class TypeField : std::uint32_t { tensor = 1, sequence = 4, map = 5, opaque = 7, sparse_tensor = 8, optional = 9 };
 
 using AttributeValue = decltype(Attribute::value);
 
@@ -243,7 +177,7 @@ class Reader {
     }
     const std::optional<AttributeField> field = type == AttributeType::undefined ? present : field_of(type);
     if (!reference.empty()) {
-      attribute.value = AttributeReference{reference};
+      attribute.value = AttributeReference{reference, static_cast<std::int64_t>(type)};
     } else if (field) {
       attribute.value = read_value(start, *field, attribute.name, depth);
       // Only Constant takes a sparse tensor, which is dense by now.

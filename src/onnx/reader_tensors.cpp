@@ -10,26 +10,11 @@
 #include "base/thread_pool.h"
 #include "io/folders.h"
 #include "io/quoting.h"
+#include "onnx/fields.h"
 #include "onnx/type_names.h"
 
 namespace tenslet::detail::onnx {
 namespace {
-
-enum class TensorField : std::uint32_t {
-  dims = 1,
-  data_type = 2,
-  segment = 3,
-  float_data = 4,
-  int32_data = 5,
-  int64_data = 7,
-  name = 8,
-  raw_data = 9,
-  double_data = 10,
-  uint64_data = 11,
-  external_data = 13,
-  data_location = 14,
-};
-enum class SparseField : std::uint32_t { values = 1, indices = 2, dims = 3 };
 
 /// A smaller tensor is copied at once, so that it neither keeps a mapping alive nor waits its turn.
 constexpr std::int64_t least_large_bytes = 4096;

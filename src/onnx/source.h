@@ -21,6 +21,8 @@ struct Graph;
 /// Inside a function: the value of the calling node's attribute of this name.
 struct AttributeReference {
   std::string name;
+  /// Its `AttributeProto.AttributeType`.
+  std::int64_t type = 0;
 };
 
 struct Attribute {
