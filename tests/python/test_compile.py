@@ -2,8 +2,10 @@
 
 import collections
 import gc
+import resource
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -346,3 +348,28 @@ def test_a_plan_keeps_no_input_alive():
     del x
     gc.collect()
     assert alive() is None
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def test_memory_stays_flat_at_changing_shapes():
+    weight, table = own(normal(128, 128)), own(normal(512, 128))
+    fast = tl.compile(lambda x: tl.tanh((x + tl.exp(table[: len(x)])) @ weight), max_plans=8, strict=True)
+    sizes = []
+    for call in range(3000):
+        fast(tl.ones((1 + call * 7 % 500, 128)))
+        if call % 1000 == 999:
+            sizes.append(resident_bytes())
+    # Keeping every plan's constants would add 128 MB each time.
+    assert sizes[-1] - sizes[0] < 8 << 20
+
+
+def test_a_long_function_compiles():
+    def function(x):
+        for _ in range(10_000):
+            x = -tl.flip(x + 1)
+        return x
+
+    assert tl.compile(function, strict=True)(tl.arange(3)).tolist() == [0, 1, 2]
