@@ -1,6 +1,7 @@
 // Reading pictures at given points, and adding patches back into them.
 
 #include <array>
+#include <bit>
 
 #include "layout/shape.h"
 #include "onnx/operators/checked_inputs.h"
@@ -84,18 +85,22 @@ TensorList deform_conv(const NodeCall& node) {
   const Tensor offsets = shaped_input(node, 2, "offset", joined({batch, maps * rank}, counts))
                              .astype(x.dtype())
                              .reshape({pictures, taps, rank, points});
+  // A grid runs from -1 to 1, which places whole pixels exactly only if the extents are powers of two.
+  Shape padded = extents;
   TensorList coordinates;
   for (std::size_t axis = extents.size(); axis-- > 0;) {
+    padded[axis] = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extents[axis])));
     const Tensor positions =
         offsets.select(2, static_cast<std::int64_t>(axis)) + tap_positions(windows, counts, axis).astype(x.dtype());
-    coordinates.push_back((positions * 2 + 1) / extents[axis] - 1);
+    coordinates.push_back((positions * 2 + 1) / padded[axis] - 1);
   }
   Shape grid{pictures, taps * points};
   grid.resize(extents.size() + 1, 1);
+  grid.push_back(rank);
   const std::int64_t channels = x.size(1) / offset_groups;
-  Tensor patches = sampled(x.reshape(joined({pictures, channels}, extents)),
-                           stack(coordinates, -1).reshape(joined(grid, {rank})), {})
-                       .reshape({pictures, channels, taps, points});
+  const Tensor source = pad_to(x.reshape(joined({pictures, channels}, extents)), joined({pictures, channels}, padded));
+  Tensor patches =
+      sampled(source, stack(coordinates, -1).reshape(grid), {}).reshape({pictures, channels, taps, points});
   if (node.has_input(4))
     patches =
         patches * shaped_input(node, 4, "mask", joined({batch, maps}, counts)).reshape({pictures, 1, taps, points});
