@@ -214,7 +214,7 @@ def test_nearest_resize(coordinates, rounding):
         x = draws.floats(1, 2, *draws.integers(1, 20, 2))
         sizes = np.array([1, 2, *draws.integers(1, 40, 2)])
         inputs = {"x": x, "roi": nothing, "scales": nothing, "sizes": sizes}
-        compare("Resize", inputs, opset=opset, constants=("roi", "scales"), **attributes)
+        compare("Resize", inputs, opset=opset, constants=("roi", "scales", "sizes"), **attributes)
     for scales in [(1, 1, 2, 2), (1, 1, 8, 3), (1, 2, 0.5, 1), (2, 3, 0.25, 1.5)]:
         inputs = {"x": draws.floats(2, 3, 8, 6), "roi": nothing, "scales": floats(*scales)}
         compare("Resize", inputs, opset=opset, **attributes)

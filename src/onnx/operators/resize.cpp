@@ -91,9 +91,11 @@ double nearest_to(std::int64_t index, const Axis& axis, const Method& method) {
   const double position = std::max(axis.input, axis.output) <= float_extent_limit
                               ? position_of<float>(index, axis, method.coordinates)
                               : position_of<double>(index, axis, method.coordinates);
+  // A position this close to the middle is in it, but for rounding.
+  constexpr double tie = 1e-6;
   switch (method.rounding) {
-    case Rounding::prefer_floor: return std::ceil(position - 0.5);
-    case Rounding::prefer_ceil: return std::floor(position + 0.5);
+    case Rounding::prefer_floor: return std::ceil(position - 0.5 - tie);
+    case Rounding::prefer_ceil: return std::floor(position + 0.5 + tie);
     case Rounding::floor: return std::floor(position);
     case Rounding::ceil: return std::ceil(position);
     case Rounding::by_scale: break;
