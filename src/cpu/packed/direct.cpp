@@ -38,7 +38,9 @@ void multiply_patches(const PatchTable& patches, std::int64_t row_bytes, const R
   const WeightPanels panels(packed, columns / packed.shape[0]);
   const std::int64_t height = block_rows(patches, std::max<std::int64_t>(row_bytes, 1), panels, context.thread_count());
   const std::int64_t tasks = divide_up(patches.pixels(), height) * panels.count();
-  const std::int64_t work = height * panels.width() * std::max<std::int64_t>(packed.shape[2], 1);
+  // Fewer rows than a tile holds take about as long, in reading the weight.
+  const std::int64_t work =
+      std::max<std::int64_t>(height, 8) * panels.width() * std::max<std::int64_t>(packed.shape[2], 1);
   const bool fetches = panels.bytes() > resident_bytes || patches.pixels() == height;
 
   context.parallel_for(tasks, divide_up(panel_grain, work), [&](std::int64_t begin, std::int64_t end) {

@@ -10,7 +10,7 @@
 namespace tenslet::detail {
 
 /// The multiplications that are worth handing to another thread.
-inline constexpr std::int64_t panel_grain = 1 << 16;
+inline constexpr std::int64_t panel_grain = 1 << 18;
 
 /// The operands of a packed op, with the result and the residual as dense rows of channels.
 struct PackedOperands {

@@ -91,8 +91,11 @@ SegmentedRows PatchTable::list(std::int64_t first, std::int64_t count, std::byte
     const std::int64_t run = std::min(count - done, axes_[3].result_extent - position[3]);
     list_run(position, run, starts + done, count);
     done += run;
-    position[3] = 0;
-    for (std::size_t axis = 3; axis-- > 0 && ++position[axis] == axes_[axis].result_extent;) position[axis] = 0;
+    position[3] += run;
+    for (std::size_t axis = 3; axis > 0 && position[axis] == axes_[axis].result_extent; --axis) {
+      position[axis] = 0;
+      ++position[axis - 1];
+    }
   }
   return {starts, count, 0, count, segments_, length_, length_ > strip_width};
 }
