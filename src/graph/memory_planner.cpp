@@ -7,6 +7,7 @@
 #include "base/allocator.h"
 #include "base/fail.h"
 #include "base/fused_attributes.h"
+#include "base/quantized_attributes.h"
 #include "layout/shape.h"
 
 namespace tenslet::detail::graph {
@@ -79,6 +80,10 @@ std::span<const Value> overwritable_inputs(const Node& node) {
   if (node.op->flags.elementwise) return inputs;
   if (node.is("packed_matmul") && node.attributes.as<PackedMatmulAttributes>().epilogue.has_residual)
     return inputs.last(1);
+  if (node.is("packed_integer_product")) {
+    const std::optional<Epilogue>& epilogue = node.attributes.as<IntegerProductAttributes>().epilogue;
+    if (epilogue && epilogue->has_residual) return inputs.last(1);
+  }
   if (node.is("packed_conv")) {
     const auto& attributes = node.attributes.as<PackedConvAttributes>();
     if (attributes.epilogue.has_residual && attributes.method == ConvMethod::direct) return inputs.last(1);

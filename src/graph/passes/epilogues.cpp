@@ -13,27 +13,10 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-/// Whether an elementwise node finds each element of the input where its output has it, in a buffer as large.
-bool is_aligned(const Graph& graph, const Node& node, const Value& input) {
-  const Value& output = node.output();
-  return input.size() == output.size() && graph.covers_buffer(input) &&
-         same_steps(output.shape, output.strides, broadcast_value(input, output.shape).strides);
-}
-
 /// An element for each channel, if the operand is a constant that varies along the output's channels alone.
 std::optional<Tensor> by_channel(Graph& graph, const Node& node, const Value& operand, std::int64_t channels) {
-  if (!graph.is_constant(operand)) return std::nullopt;
-  const Value& output = node.output();
-  Value vector = broadcast_value(operand, output.shape);
-  std::int64_t stride = 0;
-  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
-    if (output.shape[axis] == 1 || vector.strides[axis] == 0) continue;
-    if (output.strides[axis] != 1 || output.shape[axis] != channels) return std::nullopt;
-    stride = vector.strides[axis];
-  }
-  vector.shape = {channels};
-  vector.strides = {stride};
-  return graph.tensor_of(vector);
+  const std::optional<Value> vector = channel_vector(node, operand, channels);
+  return vector && graph.is_constant(operand) ? std::optional(graph.tensor_of(*vector)) : std::nullopt;
 }
 
 bool is_still_linear(const Product& product) {

@@ -31,6 +31,13 @@ void recognise_attention(Graph& graph);
 /// Turns batch normalisation with fixed statistics into a multiplication and an addition, which others absorb.
 void fold_batch_norms(Graph& graph);
 
+/// Gathers from a quantized table before it is dequantized, so that it stays narrow.
+void gather_before_dequantizing(Graph& graph);
+
+/// Runs products and convolutions by constant 8-bit weights on the packed integer op, with the scales and epilogues
+/// that follow. They may be integer ops already, or float ones of dequantized operands.
+void fuse_integer_products(Graph& graph);
+
 /// Runs connected elementwise ops as one.
 void fuse_elementwise_chains(Graph& graph);
 

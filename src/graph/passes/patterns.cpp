@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "layout/shape.h"
 #include "tenslet/registry.h"
 
 namespace tenslet::detail::graph {
@@ -18,6 +19,26 @@ bool is_plain_arithmetic(const Node& node) {
 Node* arithmetic_producer(Graph& graph, const Value& value, std::string_view op) {
   Node* const node = graph.producer(value, op);
   return node != nullptr && is_plain_arithmetic(*node) ? node : nullptr;
+}
+
+bool is_aligned(const Graph& graph, const Node& node, const Value& input) {
+  const Value& output = node.output();
+  return input.size() == output.size() && graph.covers_buffer(input) &&
+         same_steps(output.shape, output.strides, broadcast_value(input, output.shape).strides);
+}
+
+std::optional<Value> channel_vector(const Node& node, const Value& operand, std::int64_t channels) {
+  const Value& output = node.output();
+  Value vector = broadcast_value(operand, output.shape);
+  std::int64_t stride = 0;
+  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
+    if (output.shape[axis] == 1 || vector.strides[axis] == 0) continue;
+    if (output.strides[axis] != 1 || output.shape[axis] != channels) return std::nullopt;
+    stride = vector.strides[axis];
+  }
+  vector.shape = {channels};
+  vector.strides = {stride};
+  return vector;
 }
 
 bool is_about(double value, double expected) { return std::abs(value - expected) <= 2e-7 * std::abs(expected); }

@@ -19,6 +19,13 @@ bool is_plain_arithmetic(const Node& node);
 /// The producer of a value, if it is such a node and has that op.
 Node* arithmetic_producer(Graph& graph, const Value& value, std::string_view op);
 
+/// Whether an elementwise node finds each element of the input where its output has it, in a buffer as large.
+bool is_aligned(const Graph& graph, const Node& node, const Value& input);
+
+/// An element for each channel, if an operand of an elementwise node varies along the output's channels alone. They are
+/// its fastest axis.
+std::optional<Value> channel_vector(const Node& node, const Value& operand, std::int64_t channels);
+
 /// Whether two numbers agree as far as a constant that was printed and stored as a float can.
 bool is_about(double value, double expected);
 

@@ -14,9 +14,9 @@ void fuse_products(Graph& graph) {
 
 void optimize(Graph& graph) {
   eliminate_dead_code(graph);
-  for (const auto pass :
-       {share_common_subexpressions, recognise_activations, recognise_layer_norms, recognise_attention, remove_copies,
-        fold_batch_norms, fuse_products, isolate_outputs, fuse_elementwise_chains}) {
+  for (const auto pass : {share_common_subexpressions, recognise_activations, recognise_layer_norms,
+                          recognise_attention, remove_copies, fold_batch_norms, gather_before_dequantizing,
+                          fuse_integer_products, fuse_products, isolate_outputs, fuse_elementwise_chains}) {
     pass(graph);
     eliminate_dead_code(graph);
   }

@@ -35,7 +35,8 @@ Tensor pack_integers(const Tensor& weight, const Tensor& zero_point, const std::
                      std::int64_t groups);
 
 /// Takes an 8-bit input with any strides, a packed weight and the input's zero point. With an Epilogue, it then takes a
-/// scale for the sums, a single float32 or one for each column, and what the Epilogue asks for.
+/// scale for the sums, a single float32 or one for each column, and what the Epilogue asks for. The result may be
+/// its residual itself.
 extern const OpDef packed_integer_product_op;
 
 /// Adds these ops and their kernels to the registry, once.
