@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tenslet/model_value.h"
+#include "tenslet/nn/module.h"
 #include "tenslet/tensor_dict.h"
 
 namespace tenslet {
@@ -23,6 +24,11 @@ struct ModelOptions {
   bool compile = true;
   /// Maps a file of 4 MiB or more into memory. Turn it off if another program may overwrite the file in place.
   bool mmap = true;
+};
+
+struct ModelSaveOptions {
+  /// Puts the large weights in a second file, named as the first with ".data" added. A model past 2 GiB always does.
+  bool external_data = false;
 };
 
 /// The time that one step of a run took. In a compiled model a step may stand for several nodes, and names one.
@@ -60,6 +66,42 @@ class Model {
 
   /// Runs the model once, and gives the time of each step in order.
   std::vector<NodeTime> profile(const TensorDict& inputs) const;
+
+  /// Writes the model as ONNX, with its current weights. It replaces an older file in one step, even the one that it
+  /// was loaded from. Throws IoError if it cannot.
+  void save(const std::filesystem::path& path, const ModelSaveOptions& options = {}) const;
+
+  // Training, which docs/fine_tuning.md describes. No other thread may run the model while its weights change.
+
+  /// The weights, by their names in the file: the floating constants that feed convolutions, products, recurrent layers
+  /// and embeddings, and the biases and scales. They require gradients unless they are frozen, and a change to one is a
+  /// change to the model.
+  TensorList parameters() const;
+  TensorDict named_parameters() const;
+
+  /// Whether `run` records gradients for the parameters, node by node. At first it takes them for constants, and is
+  /// compiled. The mode changes no result: batch normalisation keeps its stored statistics.
+  bool training() const;
+  Model& train(bool mode = true);
+  Model& eval() { return train(false); }
+
+  /// Stops or restores the gradients of the parameter of that name, or else of all that match it as a shell's pattern
+  /// with `*`, `?` and `[]`. Throws ArgumentError if none does.
+  Model& freeze(const std::string& pattern = "*");
+  Model& unfreeze(const std::string& pattern = "*");
+
+  /// These act on the parameters as a module's do.
+  void zero_grad();
+  TensorDict state_dict() const;
+  nn::IncompatibleKeys load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {});
+  nn::IncompatibleKeys check_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {}) const;
+
+  /// The names of the values that the nodes of the main graph compute, in the file's order.
+  std::vector<std::string> value_names() const;
+  /// A model from the same inputs to these values. It has only the nodes that they need, shares their parameters with
+  /// this one, and starts in its mode. It is run once on zeros, to find the dtype and rank of an inner value. Throws
+  /// ArgumentError for a name that is unknown or repeated.
+  Model with_outputs(const std::vector<std::string>& names) const;
 
  private:
   friend struct detail::ModelAccess;

@@ -13,25 +13,13 @@
 #include "model.h"
 #include "paths.h"
 #include "sharing.h"
+#include "tenslet/autograd.h"
 
 namespace tenslet::python {
 namespace {
 
 using namespace nb::literals;
 using detail::fail;
-
-/// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.
-nb::str from_name(const std::string& name) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape"));
-}
-
-std::string to_name(nb::handle object) {
-  if (!nb::isinstance<nb::str>(object))
-    fail<DTypeError>("Model.run: expected each name to be a str, got {}", nb::inst_name(object).c_str());
-  const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape"));
-  if (!encoded.is_valid()) throw nb::python_error();
-  return {encoded.c_str(), encoded.size()};
-}
 
 Tensor to_memory(nb::handle object) {
   if (PyObject_CheckBuffer(object.ptr()) == 0)
@@ -74,6 +62,9 @@ Tensor to_input(const Model& model, const std::string& name, nb::handle object) 
 /// The arguments of one run, which lets go of the lock unless it is recorded.
 class Arguments {
  public:
+  explicit Arguments(const Model& model)
+      : is_recorded_(detail::active_tracer != nullptr || (model.training() && is_grad_enabled())) {}
+
   template <class Convert>
   TensorDict take(std::string_view role, nb::handle mapping, Convert convert) {
     if (!nb::hasattr(mapping, "items")) {
@@ -82,7 +73,7 @@ class Arguments {
     }
     TensorDict tensors;
     for (const nb::handle item : nb::list(mapping.attr("items")())) {
-      const std::string name = to_name(item[0]);
+      const std::string name = to_name("Model.run", item[0]);
       try {
         const Tensor tensor = convert(name, item[1]);
         is_recorded_ = is_recorded_ || tensor.requires_grad();
@@ -105,11 +96,11 @@ class Arguments {
   }
 
  private:
-  bool is_recorded_ = detail::active_tracer != nullptr;
+  bool is_recorded_;
 };
 
 nb::dict run_model(const Model& model, nb::handle inputs, nb::handle out) {
-  Arguments arguments;
+  Arguments arguments(model);
   const TensorDict tensors = arguments.take_inputs(model, inputs);
   nb::dict results;
   if (out.is_none()) {
@@ -181,10 +172,22 @@ void bind_records(nb::module_& module) {
 
 }  // namespace
 
+nb::str from_name(const std::string& name) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape"));
+}
+
+std::string to_name(std::string_view op, nb::handle object) {
+  if (!nb::isinstance<nb::str>(object))
+    fail<DTypeError>("{}: expected each name to be a str, got {}", op, nb::inst_name(object).c_str());
+  const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(object.ptr(), "utf-8", "surrogateescape"));
+  if (!encoded.is_valid()) throw nb::python_error();
+  return {encoded.c_str(), encoded.size()};
+}
+
 void bind_model(nb::module_& module) {
   bind_records(module);
-  nb::class_<Model>(module, "Model", "An ONNX or Paddle model. Any number of threads may run one at once.")
-      .def_static("load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
+  nb::class_<Model> kind(module, "Model", "An ONNX or Paddle model. Any number of threads may run one at once.");
+  kind.def_static("load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
                   "mmap"_a = true,
                   nb::sig("def load(source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, "
                           "mmap: bool = True) -> Model"),
@@ -215,13 +218,14 @@ void bind_model(nb::module_& module) {
       .def(
           "profile",
           [](const Model& model, nb::handle inputs) {
-            Arguments arguments;
+            Arguments arguments(model);
             const TensorDict tensors = arguments.take_inputs(model, inputs);
             return to_list(arguments.call([&] { return model.profile(tensors); }));
           },
           "inputs"_a, nb::sig("def profile(self, inputs: Mapping[str, _Operand]) -> list[NodeTime]"),
           "Runs the model once, and gives the time of each step in order.")
       .def("__repr__", represent);
+  bind_model_training(kind);
 }
 
 }  // namespace tenslet::python

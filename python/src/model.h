@@ -2,8 +2,20 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
+#include <string_view>
+
+namespace tenslet {
+class Model;
+}  // namespace tenslet
+
 namespace tenslet::python {
 
 void bind_model(nanobind::module_& module);
+void bind_model_training(nanobind::class_<Model>& kind);
+
+/// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.
+nanobind::str from_name(const std::string& name);
+std::string to_name(std::string_view op, nanobind::handle object);
 
 }  // namespace tenslet::python

@@ -43,13 +43,16 @@ void check_destination(const std::string& name, const Tensor& result, const Tens
 
 TensorDict run_model(const detail::ModelState& state, const TensorDict& inputs, std::vector<NodeTime>* times) {
   std::vector<Tensor> slots = state.bind_inputs(inputs);
-  // Plans have folded the initializers that further inputs would replace.
-  state.compiled.run(slots, inputs.size() > state.inputs.size(), times);
+  const bool is_recording = state.training.is_recording();
+  if (is_recording) state.training.bind(slots);
+  // Plans have folded the initializers that parameters and further inputs would replace.
+  state.compiled.run(slots, is_recording || inputs.size() > state.inputs.size(), times);
   return state.collect_outputs(slots);
 }
 
 /// Returns false, having written nothing, unless a plan takes these tensors as they are.
 bool run_plan_into(const detail::ModelState& state, const TensorDict& inputs, const TensorDict& outputs) {
+  if (state.training.is_recording()) return false;
   const auto ordered = state.required_inputs(inputs);
   if (ordered.size() != inputs.size() || ordered.size() != state.inputs.size()) return false;
   detail::SmallVector<Tensor, 16> destinations;

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "core/tensor_impl.h"
 #include "io/quoting.h"
+#include "tenslet/creation.h"
 
 namespace tenslet {
 
@@ -35,6 +36,25 @@ void note_attribute_storage(const std::vector<onnx::Step>& steps, std::unordered
   }
 }
 
+void make_tensor_constants(std::vector<onnx::Node>& nodes) {
+  for (onnx::Node& node : nodes) {
+    for (onnx::Attribute& attribute : node.attributes) {
+      if (auto* const graph = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute.value))
+        make_tensor_constants((*graph)->nodes);
+      const auto* const values = std::get_if<std::vector<float>>(&attribute.value);
+      if (values != nullptr && node.op_type == "Constant" && attribute.name == "value_floats")
+        attribute = {"value", tensor(*values)};
+    }
+  }
+}
+
+/// A Constant's list of floats becomes a tensor, which the program shares, so that it can be trained and then saved.
+onnx::SourceModel with_tensor_constants(onnx::SourceModel model) {
+  make_tensor_constants(model.graph.nodes);
+  for (onnx::Function& function : model.functions) make_tensor_constants(function.nodes);
+  return model;
+}
+
 std::string listed(const std::vector<ModelValue>& values) {
   std::string list;
   for (const ModelValue& value : values) list += (list.empty() ? "" : "; ") + to_string(value);
@@ -60,7 +80,10 @@ bool repeats_elements(const Tensor& tensor) {
 }  // namespace
 
 ModelState::ModelState(onnx::SourceModel model, std::string_view origin, const ModelOptions& model_options)
-    : source(std::move(model)), program(source, origin), options(model_options), compiled(program, options.compile) {
+    : source(with_tensor_constants(std::move(model))),
+      program(source, origin),
+      options(model_options),
+      compiled(program, options.compile) {
   for (const auto& [declaration, slot, is_required] : program.inputs()) {
     if (is_required && !declaration->dtype)
       fail<FormatError>("{}: the input {} has no type", origin, in_quotes(declaration->name));

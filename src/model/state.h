@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/compiled_program.h"
+#include "model/training_state.h"
 #include "onnx/program.h"
 #include "onnx/source.h"
 #include "tenslet/model.h"
@@ -31,6 +32,7 @@ struct ModelState {
   onnx::Program program;
   ModelOptions options;
   CompiledProgram compiled;
+  TrainingState training;
   std::vector<ModelValue> inputs;
   std::vector<ModelValue> outputs;
 

@@ -1,0 +1,170 @@
+// A model's parameters, and the models that share them.
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "core/trace.h"
+#include "io/quoting.h"
+#include "model/output_types.h"
+#include "model/state.h"
+#include "model/weights.h"
+#include "nn/module_state.h"
+#include "onnx/extraction.h"
+#include "tenslet/model.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+using Parameters = std::vector<ModelParameter>;
+
+Parameters make_parameters(const ModelState& state, const Parameters& inherited) {
+  const Untraced untraced;
+  std::unordered_map<std::uint64_t, const ModelParameter*> by_id;
+  std::unordered_set<std::string> taken;
+  for (const ModelParameter& each : inherited) {
+    by_id.try_emplace(each.stored.id(), &each);
+    taken.insert(each.name);
+  }
+  Parameters parameters;
+  for (auto& [name, stored, slots] : find_weights(state.source, state.program)) {
+    if (const auto found = by_id.find(stored.id()); found != by_id.end()) {
+      parameters.push_back({found->second->name, stored, found->second->parameter, std::move(slots)});
+      continue;
+    }
+    std::string unique = name;
+    for (int count = 2; !taken.insert(unique).second; ++count) unique = text("{}#{}", name, count);
+    parameters.push_back({unique, stored, stored.detach().set_requires_grad(), std::move(slots)});
+  }
+  return parameters;
+}
+
+Parameters& parameters_of(ModelState& state, const Parameters& inherited = {}) {
+  std::call_once(state.training.found, [&] { state.training.parameters = make_parameters(state, inherited); });
+  return state.training.parameters;
+}
+
+/// A module of the parameters, whose names need not be those that a module may register.
+nn::Module module_of(ModelState& state) {
+  nn::Module module;
+  for (const ModelParameter& each : parameters_of(state))
+    state_of(module).slots.push_back({each.name, Role::parameter, each.parameter});
+  return module;
+}
+
+/// A few of the names, for a message: first those that begin most like the one that was wanted.
+std::string suggestions(std::vector<std::string> names, std::string_view wanted) {
+  constexpr std::size_t most_shown = 4;
+  if (names.empty()) return "it has none";
+  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
+    return std::ranges::mismatch(name, wanted).in1 - name.begin();
+  });
+  std::string list = "it has ";
+  for (std::size_t index = 0; index < std::min(names.size(), most_shown); ++index)
+    list += (index == 0 ? "" : ", ") + in_quotes(names[index]);
+  return names.size() > most_shown ? text("{} and {} more", list, names.size() - most_shown) : list;
+}
+
+void set_trainable(std::string_view op, Parameters& parameters, const std::string& pattern, bool is_trainable) {
+  if (const auto exact = std::ranges::find(parameters, pattern, &ModelParameter::name); exact != parameters.end()) {
+    exact->parameter.set_requires_grad(is_trainable);
+    return;
+  }
+  std::vector<std::string> others;
+  for (ModelParameter& each : parameters) {
+    if (pattern.find('\0') == std::string::npos && fnmatch(pattern.c_str(), each.name.c_str(), 0) == 0) {
+      each.parameter.set_requires_grad(is_trainable);
+    } else {
+      others.push_back(each.name);
+    }
+  }
+  if (others.size() == parameters.size())
+    fail<ArgumentError>("{}: no parameter of the model matches {}; {}", op, in_quotes(pattern),
+                        suggestions(others, pattern));
+}
+
+/// What the graph says of each of its values, by name.
+std::unordered_map<std::string_view, onnx::Declaration> declarations_of(const onnx::Graph& graph) {
+  std::unordered_map<std::string_view, onnx::Declaration> declarations;
+  for (const onnx::Declaration& each : graph.outputs) declarations.try_emplace(each.name, each);
+  for (const onnx::Declaration& each : graph.inputs) declarations.try_emplace(each.name, each);
+  for (const onnx::Initializer& each : graph.initializers) declarations.try_emplace(each.name, each.name);
+  for (const onnx::Node& node : graph.nodes) {
+    for (const std::string& name : node.outputs) declarations.try_emplace(name, name);
+  }
+  declarations.erase("");
+  return declarations;
+}
+
+}  // namespace
+
+TensorList Model::parameters() const { return module_of(*state_).parameters(); }
+TensorDict Model::named_parameters() const { return module_of(*state_).named_parameters(); }
+TensorDict Model::state_dict() const { return module_of(*state_).state_dict(); }
+void Model::zero_grad() { module_of(*state_).zero_grad(); }
+
+nn::IncompatibleKeys Model::load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options) {
+  return module_of(*state_).load_state_dict(tensors, options);
+}
+
+nn::IncompatibleKeys Model::check_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options) const {
+  return module_of(*state_).check_state_dict(tensors, options);
+}
+
+bool Model::training() const { return state_->training.is_on; }
+
+Model& Model::train(bool mode) {
+  if (mode) parameters_of(*state_);
+  // A compiled function that runs the model has captured the weights' other handles.
+  if (state_->training.is_on.exchange(mode) != mode) invalidate_traces();
+  return *this;
+}
+
+Model& Model::freeze(const std::string& pattern) {
+  set_trainable("Model.freeze", parameters_of(*state_), pattern, false);
+  return *this;
+}
+
+Model& Model::unfreeze(const std::string& pattern) {
+  set_trainable("Model.unfreeze", parameters_of(*state_), pattern, true);
+  return *this;
+}
+
+std::vector<std::string> Model::value_names() const {
+  std::vector<std::string> names;
+  for (const onnx::Node& node : state_->source.graph.nodes) {
+    if (node.op_type == "Constant") continue;
+    std::ranges::copy_if(node.outputs, std::back_inserter(names), [](const auto& name) { return !name.empty(); });
+  }
+  return names;
+}
+
+Model Model::with_outputs(const std::vector<std::string>& names) const {
+  constexpr std::string_view op = "Model.with_outputs";
+  const Untraced untraced;
+  if (names.empty()) fail<ArgumentError>("{}: expected at least one name, got none", op);
+  const auto declarations = declarations_of(state_->source.graph);
+  std::vector<onnx::Declaration> outputs;
+  std::unordered_set<std::string_view> seen;
+  for (const std::string& name : names) {
+    const auto found = declarations.find(name);
+    if (found == declarations.end())
+      fail<ArgumentError>("{}: the model has no value {}; {}", op, in_quotes(name), suggestions(value_names(), name));
+    if (!seen.insert(name).second)
+      fail<ArgumentError>("{}: expected each name once, got {} twice", op, in_quotes(name));
+    outputs.push_back(found->second);
+  }
+
+  onnx::SourceModel source = onnx::extracted(state_->source, std::move(outputs));
+  complete_output_types(source);
+  Model part = ModelAccess::make(std::move(source), op, state_->options);
+  parameters_of(*part.state_, parameters_of(*state_));
+  part.state_->training.is_on = training();
+  return part;
+}
+
+}  // namespace tenslet

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/tensor_impl.h"
+#include "onnx/program.h"
+#include "tenslet/autograd.h"
+
+namespace tenslet::detail {
+
+/// A weight has two handles on one storage. The program's never requires gradients, so plans take it for a constant,
+/// whose version they watch. The other is the parameter, which takes its place in a run that is recorded.
+struct ModelParameter {
+  std::string name;
+  Tensor stored;
+  Tensor parameter;
+  std::vector<onnx::Slot> slots;
+};
+
+struct TrainingState {
+  /// Whether a run on this thread has to use the parameters.
+  bool is_recording() const { return is_on && is_grad_enabled(); }
+
+  /// Puts the parameters in the slots of the weights that no input has replaced.
+  void bind(std::span<Tensor> slots) const {
+    for (const ModelParameter& each : parameters) {
+      for (const onnx::Slot slot : each.slots) {
+        if (same_tensor(slots[slot], each.stored)) slots[slot] = each.parameter;
+      }
+    }
+  }
+
+  std::atomic<bool> is_on = false;
+  /// The parameters are found on first use, which is before `is_on` is set.
+  std::once_flag found;
+  std::vector<ModelParameter> parameters;
+};
+
+}  // namespace tenslet::detail

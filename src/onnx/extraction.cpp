@@ -1,0 +1,151 @@
+#include "onnx/extraction.h"
+
+#include <cstddef>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+namespace tenslet::detail::onnx {
+namespace {
+
+using Names = std::vector<std::string_view>;
+
+Names reads_of(const Node& node);
+
+/// Adds the values of enclosing graphs that a graph uses.
+void add_captures(const Graph& graph, Names& names) {
+  std::unordered_set<std::string_view> known;
+  for (const Declaration& input : graph.inputs) known.insert(input.name);
+  for (const Initializer& initializer : graph.initializers) known.insert(initializer.name);
+  for (const Node& node : graph.nodes) known.insert(node.outputs.begin(), node.outputs.end());
+  const auto use = [&](std::string_view name) {
+    if (known.insert(name).second) names.push_back(name);
+  };
+  for (const Node& node : graph.nodes) {
+    for (const std::string_view name : reads_of(node)) use(name);
+  }
+  for (const Declaration& output : graph.outputs) use(output.name);
+}
+
+Names reads_of(const Node& node) {
+  Names names(node.inputs.begin(), node.inputs.end());
+  for (const Attribute& attribute : node.attributes) {
+    if (const auto* const graph = std::get_if<std::shared_ptr<Graph>>(&attribute.value)) add_captures(**graph, names);
+  }
+  return names;
+}
+
+/// A depth-first search from nodes to those that they read, on a stack of its own.
+class Search {
+ public:
+  explicit Search(const std::vector<Node>& nodes) : nodes_(&nodes), is_seen_(nodes.size()) {
+    for (std::size_t index = 0; index < nodes.size(); ++index) {
+      for (const std::string& name : nodes[index].outputs) producers_.try_emplace(name, index);
+    }
+    producers_.erase("");
+  }
+
+  void need_node(std::size_t index) {
+    open(index);
+    finish();
+  }
+  void need_value(std::string_view name) {
+    open_producer(name);
+    finish();
+  }
+
+  bool is_needed(std::size_t index) const { return is_seen_[index]; }
+  bool is_needed(std::string_view name) const { return values_.contains(name); }
+  /// The needed nodes, each after those that it reads.
+  const std::vector<std::size_t>& order() const { return order_; }
+
+ private:
+  struct Visit {
+    std::size_t node;
+    Names unread;
+  };
+
+  void open(std::size_t index) {
+    if (is_seen_[index]) return;
+    is_seen_[index] = true;
+    stack_.push_back({index, reads_of((*nodes_)[index])});
+  }
+
+  void open_producer(std::string_view name) {
+    values_.insert(name);
+    if (const auto found = producers_.find(name); found != producers_.end()) open(found->second);
+  }
+
+  void finish() {
+    while (!stack_.empty()) {
+      Visit& top = stack_.back();
+      if (top.unread.empty()) {
+        order_.push_back(top.node);
+        stack_.pop_back();
+        continue;
+      }
+      const std::string_view name = top.unread.back();
+      top.unread.pop_back();
+      open_producer(name);
+    }
+  }
+
+  const std::vector<Node>* nodes_;
+  std::unordered_map<std::string_view, std::size_t> producers_;
+  std::vector<bool> is_seen_;
+  std::unordered_set<std::string_view> values_;
+  std::vector<Visit> stack_;
+  std::vector<std::size_t> order_;
+};
+
+std::vector<Node> sorted(const std::vector<Node>& nodes) {
+  Search search(nodes);
+  for (std::size_t index = 0; index < nodes.size(); ++index) search.need_node(index);
+  std::vector<Node> result;
+  result.reserve(nodes.size());
+  for (const std::size_t index : search.order()) {
+    for (Attribute& attribute : result.emplace_back(nodes[index]).attributes) {
+      auto* const graph = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
+      if (graph == nullptr) continue;
+      *graph = std::make_shared<Graph>(**graph);
+      (*graph)->nodes = sorted((*graph)->nodes);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+SourceModel sorted(const SourceModel& model) {
+  SourceModel result = model;
+  result.graph.nodes = sorted(model.graph.nodes);
+  for (Function& function : result.functions) function.nodes = sorted(function.nodes);
+  return result;
+}
+
+SourceModel extracted(const SourceModel& model, std::vector<Declaration> outputs) {
+  const Graph& whole = model.graph;
+  SourceModel result = model;
+  Graph& part = result.graph = Graph{.name = whole.name, .outputs = std::move(outputs)};
+  Search search(whole.nodes);
+  for (const Declaration& output : part.outputs) search.need_value(output.name);
+
+  for (std::size_t index = 0; index < whole.nodes.size(); ++index) {
+    if (search.is_needed(index)) part.nodes.push_back(whole.nodes[index]);
+  }
+  std::unordered_set<std::string_view> dropped;
+  for (const Initializer& initializer : whole.initializers) {
+    if (search.is_needed(initializer.name)) {
+      part.initializers.push_back(initializer);
+    } else {
+      dropped.insert(initializer.name);
+    }
+  }
+  for (const Declaration& input : whole.inputs) {
+    if (!dropped.contains(input.name)) part.inputs.push_back(input);
+  }
+  return result;
+}
+
+}  // namespace tenslet::detail::onnx
