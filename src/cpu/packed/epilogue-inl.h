@@ -1,5 +1,5 @@
 // An Epilogue in two parts. A kernel adds the bias and the residual and clamps while its sums are in registers. What is
-// left is one call over the stored tile, while that is in the level-1 cache, so no kernel has a form for each activation.
+// left is one call over the stored block, while that is in the cache, so no kernel has a form for each activation.
 
 #if defined(TENSLET_CPU_PACKED_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_PACKED_EPILOGUE_INL_H

@@ -59,7 +59,7 @@ struct Tile {
   static constexpr int vectors = strips * strip_vectors;
   /// A wide tile asks for the next one's rows one at a time, since so many requests at once would hold up its own
   /// loads.
-  static constexpr bool is_wide = strips > 2;
+  static constexpr bool is_wide = strips > 1;
   using Sums = FloatVector[rows][vectors];
 
   static HWY_INLINE FloatVector load(const float* row, int vector, std::int64_t last_lanes) {
