@@ -11,7 +11,7 @@
 namespace tenslet::detail::graph {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// An element for each channel, if the operand is a constant that varies along the output's channels alone.
 std::optional<Tensor> by_channel(Graph& graph, const Node& node, const Value& operand, std::int64_t channels) {
