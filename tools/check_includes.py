@@ -20,8 +20,9 @@ BELOW = {
     "optim": {"base", "layout", "core", "ops", "io"},
     "graph": {"base", "layout", "core", "ops"},
     "onnx": {"base", "layout", "core", "ops", "io", "graph"},
+    "rewrite": {"base", "layout", "core", "ops", "io", "onnx"},
     "paddle": {"base", "layout", "core", "ops", "io", "onnx"},
-    "model": {"base", "layout", "core", "ops", "io", "graph", "onnx", "paddle"},
+    "model": {"base", "layout", "core", "ops", "io", "graph", "onnx", "paddle", "rewrite"},
     "dist": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }
