@@ -14,6 +14,7 @@
 #include "paths.h"
 #include "sharing.h"
 #include "tenslet/autograd.h"
+#include "tenslet/optimize.h"
 
 namespace tenslet::python {
 namespace {
@@ -121,6 +122,16 @@ nb::dict run_model(const Model& model, nb::handle inputs, nb::handle out) {
   return results;
 }
 
+Model optimize_model(const Model& model, const std::optional<std::string>& quantize, nb::handle calibration) {
+  if (quantize && quantize != "int8" && quantize != "float16")
+    fail<ArgumentError>("optimize: expected quantize to be 'int8' or 'float16', got {}", detail::in_quotes(*quantize));
+  OptimizeOptions options;
+  if (quantize) options.quantize = quantize == "int8" ? Quantization::int8 : Quantization::float16;
+  Arguments arguments(model);
+  for (const nb::handle sample : calibration) options.calibration.push_back(arguments.take_inputs(model, sample));
+  return arguments.call([&] { return optimize(model, options); });
+}
+
 template <class Item>
 nb::typed<nb::list, Item> to_list(const std::vector<Item>& items) {
   nb::list list;
@@ -226,6 +237,12 @@ void bind_model(nb::module_& module) {
           "Runs the model once, and gives the time of each step in order.")
       .def("__repr__", represent);
   bind_model_training(kind);
+  module.def("optimize", optimize_model, "model"_a, nb::kw_only(), "quantize"_a = nb::none(),
+             "calibration"_a = nb::tuple(),
+             nb::sig("def optimize(model: Model, *, quantize: str | None = None, "
+                     "calibration: Iterable[Mapping[str, _Operand]] = ()) -> Model"),
+             "A new model of standard ONNX, folded and simplified. `quantize` is 'int8' or 'float16'. For int8, "
+             "`calibration` holds typical inputs, which fix the ranges of the activations.");
 }
 
 }  // namespace tenslet::python

@@ -85,7 +85,7 @@ def convolutional(opset):
 
 
 def textual(opset):
-    weights = {"table": normal(300, 64), "mix": normal(64, 64, scale=0.1), "bias": normal(64)}
+    weights = {"table": normal(300, 80), "mix": normal(80, 80, scale=0.1), "bias": normal(80)}
     nodes = [
         node("Gather", ["table", "ids"], ["a"]),
         node("MatMul", ["a", "mix"], ["b"]),
