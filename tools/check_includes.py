@@ -23,6 +23,7 @@ BELOW = {
     "rewrite": {"base", "layout", "core", "ops", "io", "onnx"},
     "paddle": {"base", "layout", "core", "ops", "io", "onnx"},
     "model": {"base", "layout", "core", "ops", "io", "graph", "onnx", "paddle", "rewrite"},
+    "export": {"base", "layout", "core", "ops", "io", "onnx", "model"},
     "dist": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }

@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "compile.h"
 #include "core/call.h"
+#include "export.h"
 #include "interpreter_lock.h"
 #include "model.h"
 
@@ -50,5 +51,6 @@ NB_MODULE(_core, module) {
   bind_files(module);
   bind_compile(module);
   bind_model(module);
+  bind_export(module);
   bind_pickling(module, tensor);
 }

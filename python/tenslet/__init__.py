@@ -17,6 +17,7 @@ from tenslet._array_api import pi as pi
 from tenslet._compile import Compiled as Compiled
 from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403
+from tenslet._export import export as export
 from tenslet._results import TopKResult as TopKResult
 from tenslet._results import UniqueAllResult as UniqueAllResult
 from tenslet._results import UniqueCountsResult as UniqueCountsResult

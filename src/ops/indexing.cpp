@@ -6,6 +6,7 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
+#include "core/value_check.h"
 #include "core/write.h"
 #include "layout/shape.h"
 #include "ops/gather.h"
@@ -205,9 +206,12 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
 }
 
 Tensor one_hot(const Tensor& x, std::optional<std::int64_t> num_classes, DType dtype) {
-  const std::int64_t needed = class_count("one_hot", x);
+  if (num_classes) {
+    const ValueCheck check;
+    class_count("one_hot", x);
+  }
   Shape shape = x.shape();
-  shape.push_back(num_classes.value_or(needed));
+  shape.push_back(num_classes ? *num_classes : class_count("one_hot", x));
   checked_size("one_hot", shape);
   Tensor result = zeros(shape, dtype);
   along("one_hot", result, x.unsqueeze(-1), -1).write(result, 1);

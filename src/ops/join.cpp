@@ -8,19 +8,14 @@
 #include "layout/shape.h"
 #include "layout/view_algebra.h"
 #include "ops/families.h"
+#include "ops/view_attributes.h"
 #include "tenslet/manipulation.h"
 
 namespace tenslet {
 namespace {
 
 using namespace detail;
-
-struct SplitAttributes {
-  std::int64_t axis = 0;
-  Shape positions;
-
-  auto fields() const { return std::tie(axis, positions); }
-};
+using views::SplitAttributes;
 
 void concat_rule(ShapeContext& context) {
   const TensorSpec& first = context.input(0);

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/value_check.h"
 #include "layout/shape.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
@@ -134,6 +135,7 @@ namespace tenslet::detail {
 void check_not_negative(std::string_view op, const Tensor& indices, std::int64_t extent) {
   if (!is_integer(indices.dtype())) fail<DTypeError>("{}: expected integer indices, got {}", op, indices.dtype());
   if (indices.size() == 0 || is_unsigned_integer(indices.dtype())) return;
+  const ValueCheck check;
   if (const auto least = min(indices).item<std::int64_t>(); least < 0)
     fail<IndexError>("{}: index {} is out of range, which is 0 to {}", op, least, extent - 1);
 }

@@ -1,0 +1,248 @@
+#include "tenslet/export.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "core/trace.h"
+#include "export/dynamic_batch.h"
+#include "export/pruning.h"
+#include "export/translation.h"
+#include "io/quoting.h"
+#include "layout/shape.h"
+#include "model/state.h"
+#include "onnx/writer.h"
+#include "tenslet/autograd.h"
+#include "tenslet/binary.h"
+#include "tenslet/creation.h"
+#include "tenslet/indexing.h"
+#include "tenslet/nn/module.h"
+#include "tenslet/reduction.h"
+#include "tenslet/unary.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail;
+using namespace detail::exporting;
+using Names = std::vector<std::string>;
+
+Names names_of(std::string_view role, Names given, std::size_t count) {
+  if (given.empty()) {
+    while (given.size() < count) given.push_back(count == 1 ? std::string(role) : text("{}_{}", role, given.size()));
+  }
+  if (given.size() != count) fail<ArgumentError>("export: expected {} {}_names, got {}", count, role, given.size());
+  return given;
+}
+
+/// The examples, and others like them with any batch size.
+class Batches {
+ public:
+  Batches(const TensorList& examples, const ExportOptions& options) : examples_(examples), axes_(options.batch_axes) {
+    if (axes_.empty()) axes_.resize(examples.size(), 0);
+    if (axes_.size() != examples.size())
+      fail<ArgumentError>("export: expected a batch axis for each of {} examples, got {}", examples.size(),
+                          axes_.size());
+    for (std::size_t index = 0; index < examples.size(); ++index) {
+      std::optional<std::int64_t>& axis = axes_[index];
+      if (!axis) continue;
+      axis = normalize_axis("export", *axis, examples[index].shape().size());
+      const std::int64_t extent = examples[index].size(*axis);
+      if (extent == 0)
+        fail<ShapeError>("export: expected a batch that is not empty, got shape {}", examples[index].shape());
+      if (size_ != 0 && extent != size_) {
+        fail<ShapeError>(
+            "export: expected one batch size, got {} and, for example {}, {}; name each example's batch axis", size_,
+            index, extent);
+      }
+      size_ = extent;
+      input_ = index;
+      axis_ = *axis;
+    }
+    if (size_ == 0) fail<ArgumentError>("export: expected an example with a batch axis, got none");
+  }
+
+  std::int64_t example_size() const { return size_; }
+  BatchSource source(const Names& input_names, std::int64_t size) const { return {input_names[input_], axis_, size}; }
+
+  /// Repeating the examples' own samples keeps values such as indices valid.
+  TensorList of_size(std::int64_t size) const {
+    TensorList inputs = examples_;
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (axes_[index]) inputs[index] = take(inputs[index], arange(size) % size_, axes_[index]);
+    }
+    return inputs;
+  }
+
+ private:
+  const TensorList& examples_;
+  std::vector<std::optional<std::int64_t>> axes_;
+  std::int64_t size_ = 0;
+  std::size_t input_ = 0;
+  std::int64_t axis_ = 0;
+};
+
+/// Whether two results differ by no more than rounding in another order explains.
+bool agree(const Tensor& expected, const Tensor& actual, double tolerance) {
+  if (expected.dtype() != actual.dtype() || expected.shape() != actual.shape()) return false;
+  if (!is_floating(expected.dtype()) || expected.size() == 0) return same_contents(expected, actual);
+  const Tensor wanted = expected.astype(DType::float64);
+  const Tensor bound = (max(where(isfinite(wanted), abs(wanted), 0)) + tolerance) * tolerance;
+  return all((abs(wanted - actual) <= bound) | (wanted == actual) | (isnan(wanted) & isnan(actual))).item<bool>();
+}
+
+double tolerance_of(const Trace& trace) {
+  const auto is_half = [](const Value& value) { return is_floating(value.dtype) && itemsize(value.dtype) == 2; };
+  return std::ranges::any_of(trace.values, is_half) ? 5e-2 : 1e-3;
+}
+
+class Exporter {
+ public:
+  Exporter(const exporting::Function& function, const TensorList& examples, const ExportOptions& options)
+      : function_(function),
+        examples_(examples),
+        options_(options),
+        input_names_(names_of("input", options.input_names, examples.size())) {}
+
+  onnx::SourceModel with_fixed_shapes() {
+    const Trace trace = first_trace(examples_);
+    return model_of(translated(trace).graph);
+  }
+
+  onnx::SourceModel with_dynamic_batch() {
+    const Batches batches(examples_, options_);
+    // At a size of 1 the batch could not be told from an axis that broadcasts.
+    const std::int64_t size = std::max<std::int64_t>(batches.example_size(), 2);
+    Trace trace = size == batches.example_size() ? first_trace(examples_)
+                                                 : at_size(size, [&] { return first_trace(batches.of_size(size)); });
+    Trace next = at_size(size + 1, [&] { return record(function_, batches.of_size(size + 1), options_.parameters); });
+    unfold_differences(trace, next);
+    Builder builder = translated(trace);
+    generalize(builder, translated(next).graph, batches.source(input_names_, size));
+    onnx::SourceModel source = model_of(std::move(builder.graph));
+
+    const Model model = ModelAccess::make(source, "export", {.compile = false});
+    verify(model, batches, 2 * size + 3, tolerance_of(trace));
+    if (size != batches.example_size()) verify(model, batches, batches.example_size(), tolerance_of(trace));
+    return source;
+  }
+
+ private:
+  /// Says which size a ShapeError is about, since it is not one that the caller chose.
+  template <class Work>
+  static std::invoke_result_t<Work> at_size(std::int64_t size, const Work& work) {
+    try {
+      return work();
+    } catch (const ShapeError& error) {
+      fail<ArgumentError>("export: the batch cannot be dynamic, since a batch of {} fails: {}", size, error.what());
+    }
+  }
+
+  Trace first_trace(const TensorList& inputs) {
+    Trace trace = record(function_, inputs, options_.parameters);
+    if (trace.outputs.empty()) fail<ArgumentError>("export: expected the function to return a tensor, got none");
+    output_names_ = names_of("output", options_.output_names, trace.outputs.size());
+    const auto reserve = [&](const std::string& name) {
+      if (name.empty()) fail<ArgumentError>("export: expected names that are not empty");
+      if (!reserved_.insert(name).second) {
+        fail<ArgumentError>("export: expected distinct names for the inputs, outputs and parameters, got {} twice",
+                            in_quotes(name));
+      }
+    };
+    std::ranges::for_each(input_names_, reserve);
+    std::ranges::for_each(output_names_, reserve);
+    for (const auto& [name, tensor] : options_.parameters) reserve(name);
+    return trace;
+  }
+
+  Builder translated(const Trace& trace) const {
+    Builder builder(reserved_);
+    translate(trace, input_names_, output_names_, builder);
+    return builder;
+  }
+
+  onnx::SourceModel model_of(onnx::Graph graph) const {
+    graph.name = "main";
+    prune(graph);
+    return {.opsets = {{"", opset}}, .producer = "tenslet", .metadata = options_.metadata, .graph = std::move(graph)};
+  }
+
+  void verify(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
+    const TensorList inputs = batches.of_size(size);
+    TensorDict named;
+    for (std::size_t index = 0; index < inputs.size(); ++index) named[input_names_[index]] = inputs[index].copy();
+    const TensorList expected = at_size(size, [&] { return function_(inputs); });
+    TensorDict actual;
+    try {
+      actual = model.run(named);
+    } catch (const Error& error) {
+      fail<ArgumentError>("export: the batch cannot be dynamic, since the graph fails at a batch of {}: {}", size,
+                          error.what());
+    }
+    for (std::size_t index = 0; index < output_names_.size(); ++index) {
+      const std::string& name = output_names_[index];
+      if (expected.size() == output_names_.size() && agree(expected[index], actual.at(name), tolerance)) continue;
+      fail<ArgumentError>(
+          "export: the batch cannot be dynamic, since at a batch of {} the graph and the function differ in {}; the "
+          "function depends on the size in a way that is not linear",
+          size, in_quotes(name));
+    }
+  }
+
+  const exporting::Function& function_;
+  const TensorList& examples_;
+  const ExportOptions& options_;
+  Names input_names_;
+  Names output_names_;
+  std::set<std::string> reserved_;
+};
+
+/// Keeps a module in evaluation mode while it lives.
+class Evaluating {
+ public:
+  explicit Evaluating(nn::Module& root) {
+    for (nn::Module* module : root.modules()) modes_.emplace_back(module, module->training());
+    root.eval();
+  }
+  Evaluating(const Evaluating&) = delete;
+  Evaluating& operator=(const Evaluating&) = delete;
+
+  /// Parents come first, since setting one sets its children too.
+  ~Evaluating() {
+    for (const auto& [module, mode] : modes_) {
+      if (module->training() != mode) module->train(mode);
+    }
+  }
+
+ private:
+  std::vector<std::pair<nn::Module*, bool>> modes_;
+};
+
+}  // namespace
+
+void export_onnx(const std::function<TensorList(const TensorList&)>& function, const TensorList& examples,
+                 const std::filesystem::path& path, const ExportOptions& options) {
+  if (active_tracer != nullptr) active_tracer->abandon("exports a model");
+  if (!function) fail<ArgumentError>("export: expected a function, got an empty one");
+  if (!options.dynamic_batch && !options.batch_axes.empty())
+    fail<ArgumentError>("export: expected dynamic_batch with batch_axes");
+  const NoGrad no_grad;
+  Exporter exporter(function, examples, options);
+  onnx::write_onnx(options.dynamic_batch ? exporter.with_dynamic_batch() : exporter.with_fixed_shapes(), path,
+                   {.op = "export"});
+}
+
+void export_onnx(nn::Module& module, const TensorList& examples, const std::filesystem::path& path,
+                 const ExportOptions& options) {
+  if (examples.size() != 1) {
+    fail<ArgumentError>(
+        "export: expected one example for a module's forward, got {}; export a function that calls the module",
+        examples.size());
+  }
+  ExportOptions named = options;
+  for (const auto& [name, tensor] : module.state_dict()) named.parameters[name] = tensor;
+  const Evaluating evaluating(module);
+  export_onnx([&](const TensorList& inputs) { return TensorList{module(inputs[0])}; }, examples, path, named);
+}
+
+}  // namespace tenslet
