@@ -12,7 +12,12 @@ LeftRows::LeftRows(const RawTensor& matrix, const RawTensor& zero_point)
       channel_stride_(matrix.strides.back()) {
   rows_.resize(windows_.size());
   for (std::size_t axis = matrix.shape.size() - 1; axis-- > 0;) {
-    if (matrix.shape[axis] != 1) rows_.push_back({matrix.shape[axis], {matrix.strides[axis]}});
+    LoopAxis& inner = rows_.back();
+    if (rows_.size() > windows_.size() && matrix.strides[axis] == inner.stride[0] * inner.extent) {
+      inner.extent *= matrix.shape[axis];
+    } else if (matrix.shape[axis] != 1) {
+      rows_.push_back({matrix.shape[axis], {matrix.strides[axis]}});
+    }
   }
 }
 
