@@ -65,6 +65,7 @@ format: $(VENV)/.installed
 
 reference: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_reference.py
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_operators.py
 
 bench: build $(PEER_PYTHON)
 	$(VENV)/bin/python tools/fetch_models.py build/models

@@ -101,6 +101,8 @@ def page() -> str:
             [(call(f"x.{name}", item), summary(item)) for name, item in methods.items()],
         )
     )
+    model = functions_of(tl.Model)
+    sections.append(section("Models", [(call(f"Model.{name}", item), summary(item)) for name, item in model.items()]))
     return "\n\n".join(sections) + "\n"
 
 

@@ -11,6 +11,7 @@
 #include "interpreter_lock.h"
 #include "io/quoting.h"
 #include "model.h"
+#include "onnx/families.h"
 #include "paths.h"
 #include "sharing.h"
 #include "tenslet/autograd.h"
@@ -160,6 +161,14 @@ std::string represent(const Model& model) {
   return lines + ")";
 }
 
+/// Whether each operator depends on data, by name, for the table in the docs.
+nb::typed<nb::dict, nb::str, bool> list_operators() {
+  nb::dict operators;
+  for (const detail::onnx::Operator* const each : detail::onnx::all_operators())
+    operators[from_name(std::string(each->name))] = each->depends_on_data;
+  return operators;
+}
+
 void bind_records(nb::module_& module) {
   nb::class_<ModelValue>(module, "ModelValue", "What a model declares about an input or an output.")
       .def_prop_ro(
@@ -243,6 +252,7 @@ void bind_model(nb::module_& module) {
                      "calibration: Iterable[Mapping[str, _Operand]] = ()) -> Model"),
              "A new model of standard ONNX, folded and simplified. `quantize` is 'int8' or 'float16'. For int8, "
              "`calibration` holds typical inputs, which fix the ranges of the activations.");
+  module.def("_onnx_operators", list_operators);
 }
 
 }  // namespace tenslet::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "core/write.h"
 #include "io/quoting.h"
 #include "model/state.h"
 
@@ -37,8 +38,7 @@ void check_destination(const std::string& name, const Tensor& result, const Tens
     fail<ShapeError>("Model.run: the output {} has the shape {}, got {}", in_quotes(name), result.shape(),
                      destination.shape());
   }
-  if (destination.is_read_only())
-    fail<ArgumentError>("Model.run: the tensor for the output {} is read-only", in_quotes(name));
+  detail::check_writable(detail::text("Model.run: the output {}", in_quotes(name)), destination);
 }
 
 TensorDict run_model(const detail::ModelState& state, const TensorDict& inputs, std::vector<NodeTime>* times) {

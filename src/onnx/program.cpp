@@ -55,9 +55,9 @@ std::string describe(const Node& node) {
 }
 
 TensorList Subgraph::run(TensorList inputs) const {
-  if (inputs.size() != input_count()) {
+  if (inputs.size() != block_->inputs.size()) {
     fail<FormatError>("expected the graph {} to take {} inputs, but it takes {}", in_quotes(block_->attribute),
-                      inputs.size(), input_count());
+                      inputs.size(), block_->inputs.size());
   }
   for (std::size_t index = 0; index < inputs.size(); ++index) slots_[block_->inputs[index]] = std::move(inputs[index]);
   run_steps(block_->steps, slots_, "");

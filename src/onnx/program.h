@@ -62,7 +62,7 @@ class Subgraph {
  public:
   Subgraph(const Block& block, std::span<Tensor> slots) : block_(&block), slots_(slots) {}
 
-  std::size_t input_count() const { return block_->inputs.size(); }
+  const std::vector<Declaration>& inputs() const { return block_->graph->inputs; }
   const std::vector<Declaration>& outputs() const { return block_->graph->outputs; }
   /// Throws FormatError for the wrong number of inputs.
   TensorList run(TensorList inputs) const;

@@ -278,14 +278,15 @@ class ProgramBuilder {
       define(inner, function.inputs[index], index < call.inputs.size() ? call.inputs[index] : no_slot);
     std::unordered_map<std::string_view, Slot> results;
     for (std::size_t index = 0; index < call.outputs.size(); ++index) {
-      if (call.outputs[index] != no_slot) results.try_emplace(function.outputs[index], call.outputs[index]);
+      const std::string& name = function.outputs[index];
+      if (call.outputs[index] != no_slot && !inner.slots.contains(name)) results.try_emplace(name, call.outputs[index]);
     }
 
     add_nodes(function.nodes, inner, destination, results);
     for (std::size_t index = 0; index < call.outputs.size(); ++index) {
       const Slot wanted = call.outputs[index];
       const Slot made = find(inner, function.outputs[index]).value_or(no_slot);
-      if (wanted == no_slot || wanted == made) continue;
+      if (wanted == no_slot || (wanted == made && results.contains(function.outputs[index]))) continue;
       if (made == no_slot) {
         fail<FormatError>("{}: nothing defines the output {} of the function {}", origin_,
                           in_quotes(function.outputs[index]), in_quotes(function.name));

@@ -26,3 +26,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 def test_the_reference_is_current():
     expected = runpy.run_path(ROOT / "tools/write_reference.py")["page"]()
     assert (ROOT / "docs/reference.md").read_text() == expected, "run `make reference`"
+
+
+def test_the_table_of_operators_is_current():
+    expected = runpy.run_path(ROOT / "tools/write_operators.py")["page"]()
+    assert (ROOT / "docs/operators.md").read_text() == expected, "run `make reference`"

@@ -17,17 +17,24 @@ NUMERIC_TYPES = {
 }
 
 # The cases that fail, by reason. One that comes to pass fails the suite until it is taken out.
-FAILURES: dict[str, list[str]] = {}
-REASONS = {name: reason for reason, names in FAILURES.items() for name in names}
+FAILURES = {
+    "ImageDecoder is not supported": """
+        test_image_decoder_decode_bmp_rgb test_image_decoder_decode_jpeg2k_rgb test_image_decoder_decode_jpeg_bgr
+        test_image_decoder_decode_jpeg_grayscale test_image_decoder_decode_jpeg_rgb test_image_decoder_decode_png_rgb
+        test_image_decoder_decode_pnm_rgb test_image_decoder_decode_tiff_rgb test_image_decoder_decode_webp_rgb""",
+    "it expects the very numbers that NumPy's generator drew": """
+        test_bernoulli test_bernoulli_double test_bernoulli_double_expanded test_bernoulli_expanded
+        test_bernoulli_seed test_bernoulli_seed_expanded""",
+    "it expects 1.9e-7 where the exact result, and Tenslet's, is 0": "test_dft_inverse test_dft_inverse_opset19",
+}
+REASONS = {name: reason for reason, names in FAILURES.items() for name in names.split()}
 
 
 def is_in_scope(model):
     """Whether the model takes and gives tensors of numbers, and keeps to the standard operators on tensors."""
-    return (
-        all(value.type.tensor_type.elem_type in NUMERIC_TYPES for value in [*model.graph.input, *model.graph.output])
-        and all(opset.domain == "" for opset in model.opset_import)
-        and not any(node.op_type.startswith("Optional") for node in model.graph.node)
-    )
+    return all(
+        value.type.tensor_type.elem_type in NUMERIC_TYPES for value in [*model.graph.input, *model.graph.output]
+    ) and not any(node.domain or node.op_type.startswith("Optional") for node in model.graph.node)
 
 
 NAMES = [folder.name for folder in sorted(FOLDER.iterdir()) if is_in_scope(onnx.load(folder / "model.onnx"))]

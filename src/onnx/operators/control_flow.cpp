@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/fail.h"
@@ -74,16 +74,23 @@ std::int64_t trip_count(const NodeCall& node) {
   return count[0];
 }
 
+/// The trip's number and the condition are scalars, which some bodies declare to have one axis.
+Shape scalar_shape(const Subgraph& body, std::size_t input) {
+  const bool is_declared = input < body.inputs().size() && body.inputs()[input].shape;
+  return is_declared && body.inputs()[input].shape->size() == 1 ? Shape{1} : Shape{};
+}
+
 TensorList lower_loop(const NodeCall& node) {
   const std::int64_t trips = trip_count(node);
+  const Subgraph body = node.subgraphs().at("body");
   TensorList carried = inputs_between(node, 2, node.inputs().size());
-  carried.insert(carried.begin(), node.has_input(1) ? node.input(1) : full({}, true));
-  Iteration iteration(node.subgraphs().at("body"), std::move(carried));
+  carried.insert(carried.begin(), node.has_input(1) ? node.input(1) : full(scalar_shape(body, 1), true));
+  Iteration iteration(body, std::move(carried));
   // The standard ignores the body's condition in a loop that is given none. Without a trip count either, such a loop
   // could never end, so there the condition is heeded.
   const bool heeds_condition = node.has_input(1) || !node.has_input(0);
   for (std::int64_t trip = 0; trip < trips && (!heeds_condition || is_true(iteration.carried()[0])); ++trip)
-    iteration.advance({full({}, trip)}, {});
+    iteration.advance({full(scalar_shape(body, 0), trip)}, {});
 
   TensorList outputs(iteration.carried().begin() + 1, iteration.carried().end());
   for (std::size_t index = 0; index < iteration.collected_count(); ++index)
@@ -192,11 +199,11 @@ TensorList lower_scan(const NodeCall& node) {
   return outputs;
 }
 
-constexpr Operator operators[] = {
+constexpr auto operators = std::to_array<Operator>({
     {"If", lower_if},
     {"Loop", lower_loop, true},
     {"Scan", lower_scan},
-};
+});
 
 }  // namespace
 

@@ -1,0 +1,99 @@
+#include "tenslet/model.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "model/state.h"
+#include "tenslet/creation.h"
+
+namespace tenslet {
+namespace {
+
+using namespace detail::onnx;
+using Floats = std::vector<float>;
+
+/// y = relu(x) * w, with its nodes out of order and one that is dead.
+SourceModel scaling() {
+  return {.opsets = {{"", 21}},
+          .graph = {.inputs = {{"x", DType::float32, {{{.name = "batch"}, {.extent = 2}}}}},
+                    .outputs = {{"y", DType::float32}},
+                    .initializers = {{"w", tensor({2.F, 3.F})}},
+                    .nodes = {{"Mul", {"r", "w"}, {"y"}}, {"Neg", {"r"}, {"dead"}}, {"Relu", {"x"}, {"r"}}}}};
+}
+
+Model model_of(SourceModel source) { return detail::ModelAccess::make(std::move(source), "test", {}); }
+
+TEST(Model, DescribesItsInputs) {
+  const Model model = model_of(scaling());
+  ASSERT_EQ(model.inputs().size(), 1U);
+  EXPECT_EQ(to_string(model.inputs()[0]), "x: float32 [batch, 2]");
+  EXPECT_EQ(model.output_names(), std::vector<std::string>{"y"});
+}
+
+TEST(Model, RunsFromManyThreads) {
+  const Model model = model_of(scaling());
+  std::vector<std::jthread> threads;
+  for (const float value : {1.F, 2.F, 3.F, 4.F}) {
+    threads.emplace_back([&model, value] {
+      for (int run = 0; run < 100; ++run) {
+        const TensorDict outputs = model.run({{"x", tensor({value, -1.F, 1.F, value}, {2, 2}).t()}});
+        EXPECT_EQ(outputs.at("y").to_vector<float>(), (Floats{2 * value, 3, 0, 3 * value}));
+      }
+    });
+  }
+}
+
+TEST(Model, WritesIntoTheCallersTensors) {
+  const Tensor x = tensor({1.F, 2.F}, {1, 2});
+  model_of(scaling()).run({{"x", x}}, {{"y", x}});
+  EXPECT_EQ(x.to_vector<float>(), (Floats{2, 6}));
+}
+
+TEST(Model, RefusesBadInput) {
+  const Model model = model_of(scaling());
+  EXPECT_THROW(model.run({}), ArgumentError);
+  EXPECT_THROW(model.run({{"x", Tensor()}}), ArgumentError);
+  EXPECT_THROW(model.run({{"x", zeros({1, 2}, DType::float64)}}), DTypeError);
+  EXPECT_THROW(model.run({{"x", zeros({1, 3})}}), ShapeError);
+  EXPECT_THROW(Model::load(std::span<const std::byte>()), FormatError);
+  EXPECT_THROW(Model::load("no such model.onnx"), IoError);
+}
+
+TEST(Program, SortsItsStepsAndReleasesValuesAfterTheirLastUse) {
+  const SourceModel source = scaling();
+  const Program program(source, "test");
+  ASSERT_EQ(program.steps().size(), 2U);
+  const Slot x = program.inputs()[0].slot;
+  const Slot rectified = program.steps()[0].outputs[0];
+  std::vector<Tensor> slots = program.constants();
+  slots[x] = tensor({-1.F, 2.F}, {1, 2});
+
+  program.run(slots, 0, 1);
+  EXPECT_FALSE(slots[x].defined());
+  EXPECT_EQ(slots[rectified].to_vector<float>(), (Floats{0, 2}));
+  program.run(slots, 1, 2);
+  EXPECT_FALSE(slots[rectified].defined());
+  EXPECT_EQ(slots[program.outputs()[0]].to_vector<float>(), (Floats{0, 6}));
+}
+
+TEST(Program, AStepAnswersForItsSubgraphs) {
+  const auto branch = [](const char* op) {
+    return std::make_shared<Graph>(Graph{.outputs = {{"z"}}, .nodes = {{op, {"x"}, {"z"}}}});
+  };
+  for (const char* const op : {"Neg", "NonZero"}) {
+    const SourceModel source{
+        .opsets = {{"", 21}},
+        .graph = {.inputs = {{"c"}, {"x"}},
+                  .outputs = {{"y"}},
+                  .nodes = {{"If", {"c"}, {"y"}, {{"then_branch", branch("Abs")}, {"else_branch", branch(op)}}}}}};
+    const Program program(source, "test");
+    const Step& step = program.steps().at(0);
+    EXPECT_EQ(step.depends_on_data, std::string_view(op) == "NonZero");
+    EXPECT_EQ(step.reads, (SlotList{program.inputs()[0].slot, program.inputs()[1].slot}));
+  }
+}
+
+}  // namespace
+}  // namespace tenslet
