@@ -12,7 +12,7 @@ add_library(fashion_mnist STATIC fashion_mnist.cpp)
 target_link_libraries(fashion_mnist PRIVATE tenslet::tenslet ZLIB::ZLIB)
 tenslet_set_warnings(fashion_mnist)
 
-foreach(name IN ITEMS train_mlp train_cnn classify_image generate_text)
+foreach(name IN ITEMS train_mlp train_cnn classify_image generate_text fine_tune)
   tenslet_add_example(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE fashion_mnist CLI11::CLI11)
 endforeach()

@@ -22,7 +22,7 @@ BELOW = {
     "onnx": {"base", "layout", "core", "ops", "io", "graph"},
     "rewrite": {"base", "layout", "core", "ops", "io", "onnx"},
     "paddle": {"base", "layout", "core", "ops", "io", "onnx"},
-    "model": {"base", "layout", "core", "ops", "io", "graph", "onnx", "paddle", "rewrite"},
+    "model": {"base", "layout", "core", "ops", "io", "nn", "graph", "onnx", "paddle", "rewrite"},
     "export": {"base", "layout", "core", "ops", "io", "onnx", "model"},
     "dist": {"base", "layout", "core", "ops"},
     "registration": {"base", "layout", "core", "ops", "cpu"},
