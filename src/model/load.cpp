@@ -1,3 +1,5 @@
+#include "model/load.h"
+
 #include <algorithm>
 
 #include "base/fail.h"
@@ -6,6 +8,7 @@
 #include "io/quoting.h"
 #include "model/state.h"
 #include "onnx/reader.h"
+#include "paddle/paddle.h"
 
 namespace tenslet {
 namespace {
@@ -28,37 +31,62 @@ void check_is_onnx(const Source& source) {
   if (start.starts_with('{')) fail<FormatError>("{}: it is JSON, and not an ONNX or .pdmodel file", origin);
   if (start.find_first_not_of('\0') == std::string::npos)
     fail<FormatError>("{}: the file starts with nothing but zeros, as an unfinished download may", origin);
+  if (start.find_first_not_of('\0') == 16)
+    fail<FormatError>("{}: it seems to hold a Paddle model's weights; give the .pdmodel beside it", origin);
   // The keys of its first eight fields, and of its metadata. Writers all but always start with the first.
   if ("\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"sv.find(start[0]) == std::string_view::npos)
     fail<FormatError>("{}: expected an ONNX or Paddle model, but it starts with {}", origin, in_quotes(start));
 }
 
-Model load_onnx(Source& source, const std::optional<Path>& path, const ModelOptions& options) {
+onnx::SourceModel read_paddle_pair(Source& program, Source& parameters) {
+  refuse_strangers(parameters);
+  return paddle::read_paddle(program, parameters);
+}
+
+onnx::SourceModel read_file(std::string_view caller, Source& source, const Path& path, const ModelOptions& options) {
+  refuse_strangers(source);
+  if (paddle::is_program(source)) {
+    Path beside = path;
+    beside.replace_extension(path.extension() == ".PDMODEL" ? ".PDIPARAMS" : ".pdiparams");
+    Source parameters(caller, beside, options.mmap);
+    return read_paddle_pair(source, parameters);
+  }
   check_is_onnx(source);
-  return ModelAccess::make(onnx::read_onnx(source, {.path = path, .may_map = options.mmap}), source.origin(), options);
+  return onnx::read_onnx(source, {.path = path, .may_map = options.mmap});
 }
 
 }  // namespace
+
+onnx::SourceModel detail::read_model(std::string_view caller, const Path& path, const ModelOptions& options) {
+  check_path(caller, path);
+  Source source(caller, path, options.mmap);
+  return read_file(caller, source, path, options);
+}
 
 Model Model::load(const std::filesystem::path& path, const ModelOptions& options) {
   const Untraced untraced;
   check_path(op, path);
   Source source(op, path, options.mmap);
-  refuse_strangers(source);
-  return load_onnx(source, path, options);
+  return ModelAccess::make(read_file(op, source, path, options), source.origin(), options);
 }
 
 Model Model::load(std::span<const std::byte> bytes, const ModelOptions& options) {
   const Untraced untraced;
   Source source(op, bytes);
   refuse_strangers(source);
-  return load_onnx(source, std::nullopt, options);
+  if (paddle::is_program(source))
+    fail<FormatError>("{}: it is a Paddle program, which needs the bytes of its .pdiparams too", source.origin());
+  check_is_onnx(source);
+  return ModelAccess::make(onnx::read_onnx(source, {.may_map = options.mmap}), source.origin(), options);
 }
 
-Model Model::load(std::span<const std::byte> program, std::span<const std::byte> /*parameters*/,
-                  const ModelOptions& /*options*/) {
-  const Source source(op, program);
-  fail<FormatError>("{}: expected a Paddle program", source.origin());
+Model Model::load(std::span<const std::byte> program, std::span<const std::byte> parameters,
+                  const ModelOptions& options) {
+  const Untraced untraced;
+  Source description(op, program);
+  Source weights(op, parameters);
+  refuse_strangers(description);
+  return ModelAccess::make(read_paddle_pair(description, weights), description.origin(), options);
 }
 
 }  // namespace tenslet

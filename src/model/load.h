@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "io/file_system.h"
+#include "onnx/source.h"
+#include "tenslet/model.h"
+
+namespace tenslet::detail {
+
+/// The graph in an ONNX or Paddle file, whether or not Tenslet can run it. An error opens with `caller`.
+onnx::SourceModel read_model(std::string_view caller, const Path& path, const ModelOptions& options);
+
+}  // namespace tenslet::detail
