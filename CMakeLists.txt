@@ -5,6 +5,7 @@ project(tenslet VERSION 0.1.0 DESCRIPTION "A small tensor library in which any o
 include(GNUInstallDirs)
 
 option(BUILD_TESTING "Build the tests" OFF)
+option(TENSLET_BUILD_COMMAND "Build the tenslet command" ${PROJECT_IS_TOP_LEVEL})
 option(TENSLET_BUILD_EXAMPLES "Build the examples" OFF)
 option(TENSLET_BUILD_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(TENSLET_BUILD_PYTHON "Build the Python package" OFF)
@@ -20,6 +21,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 include(cmake/Toolchain.cmake)
 add_subdirectory(src)
 
+if(TENSLET_BUILD_COMMAND OR TENSLET_BUILD_PYTHON)
+  add_subdirectory(cli)
+endif()
 if(TENSLET_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "command.h"
 #include "compile.h"
 #include "core/call.h"
 #include "export.h"
@@ -52,5 +53,6 @@ NB_MODULE(_core, module) {
   bind_compile(module);
   bind_model(module);
   bind_export(module);
+  bind_command(module);
   bind_pickling(module, tensor);
 }

@@ -5,6 +5,8 @@ file(REMOVE_RECURSE "${work}")
 execute_process(COMMAND "${CMAKE_COMMAND}" --install "${BUILD_DIR}" --prefix "${work}/prefix" OUTPUT_QUIET
                 COMMAND_ERROR_IS_FATAL ANY)
 
+execute_process(COMMAND "${work}/prefix/bin/tenslet" kernels add OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+
 # A block that has no main() of its own becomes the body of one.
 file(GLOB pages "${SOURCE_DIR}/README.md" "${SOURCE_DIR}/docs/*.md")
 set(count 0)

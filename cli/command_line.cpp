@@ -1,0 +1,147 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include "command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <iostream>
+#include <new>
+
+#include "commands.h"
+#include "tenslet/runtime.h"
+
+namespace tenslet::cli {
+namespace {
+
+constexpr const char* json_help = "Print JSON";
+
+void add_image_options(CLI::App& command, ImageOptions& image) {
+  const std::string group = "For PNG and JPEG inputs, whose pixels become (pixel / divisor - mean) / std";
+  command.add_option("--resize", image.resize, "By default the size that the model fixes, or else the picture's")
+      ->type_name("HEIGHTxWIDTH")
+      ->group(group);
+  command.add_option("--multiple-of", image.multiple_of, "Round the picture's own size to a multiple of this")
+      ->check(CLI::Range(1, 4096))
+      ->group(group);
+  command.add_flag("--crop", image.crop, "Cut out the middle, rather than stretch the picture")->group(group);
+  command.add_flag("--bgr", image.bgr, "Put blue first")->group(group);
+  command.add_option("--divisor", image.divisor, "255 by default")->check(CLI::PositiveNumber)->group(group);
+  command.add_option("--mean", image.mean, "One number, or one for each channel with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->group(group);
+  command.add_option("--std", image.deviation, "Likewise")->delimiter(',')->allow_extra_args(false)->group(group);
+}
+
+void add_session_options(CLI::App& command, SessionOptions& session) {
+  command.add_option("model", session.model, "An ONNX file, or a Paddle .pdmodel")->type_name("FILE")->required();
+  command
+      .add_option("-i,--input", session.inputs,
+                  "A .npy, .npz, safetensors, PNG or JPEG file. The name may be left out if the model has one input, "
+                  "or the file names its tensors")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  command.add_option("--threads", session.threads, "By default, one for each CPU")->check(CLI::Range(1, 4096));
+  command.add_flag("--no-compile", session.no_compile, "Run node by node, without the graph compiler");
+  command.add_flag("--json", session.json, json_help);
+  add_image_options(command, session.image);
+}
+
+void add_run(CLI::App& program, RunOptions& options) {
+  CLI::App& command = *program.add_subcommand("run", "Run a model, and show or save its outputs");
+  add_session_options(command, options.session);
+  command.add_option("-o,--output", options.output, "A .npz or .safetensors file, or a .npy for a single output")
+      ->type_name("FILE");
+  command.add_option("--top", options.top, "How many of the highest scores to show; 5 by default")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--labels", options.labels, "The names of the classes, one on each line")->type_name("FILE");
+  command.callback([&] { run(options); });
+}
+
+void add_inspect(CLI::App& program, InspectOptions& options) {
+  CLI::App& command = *program.add_subcommand("inspect", "Show what a model or a tensor file holds");
+  command.add_option("file", options.file, "ONNX, Paddle, .npy, .npz or safetensors")->type_name("FILE")->required();
+  CLI::Option* json = command.add_flag("--json", options.json, json_help);
+  command.add_flag("--dot", options.dot, "Print a model's graph for Graphviz")->excludes(json);
+  command.callback([&] { inspect(options); });
+}
+
+void add_bench(CLI::App& program, BenchOptions& options) {
+  CLI::App& command = *program.add_subcommand("bench", "Time a model, making up the inputs that are not given");
+  add_session_options(command, options.session);
+  command.add_option("--shape", options.shapes, "The shape of an input that has dynamic axes")
+      ->type_name("NAME=1x3x224x224")
+      ->allow_extra_args(false);
+  CLI::Option* seconds =
+      command.add_option("--seconds", options.seconds, "How long to measure; 1 by default")->check(CLI::PositiveNumber);
+  command.add_option("--runs", options.runs, "Measure this many runs instead")
+      ->check(CLI::PositiveNumber)
+      ->excludes(seconds);
+  command.add_flag("--profile", options.profile, "Also show the time by operator and by node");
+  command.callback([&] { bench(options); });
+}
+
+void add_convert(CLI::App& program, ConvertOptions& options) {
+  CLI::App& command = *program.add_subcommand("convert", "Convert between .npy, .npz and safetensors files");
+  command.add_option("input", options.input, "The file to read")->type_name("FILE")->required();
+  command.add_option("output", options.output, "Its extension gives the format")->type_name("FILE")->required();
+  command.add_option("--name", options.names, "Keep this tensor and no others, or name that of a .npy file")
+      ->allow_extra_args(false);
+  command.add_option("--dtype", options.dtype, "Convert floating tensors to float16, bfloat16, float32 or float64");
+  command.add_flag("--compress", options.compress, "Deflate a .npz file");
+  command.callback([&] { convert(options); });
+}
+
+void add_kernels(CLI::App& program, KernelsOptions& options) {
+  CLI::App& command = *program.add_subcommand("kernels", "List the ops' kernels, and the SIMD target in use");
+  command.add_option("op", options.op, "List this op alone");
+  command.add_flag("--json", options.json, json_help);
+  command.callback([&] { kernels(options); });
+}
+
+int report(const char* message, int status) {
+  std::cerr << "tenslet: " << message << '\n';
+  return status;
+}
+
+}  // namespace
+
+int run_command_line(std::vector<std::string> arguments) {
+  CLI::App program("Runs, inspects and times ONNX and Paddle models, and converts tensor files.", "tenslet");
+  program.set_version_flag("--version", "tenslet " + std::string(version()));
+  program.require_subcommand(0, 1);
+  RunOptions run_options;
+  InspectOptions inspect_options;
+  BenchOptions bench_options;
+  ConvertOptions convert_options;
+  KernelsOptions kernels_options;
+  add_run(program, run_options);
+  add_inspect(program, inspect_options);
+  add_bench(program, bench_options);
+  add_convert(program, convert_options);
+  add_kernels(program, kernels_options);
+
+  try {
+    // CLI11 takes its arguments from the back.
+    std::ranges::reverse(arguments);
+    program.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    const int status = program.exit(error);
+    std::cout.flush();
+    return status == 0 ? 0 : 2;
+  } catch (const UsageError& error) {
+    return report(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+  if (program.get_subcommands().empty()) {
+    std::cerr << program.help();
+    return 2;
+  }
+  return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? 0 : report("cannot write to standard output", 1);
+}
+
+}  // namespace tenslet::cli

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+// The subcommands, and their options. Each prints its results, and throws for bad input.
+
+namespace tenslet::cli {
+
+/// A command line that is wrong whatever the files hold.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// How a picture becomes a model's input.
+struct ImageOptions {
+  /// "HEIGHTxWIDTH". If it is empty, the size is the one that the model fixes, or else the picture's.
+  std::string resize;
+  /// Rounds each extent that is left free to the nearest multiple of this.
+  std::int64_t multiple_of = 1;
+  /// Cuts out the middle, in the proportions of the new size, rather than stretching the picture.
+  bool crop = false;
+  bool bgr = false;
+  /// A pixel from 0 to 255 becomes (pixel / divisor - mean) / deviation.
+  double divisor = 255;
+  std::vector<double> mean;
+  std::vector<double> deviation;
+};
+
+/// What `run` and `bench` share.
+struct SessionOptions {
+  std::string model;
+  /// Each is "NAME=FILE" or "FILE".
+  std::vector<std::string> inputs;
+  ImageOptions image;
+  /// 0 leaves the count as it is.
+  int threads = 0;
+  bool no_compile = false;
+  bool json = false;
+};
+
+struct RunOptions {
+  SessionOptions session;
+  std::string output;
+  std::string labels;
+  std::int64_t top = 5;
+};
+
+struct BenchOptions {
+  SessionOptions session;
+  /// Each is "NAME=1x3x224x224".
+  std::vector<std::string> shapes;
+  /// 0 runs for `seconds`.
+  std::int64_t runs = 0;
+  double seconds = 1;
+  bool profile = false;
+};
+
+struct InspectOptions {
+  std::string file;
+  bool dot = false;
+  bool json = false;
+};
+
+struct ConvertOptions {
+  std::string input;
+  std::string output;
+  /// The tensors to keep, or none for all of them. A .npy file's tensor is given the first.
+  std::vector<std::string> names;
+  /// What floating tensors are converted to, unless it is empty.
+  std::string dtype;
+  bool compress = false;
+};
+
+struct KernelsOptions {
+  /// All ops if it is empty.
+  std::string op;
+  bool json = false;
+};
+
+void run(const RunOptions& options);
+void bench(const BenchOptions& options);
+void inspect(const InspectOptions& options);
+void convert(const ConvertOptions& options);
+void kernels(const KernelsOptions& options);
+
+}  // namespace tenslet::cli

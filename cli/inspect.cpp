@@ -1,0 +1,216 @@
+#include <algorithm>
+#include <map>
+
+#include "base/fail.h"
+#include "commands.h"
+#include "dot.h"
+#include "io/elements.h"
+#include "io/file_format.h"
+#include "io/quoting.h"
+#include "model/load.h"
+#include "model/state.h"
+#include "paddle/paddle.h"
+#include "summary.h"
+#include "tenslet/files.h"
+
+namespace tenslet::cli {
+namespace {
+
+using detail::legible;
+using detail::text;
+using detail::onnx::Graph;
+using detail::onnx::Node;
+using detail::onnx::SourceModel;
+
+/// ONNX has no signature, so the extension decides where it can, and any file that holds no tensors is taken for one.
+bool holds_tensors(const detail::Path& path) {
+  const std::string extension = detail::lower_case(path.extension().string());
+  if (extension == ".onnx" || extension == ".pdmodel") return false;
+  if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") return true;
+  const detail::Source source("inspect", path, false);
+  if (detail::paddle::is_program(source)) return false;
+  try {
+    detail::recognise_format(source);
+    return true;
+  } catch (const FormatError&) {
+    return false;
+  }
+}
+
+Json json_metadata(const Metadata& metadata) {
+  Json::Members members;
+  for (const auto& [key, value] : metadata) members.emplace_back(key, Json::string(value));
+  return Json::object(members);
+}
+
+void add_metadata_rows(const Metadata& metadata, std::vector<Row>& rows) {
+  for (const auto& [key, value] : metadata) rows.push_back({"metadata", text("{} = {}", legible(key), legible(value))});
+}
+
+void inspect_tensors(const InspectOptions& options) {
+  if (options.dot) detail::fail<ArgumentError>("--dot: {} holds tensors, and no graph", options.file);
+  const FileContents contents = load(options.file);
+  const Metadata metadata = load_metadata(options.file);
+  const TensorDict tensors = contents.is_tensor() ? TensorDict{{"arr_0", contents.tensor()}} : contents.tensors();
+  if (options.json) {
+    std::vector<Json> entries;
+    for (const auto& [name, tensor] : tensors) entries.push_back(Json::object(describe_type(name, tensor)));
+    print_line(Json::object({{"tensors", Json::array(entries)},
+                             {"bytes", Json::real(detail::byte_count(tensors))},
+                             {"metadata", json_metadata(metadata)}})
+                   .text);
+    return;
+  }
+  std::vector<Row> rows;
+  if (tensors.size() == 1) {
+    print_summary(tensors.begin()->first, tensors.begin()->second);
+  } else {
+    for (const auto& [name, tensor] : tensors) {
+      rows.push_back({legible(name), std::string(to_string(tensor.dtype())), to_string(tensor.shape()),
+                      format_bytes(detail::byte_count(tensor))});
+    }
+    print_table("<<<>", rows);
+  }
+  rows = {{"tensors", text("{}, {}", tensors.size(), format_bytes(detail::byte_count(tensors)))}};
+  add_metadata_rows(metadata, rows);
+  print_line();
+  print_table("<<", rows);
+}
+
+/// The counts for a whole model, with its subgraphs and functions.
+struct Census {
+  std::map<std::string, std::int64_t> operators;
+  std::int64_t nodes = 0;
+  std::int64_t weights = 0;
+  std::int64_t weight_bytes = 0;
+
+  void add(const Tensor& weight) {
+    if (!weight.defined()) return;
+    weights += weight.size();
+    weight_bytes += weight.size() * itemsize(weight.dtype());
+  }
+
+  void add(const Node& node) {
+    ++nodes;
+    ++operators[node.domain.empty() ? node.op_type : text("{}.{}", node.domain, node.op_type)];
+    for (const auto& attribute : node.attributes) {
+      if (const auto* weight = std::get_if<Tensor>(&attribute.value)) add(*weight);
+      if (const auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value)) add(**subgraph);
+    }
+  }
+
+  void add(const Graph& graph) {
+    for (const auto& initializer : graph.initializers) add(initializer.value);
+    for (const Node& node : graph.nodes) add(node);
+  }
+};
+
+struct ModelReport {
+  std::vector<ModelValue> inputs = {};
+  std::vector<ModelValue> outputs = {};
+  Census census = {};
+  /// Why it cannot be run; empty if it can.
+  std::string problem = {};
+};
+
+/// A model that cannot be run is described all the same, as far as it declares its inputs and outputs.
+ModelReport report_on(const SourceModel& source, const std::string& path) {
+  ModelReport report;
+  report.census.add(source.graph);
+  for (const auto& function : source.functions) {
+    for (const Node& node : function.nodes) report.census.add(node);
+  }
+  try {
+    const Model model = detail::ModelAccess::make(source, path, {.compile = false});
+    report.inputs = model.inputs();
+    report.outputs = model.outputs();
+  } catch (const Error& error) {
+    report.problem = error.what();
+    for (const auto& [name, dtype, shape] : source.graph.inputs) {
+      const auto& weights = source.graph.initializers;
+      if (dtype && std::ranges::find(weights, name, &detail::onnx::Initializer::name) == weights.end())
+        report.inputs.push_back({name, *dtype, shape});
+    }
+    for (const auto& [name, dtype, shape] : source.graph.outputs) {
+      if (dtype) report.outputs.push_back({name, *dtype, shape});
+    }
+  }
+  return report;
+}
+
+std::string domain_name(const std::string& domain) { return domain.empty() ? "ai.onnx" : domain; }
+
+/// An axis is its extent, or else its name, or else null.
+Json json_values(const std::vector<ModelValue>& values) {
+  std::vector<Json> entries;
+  for (const ModelValue& value : values) {
+    std::vector<Json> axes;
+    for (const Dimension& axis : value.shape.value_or(std::vector<Dimension>())) {
+      const Json named = axis.name.empty() ? Json{} : Json::string(axis.name);
+      axes.push_back(axis.extent ? Json::integer(*axis.extent) : named);
+    }
+    entries.push_back(Json::object({{"name", Json::string(value.name)},
+                                    {"dtype", Json::string(to_string(value.dtype))},
+                                    {"shape", value.shape ? Json::array(axes) : Json{}}}));
+  }
+  return Json::array(entries);
+}
+
+Json json_model(const SourceModel& source, const ModelReport& report) {
+  Json::Members opsets;
+  for (const auto& [domain, version] : source.opsets) opsets.emplace_back(domain_name(domain), Json::integer(version));
+  Json::Members operators;
+  for (const auto& [name, count] : report.census.operators) operators.emplace_back(name, Json::integer(count));
+  return Json::object({{"producer", Json::string(source.producer)},
+                       {"opsets", Json::object(opsets)},
+                       {"inputs", json_values(report.inputs)},
+                       {"outputs", json_values(report.outputs)},
+                       {"nodes", Json::integer(report.census.nodes)},
+                       {"operators", Json::object(operators)},
+                       {"weights", Json::integer(report.census.weights)},
+                       {"weight_bytes", Json::integer(report.census.weight_bytes)},
+                       {"metadata", json_metadata(source.metadata)},
+                       {"problem", report.problem.empty() ? Json{} : Json::string(report.problem)}});
+}
+
+void print_model(const SourceModel& source, const ModelReport& report) {
+  std::vector<Row> rows;
+  if (!source.producer.empty()) rows.push_back({"producer", legible(source.producer)});
+  for (const auto& [domain, version] : source.opsets)
+    rows.push_back({"opset", text("{} {}", legible(domain_name(domain)), version)});
+  for (const ModelValue& input : report.inputs) rows.push_back({"input", legible(to_string(input))});
+  for (const ModelValue& output : report.outputs) rows.push_back({"output", legible(to_string(output))});
+  const Census& census = report.census;
+  rows.push_back({"weights", text("{}, {}", census.weights, format_bytes(static_cast<double>(census.weight_bytes)))});
+  add_metadata_rows(source.metadata, rows);
+  rows.push_back({"nodes", std::to_string(census.nodes)});
+  print_table("<<", rows);
+
+  std::multimap<std::int64_t, std::string, std::greater<>> by_count;
+  for (const auto& [name, count] : census.operators) by_count.emplace(count, name);
+  rows.clear();
+  for (const auto& [count, name] : by_count) rows.push_back({std::to_string(count), legible(name)});
+  print_table("><", rows, "  ");
+  if (!report.problem.empty()) print_line(text("\nTenslet cannot run it. {}", report.problem));
+}
+
+}  // namespace
+
+void inspect(const InspectOptions& options) {
+  if (holds_tensors(options.file)) {
+    inspect_tensors(options);
+    return;
+  }
+  const SourceModel source = detail::read_model("inspect", options.file, {});
+  if (options.dot) {
+    // An untranslated Paddle program has no graph, and loading says why.
+    if (source.graph.outputs.empty()) detail::ModelAccess::make(source, options.file, {});
+    print_dot(source.graph);
+  } else if (options.json) {
+    print_line(json_model(source, report_on(source, options.file)).text);
+  } else {
+    print_model(source, report_on(source, options.file));
+  }
+}
+
+}  // namespace tenslet::cli

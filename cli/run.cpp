@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <sstream>
+
+#include "base/fail.h"
+#include "commands.h"
+#include "io/quoting.h"
+#include "io/source.h"
+#include "session.h"
+#include "summary.h"
+#include "tenslet/files.h"
+#include "tenslet/sorting.h"
+
+namespace tenslet::cli {
+namespace {
+
+using detail::fail;
+using detail::text;
+
+struct Score {
+  std::int64_t index = 0;
+  double value = 0;
+  std::string label = {};
+};
+
+std::vector<std::string> read_labels(const std::string& path) {
+  if (path.empty()) return {};
+  const detail::Source source("--labels", path, false);
+  std::istringstream lines(source.read_text(0, source.size()));
+  std::vector<std::string> labels;
+  for (std::string line; std::getline(lines, line);) labels.push_back(line.substr(0, line.find('\r')));
+  return labels;
+}
+
+/// Whether it is one vector of floats, as a classifier gives for one example.
+bool looks_like_scores(const Tensor& output) {
+  return is_floating(output.dtype()) && output.size() > 1 && std::ranges::max(output.shape()) == output.size();
+}
+
+std::vector<Score> highest_scores(const Tensor& output, std::int64_t count, const std::vector<std::string>& labels) {
+  if (!looks_like_scores(output)) return {};
+  const auto [values, indices] = top_k(output.reshape({-1}), std::min(count, output.size()));
+  std::vector<Score> scores;
+  for (const std::int64_t index : indices.to_vector<std::int64_t>()) {
+    scores.push_back({index, values.select(0, std::ssize(scores)).item<double>()});
+    if (std::ssize(labels) == output.size()) scores.back().label = labels[static_cast<std::size_t>(index)];
+  }
+  return scores;
+}
+
+void print_as_text(const TensorDict& outputs, std::int64_t top, const std::vector<std::string>& labels) {
+  for (const auto& [name, output] : outputs) {
+    print_summary(name, output);
+    std::vector<Row> rows{{"index", "score", labels.empty() ? "" : "label"}};
+    for (const Score& score : highest_scores(output, top, labels))
+      rows.push_back({std::to_string(score.index), text("{:.4f}", score.value), detail::legible(score.label)});
+    if (rows.size() > 1) print_table(">><", rows, "  ");
+  }
+}
+
+void print_as_json(const TensorDict& outputs, std::int64_t top, const std::vector<std::string>& labels) {
+  std::vector<Json> entries;
+  for (const auto& [name, output] : outputs) {
+    Json::Members members = describe_values(name, output);
+    std::vector<Json> scores;
+    for (const Score& score : highest_scores(output, top, labels)) {
+      Json::Members fields{{"index", Json::integer(score.index)}, {"score", Json::real(score.value)}};
+      if (!score.label.empty()) fields.emplace_back("label", Json::string(score.label));
+      scores.push_back(Json::object(fields));
+    }
+    if (!scores.empty()) members.emplace_back("top", Json::array(scores));
+    entries.push_back(Json::object(members));
+  }
+  print_line(Json::object({{"outputs", Json::array(entries)}}).text);
+}
+
+}  // namespace
+
+void run(const RunOptions& options) {
+  const std::string extension = detail::lower_case(detail::Path(options.output).extension().string());
+  if (!options.output.empty() && extension != ".npy" && extension != ".npz" && extension != ".safetensors")
+    fail<UsageError>("--output: expected a name that ends in .npy, .npz or .safetensors, got {}", options.output);
+  const std::vector<std::string> labels = read_labels(options.labels);
+  const Model model = open_model(options.session);
+  if (extension == ".npy" && model.outputs().size() != 1)
+    fail<ArgumentError>("a .npy file holds one tensor, but the model has {} outputs; use .npz", model.outputs().size());
+
+  const TensorDict outputs = model.run(read_inputs(model, options.session));
+  const auto fits_labels = [&](const auto& entry) {
+    return looks_like_scores(entry.second) && entry.second.size() == std::ssize(labels);
+  };
+  if (!options.labels.empty() && std::ranges::none_of(outputs, fits_labels))
+    fail<ArgumentError>("{} has {} lines, but no output is a vector of that many scores", options.labels,
+                        labels.size());
+
+  if (extension == ".npy") {
+    save(options.output, outputs.begin()->second);
+  } else if (!extension.empty()) {
+    save(options.output, outputs);
+  }
+  if (options.session.json) {
+    print_as_json(outputs, options.top, labels);
+  } else if (options.output.empty()) {
+    print_as_text(outputs, options.top, labels);
+  }
+}
+
+}  // namespace tenslet::cli

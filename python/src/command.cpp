@@ -1,0 +1,20 @@
+#include "command.h"
+
+#include "command_line.h"
+
+namespace tenslet::python {
+
+namespace nb = nanobind;
+
+void bind_command(nb::module_& module) {
+  module.def("_run_command", [](const nb::list& arguments) {
+    std::vector<std::string> words;
+    for (const nb::handle argument : arguments) {
+      const auto bytes = nb::cast<nb::bytes>(argument);
+      words.emplace_back(bytes.c_str(), bytes.size());
+    }
+    return cli::run_command_line(std::move(words));
+  });
+}
+
+}  // namespace tenslet::python
