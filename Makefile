@@ -15,9 +15,9 @@ DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
-SOURCES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cpp')
+SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test demo demo-mpi sanitize lint format reference bench deps configure clean
+.PHONY: build test test-models demo demo-mpi sanitize lint format reference bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -25,6 +25,10 @@ build: configure
 test: build
 	ctest --preset dev -j $(JOBS)
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q
+
+test-models: build
+	$(VENV)/bin/python tools/fetch_models.py build/models
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_models.py tests/python/test_model_examples.py
 
 demo:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES)

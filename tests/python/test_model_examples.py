@@ -1,0 +1,54 @@
+"""The examples that run real models, on inputs whose answers are known."""
+
+import re
+import subprocess
+import sys
+import wave
+
+import numpy as np
+import pytest
+from PIL import Image
+from real_models import ROOT, conversation, model_path, page
+
+EXAMPLES = ROOT / "build" / "dev" / "examples"
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+
+
+@pytest.mark.parametrize("name", ["minilm.onnx", "minilm_quantized.onnx"])
+def test_sentence_similarity(name):
+    sentences = ["The market fell sharply.", "A kitten naps on the rug.", "The cat is asleep."]
+    files = [ROOT / "examples" / "sentence_similarity.py", model_path(name), model_path("minilm_tokenizer.json")]
+    lines = output_of(sys.executable, *files, "The cat is asleep.", *sentences)
+    assert [line[8:] for line in lines] == sentences[::-1]
+    assert lines[0].startswith(" 1.000")
+
+
+@pytest.mark.parametrize("name", ["ocr_detector.onnx", "ocr_detector.pdmodel"])
+def test_detect_text(name, tmp_path):
+    picture, expected = page()
+    picture.save(tmp_path / "page.png")
+    lines = output_of(EXAMPLES / "detect_text", model_path(name), tmp_path / "page.png", tmp_path / "boxes.png")
+    boxes = [[int(word) for word in line.split()] for line in lines]
+    np.testing.assert_allclose(boxes, expected, atol=10)
+    with Image.open(tmp_path / "boxes.png") as drawn:
+        assert all(drawn.getpixel((left, top)) == (255, 0, 0) for left, top, _, _ in boxes)
+
+
+def write_wav(path, sound, rate):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes((sound * 32767).astype("<i2").tobytes())
+    return path
+
+
+def test_detect_speech(tmp_path):
+    command = [EXAMPLES / "detect_speech", model_path("silero_vad.onnx")]
+    lines = output_of(*command, write_wav(tmp_path / "talk.wav", conversation(2, 16000), 16000))
+    times = [[float(number) for number in re.findall(r"[\d.]+", line)] for line in lines]
+    np.testing.assert_allclose(times, [[2, 4], [6, 8]], atol=0.2)
+    refused = subprocess.run([*command, write_wav(tmp_path / "fast.wav", np.zeros(9), 44100)], capture_output=True)
+    assert refused.returncode == 1
+    assert b"8 or 16 kHz" in refused.stderr

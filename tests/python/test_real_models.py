@@ -1,0 +1,197 @@
+"""Published models against ONNX Runtime. `make test-models` downloads them; without them these tests are skipped.
+
+Each test prints its error, which `pytest -rP` shows.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from real_models import LINES, ROOT, conversation, model_path, page, reference_session
+from tokenizers import Padding, Tokenizer, Truncation
+
+import tenslet as tl
+
+TOLERANCE = 1e-3
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+CLASSICS = [
+    "bvlc_alexnet",
+    "densenet121",
+    "inception_v1",
+    "inception_v2",
+    "resnet50",
+    "shufflenet",
+    "squeezenet",
+    "vgg19",
+    "zfnet512",
+]
+FOREIGN = Path(__file__).parents[3] / "shared" / "models"
+OCR_SHAPES = {
+    "detector": [(1, 320, 704), (2, 96, 160), (1, 32, 32)],
+    "recognizer": [(1, 48, 320), (3, 48, 600), (2, 48, 41)],
+    "classifier": [(1, 48, 192), (4, 48, 192), (2, 32, 100)],
+}
+
+both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+
+
+def check_close(result, expected):
+    result = np.asarray(result)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    error = np.abs(result - expected).max() / np.abs(expected).max()
+    print(f"error: {error:.1e} of the largest value")
+    assert error <= TOLERANCE
+
+
+def check_against(model, reference, feeds):
+    """Runs each twice, since a compiled model's first run at a shape takes another path than the later ones."""
+    session = reference_session(reference)
+    for inputs in feeds:
+        expected = session.run(None, inputs)
+        for _ in range(2):
+            for result, wanted in zip(model.run(inputs).values(), expected, strict=True):
+                check_close(result, wanted)
+
+
+def token_batches():
+    tokenizer = Tokenizer.from_file(str(model_path("minilm_tokenizer.json")))
+    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(256)
+    for sentences in (["Hello"], [*LINES, "Short."], [" and ".join(LINES * 4), LINES[0]]):
+        encodings = tokenizer.compile().encode_batch(sentences)
+        tokens = np.array([encoding.ids for encoding in encodings], np.int64)
+        mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+        yield {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
+
+
+@both_ways
+def test_minilm(compiled):
+    path = model_path("minilm.onnx")
+    check_against(tl.Model.load(path, compile=compiled), path, token_batches())
+
+
+@both_ways
+def test_quantized_minilm(compiled):
+    path = model_path("minilm_quantized.onnx")
+    model, session = tl.Model.load(path, compile=compiled), reference_session(path)
+    for inputs in token_batches():
+        states = (np.asarray(model.run(inputs)["last_hidden_state"]), session.run(None, inputs)[0])
+        ours, theirs = ((state * inputs["attention_mask"][..., None]).sum(1) for state in states)
+        cosines = np.vecdot(ours, theirs) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
+        print(f"cosine: {cosines.min():.5f}")
+        assert cosines.min() >= 0.999
+
+
+def ocr_feeds(kind):
+    """Parts of a page for the detector, and its lines for the others, with every second one upside down."""
+    picture, boxes = page()
+    for count, height, width in OCR_SHAPES[kind]:
+        if kind == "detector":
+            parts = [picture.crop((30 * index, 30, 30 * index + width, 30 + height)) for index in range(count)]
+            parts = [picture.resize((width, height))] if width > picture.width else parts
+        else:
+            parts = [picture.crop(box).resize((width, height)).rotate(180 * (row % 2)) for row, box in enumerate(boxes)]
+        yield {"x": np.stack(parts[:count]).transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1}
+
+
+@both_ways
+@pytest.mark.parametrize("extension", ["onnx", "pdmodel"])
+@pytest.mark.parametrize("kind", OCR_SHAPES)
+def test_ppocr_v4(kind, extension, compiled):
+    model = tl.Model.load(model_path(f"ocr_{kind}.{extension}"), compile=compiled)
+    check_against(model, model_path(f"ocr_{kind}.onnx"), ocr_feeds(kind))
+
+
+@both_ways
+@pytest.mark.parametrize("name", ["model.onnx", "inference.pdmodel"])
+@pytest.mark.parametrize(("folder", "kind"), [("ppocr_det", "detector"), ("ppocr_cls", "classifier")])
+def test_ppocr_v3(folder, kind, name, compiled):
+    if not (FOREIGN / folder).exists():
+        pytest.skip(f"there is no {FOREIGN / folder}")
+    model = tl.Model.load(FOREIGN / folder / name, compile=compiled)
+    check_against(model, FOREIGN / folder / "model.onnx", ocr_feeds(kind))
+
+
+def test_the_recognizer_reads():
+    alphabet = tl.Model.load(model_path("ocr_recognizer.onnx")).metadata["character"].splitlines()
+    picture, boxes = page()
+    left, top, right, bottom = boxes[2]
+    line = np.asarray(picture.crop((left - 4, top - 4, right + 4, bottom + 4)).resize((800, 48)), np.float32)
+    model = tl.Model.load(model_path("ocr_recognizer.pdmodel"))
+    (scores,) = model.run({"x": line.transpose(2, 0, 1)[None] / 127.5 - 1}).values()
+    best = np.asarray(scores)[0].argmax(1)
+    read = "".join(["", *alphabet, " "][index] for index in best[np.diff(best, prepend=-1) != 0])
+    assert read.replace(" ", "") == LINES[2].replace(" ", "")
+
+
+@both_ways
+def test_magika(compiled):
+    files = [(ROOT / name).read_bytes() for name in ("README.md", "Makefile", "LICENSE", "src/io/npy.cpp")]
+    ends = np.array([list(data[:1024] + data[-1024:]) for data in files], np.int32)
+    path = model_path("magika.onnx")
+    check_against(tl.Model.load(path, compile=compiled), path, [{"bytes": ends[:1]}, {"bytes": ends[1:]}])
+
+
+@both_ways
+@pytest.mark.parametrize(("rate", "batch", "chunks"), [(16000, 1, 1000), (8000, 2, 150)])
+def test_silero_with_its_state_carried(rate, batch, chunks, compiled):
+    path = model_path("silero_vad.onnx")
+    model, session = tl.Model.load(path, compile=compiled), reference_session(path)
+    size = rate * 32 // 1000
+    sound = np.stack([np.roll(conversation(9, rate), rate * row) for row in range(batch)])
+
+    def stream(run):
+        state, chances = np.zeros((2, batch, 128), np.float32), []
+        for start in range(0, chunks * size, size):
+            chance, state = run(
+                {"input": sound[:, start : start + size * 9 // 8], "state": state, "sr": np.array(rate)}
+            )
+            chances.append(np.asarray(chance))
+        return np.stack(chances), state
+
+    expected = stream(lambda inputs: session.run(None, inputs))
+    assert expected[0].min() < 0.1
+    assert expected[0].max() > 0.9
+    for result, wanted in zip(stream(lambda inputs: model.run(inputs).values()), expected, strict=True):
+        check_close(result, wanted)
+
+
+def randomised(name):
+    """The network with random weights in place of its constant ones, and without the softmax that would hide errors."""
+    model = onnx.load(LIGHT / f"light_{name}.onnx")
+    graph, random = model.graph, np.random.default_rng(0)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    variances = {node.input[4] for node in graph.node if node.op_type == "BatchNormalization"}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape, weight = constants[node.input[0]], node.output[0]
+        values = random.random(shape, np.float32)
+        if weight in variances or re.search(r"(_s|bn_sc_w|bn_w)_0$", weight):
+            values += 0.5
+        else:
+            inputs_per_unit = int(np.prod(shape[1:])) if len(shape) > 1 else 1000
+            values = (values - 0.5) * (24 / inputs_per_unit) ** 0.5
+        graph.initializer.append(numpy_helper.from_array(values, weight))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":
+        graph.node[-1].op_type = "Identity"
+    # From this version on, initializers need not be listed as inputs.
+    model.ir_version = 4
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("name", CLASSICS)
+def test_a_classic_cnn(name):
+    # These come with onnx, but take long enough to belong with the downloaded models.
+    model_path("")
+    data = randomised(name)
+    session = reference_session(data)
+    inputs = {session.get_inputs()[0].name: np.random.default_rng(1).standard_normal((1, 3, 224, 224), np.float32)}
+    (expected,) = session.run(None, inputs)
+    del session
+    assert expected.std() > 0.05 * np.abs(expected).max()
+    for compiled in (False, True):
+        model = tl.Model.load(data, compile=compiled)
+        for _ in range(1 + compiled):
+            check_close(*model.run(inputs).values(), expected)
