@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "ops/fused/chain.h"
 #include "ops/fused/packed.h"
+#include "ops/quantized/quantized.h"
 #include "output.h"
 #include "tenslet/fft.h"
 #include "tenslet/linalg.h"
@@ -21,6 +22,7 @@ void kernels(const KernelsOptions& options) {
   nn::register_ops();
   detail::register_chain();
   detail::register_packed();
+  detail::register_quantized();
   const KernelRegistry& registry = KernelRegistry::global();
   if (!options.op.empty()) registry.op(options.op);
 
