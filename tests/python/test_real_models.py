@@ -30,7 +30,7 @@ CLASSICS = [
 ]
 FOREIGN = Path(__file__).parents[3] / "shared" / "models"
 OCR_SHAPES = {
-    "detector": [(1, 320, 704), (2, 96, 160), (1, 32, 32)],
+    "detector": [(1, 320, 704), (2, 96, 160), (1, 64, 288)],
     "recognizer": [(1, 48, 320), (3, 48, 600), (2, 48, 41)],
     "classifier": [(1, 48, 192), (4, 48, 192), (2, 32, 100)],
 }

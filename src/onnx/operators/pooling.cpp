@@ -29,7 +29,11 @@ std::vector<PoolAxis> pool_axes(const NodeCall& node) {
   std::vector<PoolAxis> axes;
   axes.reserve(extents.size());
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    axes.push_back({extents[axis], windows.count(axis, extents[axis], ceil_mode), windows.kernel[axis],
+    // ONNX Runtime and Paddle round toward zero, which keeps one window that overhangs by less than a stride. PP-OCR's
+    // classifier needs that at the size that it declares.
+    const bool overhangs =
+        windows.padding_before[axis] + extents[axis] + windows.padding_after[axis] < windows.span(axis);
+    axes.push_back({extents[axis], windows.count(axis, extents[axis], ceil_mode || overhangs), windows.kernel[axis],
                     windows.strides[axis], windows.dilations[axis], windows.padding_before[axis],
                     windows.padding_after[axis]});
   }
