@@ -44,7 +44,8 @@ tl::Tensor prepare(const tl::Tensor& picture) {
 tl::Tensor label_regions(const tl::Tensor& mask) {
   tl::Tensor labels = tl::arange(mask.size()).reshape(mask.shape()) * mask;
   while (true) {
-    const tl::Tensor nearby = functional::max_pool2d(labels.unsqueeze(0), 3, {.stride = 1, .padding = 1})(0);
+    tl::Tensor nearby = tl::pad(labels, {{1, 1}, {1, 1}});
+    for (const int axis : {0, 1}) nearby = tl::max(nearby.sliding_window(axis, 3), -1);
     const tl::Tensor next = tl::take((nearby * mask).flatten(), nearby) * mask;
     if (tl::all(next == labels).item<bool>()) return labels;
     labels = next;

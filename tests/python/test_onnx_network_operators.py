@@ -122,6 +122,12 @@ def test_pools(rank):
     compare("GlobalLpPool", {"x": x}, opset=7, p=3)
 
 
+def test_a_pool_keeps_one_window_that_overhangs_by_less_than_a_stride():
+    inputs = {"x": Draws().floats(2, 3, 1, 5)}
+    compare("MaxPool", inputs, kernel_shape=[2, 2], strides=[2, 2])
+    compare("AveragePool", inputs, opset=19, kernel_shape=[2, 2], strides=[2, 2])
+
+
 def test_average_pool_over_four_axes():
     x = Draws().floats(1, 2, 4, 4, 2, 2)
     expected = x.reshape(1, 2, 2, 2, 2, 2, 1, 2, 1, 2).mean((3, 5, 7, 9))
