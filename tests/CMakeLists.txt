@@ -1,7 +1,7 @@
 tenslet_require(GTest libgtest-dev)
 
 # One program for each folder, which mirrors one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph model)
+foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph model export)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()

@@ -46,7 +46,7 @@ FAMILIES = {
     "Initialisation and clipping": "nn.init.* nn.utils.*",
     "Dtypes": "astype promote_types result_type can_cast isdtype finfo iinfo",
     "Files": "save load load_metadata save_checkpoint load_checkpoint",
-    "Graphs": "compile optimize",
+    "Graphs": "compile export optimize",
     "Gradients": "grad is_grad_enabled set_grad_enabled to_dot",
     "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
     "set_cache_limit empty_cache",

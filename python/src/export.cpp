@@ -4,6 +4,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings.h"
 #include "paths.h"
 #include "tenslet/export.h"
@@ -12,6 +14,19 @@ namespace tenslet::python {
 namespace {
 
 using Names = std::vector<std::string>;
+
+/// The exporter explains a ShapeError at a batch size of its own choosing, and knows only the C++ class. One that the
+/// examples themselves cause keeps its traceback.
+TensorList run_body(nb::handle body, const TensorList& inputs, const TensorList& examples) {
+  try {
+    return nb::cast<TensorList>(body(inputs));
+  } catch (const nb::python_error& error) {
+    const auto same_shape = [](const Tensor& first, const Tensor& second) { return first.shape() == second.shape(); };
+    if (std::ranges::equal(inputs, examples, same_shape)) throw;
+    if (!error.matches(nb::module_::import_("tenslet._core").attr("ShapeError"))) throw;
+    throw ShapeError(nb::str(error.value()).c_str());
+  }
+}
 
 /// `body` takes a list of tensors, and gives another. Without `batch_axes` the shapes are fixed.
 void export_function(nb::handle body, const TensorList& examples, nb::handle path, Names input_names,
@@ -24,7 +39,7 @@ void export_function(nb::handle body, const TensorList& examples, nb::handle pat
                         .metadata = std::move(metadata)};
   if (batch_axes) options.batch_axes = *batch_axes;
   for (const auto& [name, tensor] : parameters) options.parameters[name] = tensor;
-  export_onnx([&](const TensorList& inputs) { return nb::cast<TensorList>(body(inputs)); }, examples, to_path(path),
+  export_onnx([&](const TensorList& inputs) { return run_body(body, inputs, examples); }, examples, to_path(path),
               options);
 }
 
