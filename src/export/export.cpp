@@ -96,6 +96,17 @@ double tolerance_of(const Trace& trace) {
   return std::ranges::any_of(trace.values, is_half) ? 5e-2 : 1e-3;
 }
 
+/// Withdraws what the outputs declare about an extent that these results contradict, as that of `x[3:]` may be.
+void loosen(std::vector<onnx::Declaration>& outputs, const TensorList& results, std::int64_t batch_size) {
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    auto& shape = outputs[index].shape;
+    for (std::size_t axis = 0; shape && axis < shape->size(); ++axis) {
+      Dimension& dimension = (*shape)[axis];
+      if (dimension.extent.value_or(batch_size) != results[index].shape()[axis]) dimension = {};
+    }
+  }
+}
+
 class Exporter {
  public:
   Exporter(const exporting::Function& function, const TensorList& examples, const ExportOptions& options)
@@ -122,8 +133,10 @@ class Exporter {
     onnx::SourceModel source = model_of(std::move(builder.graph));
 
     const Model model = ModelAccess::make(source, "export", {.compile = false});
-    verify(model, batches, 2 * size + 3, tolerance_of(trace));
-    if (size != batches.example_size()) verify(model, batches, batches.example_size(), tolerance_of(trace));
+    Shape sizes{2 * size + 3};
+    if (size != batches.example_size()) sizes.push_back(batches.example_size());
+    for (const std::int64_t other : sizes)
+      loosen(source.graph.outputs, verified(model, batches, other, tolerance_of(trace)), other);
     return source;
   }
 
@@ -167,11 +180,12 @@ class Exporter {
     return {.opsets = {{"", opset}}, .producer = "tenslet", .metadata = options_.metadata, .graph = std::move(graph)};
   }
 
-  void verify(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
+  /// The function's results at a batch size, once the graph has given the same.
+  TensorList verified(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
     const TensorList inputs = batches.of_size(size);
     TensorDict named;
     for (std::size_t index = 0; index < inputs.size(); ++index) named[input_names_[index]] = inputs[index].copy();
-    const TensorList expected = at_size(size, [&] { return function_(inputs); });
+    TensorList expected = at_size(size, [&] { return function_(inputs); });
     TensorDict actual;
     try {
       actual = model.run(named);
@@ -187,6 +201,7 @@ class Exporter {
           "function depends on the size in a way that is not linear",
           size, in_quotes(name));
     }
+    return expected;
   }
 
   const exporting::Function& function_;

@@ -223,6 +223,9 @@ EXPRESSIONS = [
     "F.scaled_dot_product_attention(x, x, x, is_causal=True), F.scaled_dot_product_attention(x, x, x, i[..., :4] > 1)",
     "F.scaled_dot_product_attention(x[:, :, None], x.reshape(-1, 2, 2, 6), x[:, None, :2], enable_gqa=True)",
     "F.interpolate(x[:, None], size=(3, 2), mode='bilinear', antialias=True), F.interpolate(x, size=4, mode='area')",
+    "F.cross_entropy(x, abs(i[:, 0]), ignore_index=2, label_smoothing=0.1), F.nll_loss(x, abs(i[:, 0]))",
+    "F.l1_loss(x, -x), F.huber_loss(x, -x), F.binary_cross_entropy_with_logits(x, tl.sigmoid(i))",
+    "F.binary_cross_entropy(tl.sigmoid(x), tl.sigmoid(i))",
     "F.grid_sample(x[:, None], x.reshape(-1, 4, 3, 2), align_corners=False)",
     "x / x.shape[0], tl.zeros((x.shape[0], 2)), tl.ones_like(x), tl.arange(1, x.shape[0] + 1) * 0.5, tl.shape_of(x)",
     "x[x.shape[0] - 1], x.reshape(x.shape[0], -1) @ x.reshape(x.shape[0], -1).T, tl.eye(x.shape[0])",
@@ -268,18 +271,18 @@ def test_constants_fold_and_weights_do_not(path):
 
 def test_names_metadata_and_declared_shapes(path):
     tl.export(
-        lambda x: {"a": x + 1, "b": x.reshape(-1)},
+        lambda x: {"a": x + 1, "b": x.reshape(-1), "c": x[3:]},
         [normal(1, 3)],
         str(path),
         input_names=["Add_1"],
-        output_names=["sum", "flat"],
+        output_names=["sum", "flat", "rest"],
         dynamic_batch=True,
         metadata={"classes": "a,b"},
     )
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path, single_thread())
     declared = [(value.name, value.shape) for value in session.get_inputs() + session.get_outputs()]
-    assert declared == [("Add_1", ["batch", 3]), ("sum", ["batch", 3]), ("flat", [None])]
+    assert declared == [("Add_1", ["batch", 3]), ("sum", ["batch", 3]), ("flat", [None]), ("rest", [None, 3])]
     assert session.get_modelmeta().custom_metadata_map == {"classes": "a,b"}
 
 

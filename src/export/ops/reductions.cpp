@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translation.h"
+#include "tenslet/nn/dense_attributes.h"
 #include "tenslet/op_attributes.h"
 #include "tenslet/sorting_attributes.h"
 
@@ -78,6 +79,12 @@ Terms sorted(Builder& out, const Site& site) {
   return top(out, site, axis, descending);
 }
 
+Term cross_entropy(Builder& out, const Site& site) {
+  return out.emit("SoftmaxCrossEntropyLoss", {widened(out, site), site.input(1)},
+                  {{"reduction", std::string("none")},
+                   {"ignore_index", site.attributes<nn::CrossEntropyAttributes>().ignore_index}});
+}
+
 }  // namespace
 
 void add_reduction_translators(Translators& translators) {
@@ -101,6 +108,7 @@ void add_reduction_translators(Translators& translators) {
       return out.emit(op, {site.operand()}, {{"axis", site.axis(site.attributes<AxisAttributes>().axis)}});
     };
   }
+  translators["cross_entropy"] = cross_entropy;
   translators["var"] = variance;
   translators["std"] = [](Builder& out, const Site& site) { return out.emit("Sqrt", {variance(out, site)}); };
   translators["vector_norm"] = [](Builder& out, const Site& site) {

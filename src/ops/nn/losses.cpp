@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/value_check.h"
 #include "layout/shape.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
@@ -244,7 +245,7 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions&
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BinaryCrossEntropyOptions& options) {
   const Pair pair("binary_cross_entropy", input, target);
   const Tensor& x = pair.input;
-  if (!all((x >= 0) & (x <= 1)).item<bool>()) {
+  if (const ValueCheck check; !all((x >= 0) & (x <= 1)).item<bool>()) {
     fail<ArgumentError>(
         "binary_cross_entropy: expected probabilities from 0 to 1, got values from {} to {}; there is a form for "
         "logits",
