@@ -5,8 +5,10 @@ import math
 import struct
 
 import numpy as np
+import onnx
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx_graphs import run_ort
 from paddle_models import Program, field
 
 import tenslet as tl
@@ -450,3 +452,12 @@ def test_changed_bytes_give_a_model_or_a_format_error():
             except tl.FormatError:
                 refused += 1
     assert refused > 20 * len(CASES)
+
+
+@pytest.mark.parametrize(("program", "expected"), CASES)
+def test_a_translation_is_standard_onnx(program, expected, tmp_path):
+    tl.Model.load(*program.files()).save(tmp_path / "saved.onnx")
+    model = onnx.load(tmp_path / "saved.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    for result, wanted in zip(run_ort(model, program.feeds), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-4, strict=True)

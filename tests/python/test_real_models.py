@@ -56,10 +56,10 @@ def check_against(model, reference, feeds):
                 check_close(result, wanted)
 
 
-def token_batches():
+def token_batches(more=()):
     tokenizer = Tokenizer.from_file(str(model_path("minilm_tokenizer.json")))
     tokenizer.padding, tokenizer.truncation = Padding(), Truncation(256)
-    for sentences in (["Hello"], [*LINES, "Short."], [" and ".join(LINES * 4), LINES[0]]):
+    for sentences in (["Hello"], [*LINES, "Short."], [" and ".join(LINES * 4), LINES[0]], *more):
         encodings = tokenizer.compile().encode_batch(sentences)
         tokens = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
@@ -72,16 +72,29 @@ def test_minilm(compiled):
     check_against(tl.Model.load(path, compile=compiled), path, token_batches())
 
 
+def embedding(states, inputs):
+    sums = (np.asarray(states, np.float64) * inputs["attention_mask"][..., None]).sum(1)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
 @both_ways
 def test_quantized_minilm(compiled):
+    """A last bit can flip the rounding of one activation, and the later layers spread that. ONNX Runtime then has a
+    cosine near 0.995 with itself at another optimization level. So 0.999 is asked of the mean, and each sentence must
+    be nearer to ONNX Runtime's result than that is to the float model's."""
     path = model_path("minilm_quantized.onnx")
-    model, session = tl.Model.load(path, compile=compiled), reference_session(path)
-    for inputs in token_batches():
-        states = (np.asarray(model.run(inputs)["last_hidden_state"]), session.run(None, inputs)[0])
-        ours, theirs = ((state * inputs["attention_mask"][..., None]).sum(1) for state in states)
-        cosines = np.vecdot(ours, theirs) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
-        print(f"cosine: {cosines.min():.5f}")
-        assert cosines.min() >= 0.999
+    model = tl.Model.load(path, compile=compiled)
+    sessions = reference_session(path), reference_session(model_path("minilm.onnx"))
+    words = (ROOT / "LICENSE").read_text().split()
+    cosines = []
+    for inputs in token_batches([[" ".join(words[30 * index :][: 5 + index])] for index in range(40)]):
+        ours = embedding(model.run(inputs)["last_hidden_state"], inputs)
+        theirs, exact = (embedding(session.run(None, inputs)[0], inputs) for session in sessions)
+        assert np.all(np.vecdot(ours, theirs) > np.vecdot(theirs, exact))
+        cosines.extend(np.vecdot(ours, theirs))
+    below = np.count_nonzero(np.less(cosines, 0.999))
+    print(f"cosine: mean {np.mean(cosines):.5f}, least {min(cosines):.5f}, {below} of {len(cosines)} below 0.999")
+    assert np.mean(cosines) >= 0.999
 
 
 def ocr_feeds(kind):
