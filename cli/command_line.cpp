@@ -93,6 +93,24 @@ void add_convert(CLI::App& program, ConvertOptions& options) {
   command.callback([&] { convert(options); });
 }
 
+void add_optimize(CLI::App& program, OptimizeOptions& options) {
+  CLI::App& command = *program.add_subcommand("optimize", "Simplify a model into standard ONNX, and quantize it");
+  command.add_option("model", options.session.model, "An ONNX file, or a Paddle .pdmodel")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("-o,--output", options.output, "The ONNX file to write")->type_name("FILE")->required();
+  command.add_option("--quantize", options.quantize, "How to store the weights")
+      ->check(CLI::IsMember({"int8", "float16"}));
+  command
+      .add_option("--sample", options.samples,
+                  "A file of typical inputs, as `run` takes. Samples calibrate int8, and show how the outputs change")
+      ->type_name("FILE");
+  command.add_flag("--dynamic", options.dynamic, "Do not calibrate int8, even with samples");
+  command.add_flag("--json", options.session.json, json_help);
+  add_image_options(command, options.session.image);
+  command.callback([&] { optimize(options); });
+}
+
 void add_kernels(CLI::App& program, KernelsOptions& options) {
   CLI::App& command = *program.add_subcommand("kernels", "List the ops' kernels, and the SIMD target in use");
   command.add_option("op", options.op, "List this op alone");
@@ -108,17 +126,19 @@ int report(const char* message, int status) {
 }  // namespace
 
 int run_command_line(std::vector<std::string> arguments) {
-  CLI::App program("Runs, inspects and times ONNX and Paddle models, and converts tensor files.", "tenslet");
+  CLI::App program("Runs, inspects, times and optimizes ONNX and Paddle models, and converts tensor files.", "tenslet");
   program.set_version_flag("--version", "tenslet " + std::string(version()));
   program.require_subcommand(0, 1);
   RunOptions run_options;
   InspectOptions inspect_options;
   BenchOptions bench_options;
   ConvertOptions convert_options;
+  OptimizeOptions optimize_options;
   KernelsOptions kernels_options;
   add_run(program, run_options);
   add_inspect(program, inspect_options);
   add_bench(program, bench_options);
+  add_optimize(program, optimize_options);
   add_convert(program, convert_options);
   add_kernels(program, kernels_options);
 

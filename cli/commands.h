@@ -75,6 +75,16 @@ struct ConvertOptions {
   bool compress = false;
 };
 
+struct OptimizeOptions {
+  SessionOptions session;
+  std::string output;
+  /// "int8", "float16", or empty.
+  std::string quantize;
+  /// Each file holds one set of inputs.
+  std::vector<std::string> samples;
+  bool dynamic = false;
+};
+
 struct KernelsOptions {
   /// All ops if it is empty.
   std::string op;
@@ -85,6 +95,7 @@ void run(const RunOptions& options);
 void bench(const BenchOptions& options);
 void inspect(const InspectOptions& options);
 void convert(const ConvertOptions& options);
+void optimize(const OptimizeOptions& options);
 void kernels(const KernelsOptions& options);
 
 }  // namespace tenslet::cli

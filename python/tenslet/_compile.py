@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import operator
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -15,8 +16,8 @@ __all__ = ["Compiled", "compile"]
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-# What stands for a tensor in an outline.
-_TENSOR = ("tensor",)
+# By the id of a tensor: its position, and itself.
+_Found = dict[int, tuple[int, Tensor]]
 _PLAIN = (bool, int, str, bytes, type(None))
 
 
@@ -24,17 +25,17 @@ class _OpaqueError(Exception):
     """A value that may hide tensors, or may change unseen."""
 
 
-def _outline(value: object, tensors: list[Tensor], is_argument: bool) -> Any:
-    """A hashable form of nested tuples, lists and dicts, whose tensors go to the list."""
+def _outline(value: object, tensors: _Found, is_argument: bool) -> Any:
+    """A hashable form of nested tuples, lists and dicts, whose tensors go to `tensors`."""
     if isinstance(value, Tensor):
-        tensors.append(value)
-        return _TENSOR
+        # A tensor that is given twice stays one object, which `query is key` relies on.
+        return ("tensor", tensors.setdefault(id(value), (len(tensors), value))[0])
     kind = type(value)
     if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         assert isinstance(value, tuple | list)
         return ("sequence", kind, tuple([_outline(item, tensors, is_argument) for item in value]))
     if isinstance(value, dict) and kind is dict:
-        return ("dict", tuple([(key, _outline(item, tensors, is_argument)) for key, item in value.items()]))
+        return ("dict", _outline(list(value.items()), tensors, is_argument))
     if is_argument and isinstance(value, np.ndarray):
         return _outline(asarray(value), tensors, is_argument)
     if kind in _PLAIN:
@@ -49,7 +50,8 @@ def _outline(value: object, tensors: list[Tensor], is_argument: bool) -> Any:
 
 def _is_fixed(value: object) -> bool:
     """Whether an argument is one that cannot change without the compiler knowing: a dtype, a function or a module."""
-    return isinstance(value, Hashable) and (callable(value) or type(value).__module__.startswith("tenslet"))
+    is_ours = any(kind.__module__.startswith(("tenslet", "nanobind")) for kind in type(value).__mro__)
+    return isinstance(value, Hashable) and (is_ours or isinstance(value, types.FunctionType | type))
 
 
 class _Unkeyed:
@@ -65,18 +67,35 @@ class _Unkeyed:
         return 0
 
 
-def _fill(outline: Any, tensors: Iterator[Tensor]) -> Any:
+def _fill(outline: Any, tensors: list[Tensor]) -> Any:
     match outline[0]:
         case "tensor":
-            return next(tensors)
+            return tensors[outline[1]]
         case "sequence":
             items = [_fill(item, tensors) for item in outline[2]]
             return outline[1](*items) if hasattr(outline[1], "_fields") else outline[1](items)
         case "dict":
-            return {key: _fill(item, tensors) for key, item in outline[1]}
+            return dict(_fill(outline[1], tensors))
         case "number":
             return outline[3].value
     return outline[2]
+
+
+def _with_tensors(value: Any) -> Any:
+    """An argument with its arrays as tensors. A container that holds no array stays the caller's own."""
+    if isinstance(value, np.ndarray):
+        return asarray(value)
+    if type(value) not in (tuple, list, dict):
+        return value
+    items = list(value.values() if isinstance(value, dict) else value)
+    converted = [_with_tensors(item) for item in items]
+    if all(map(operator.is_, items, converted)):
+        return value
+    return dict(zip(value, converted, strict=True)) if isinstance(value, dict) else type(value)(converted)
+
+
+def _listed(tensors: _Found) -> list[Tensor]:
+    return [tensor for _, tensor in tensors.values()]
 
 
 class Compiled(Generic[_Parameters, _Result]):
@@ -113,13 +132,18 @@ class Compiled(Generic[_Parameters, _Result]):
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], names_ops: bool) -> Any:
         strict = self._strict or names_ops
-        inputs: list[Tensor] = []
+        inputs: _Found = {}
         outline = None
 
         def body(placeholders: list[Tensor]) -> tuple[list[Tensor], Any]:
-            traced_args, traced_kwargs = _fill(outline, iter(placeholders))
-            outputs: list[Tensor] = []
-            return outputs, _outline(self._function(*traced_args, **traced_kwargs), outputs, is_argument=False)
+            traced = _fill(outline, placeholders)
+            result = self._function(*traced[0], **traced[1])
+            given = {id(tensor): (index, tensor) for index, tensor in enumerate(placeholders)}
+            if _outline(traced, given, is_argument=True) != outline:
+                raise _OpaqueError("changes a list or a dict among its arguments")
+            outputs: _Found = {}
+            form = _outline(result, outputs, is_argument=False)
+            return _listed(outputs), form
 
         try:
             outline = _outline((args, kwargs), inputs, is_argument=True)
@@ -130,7 +154,7 @@ class Compiled(Generic[_Parameters, _Result]):
                 variant = self._variants[outline] = next(self._numbers)
             if isinstance(variant, str):
                 raise _OpaqueError(variant)
-            found = self._plans.run(body, inputs, variant, strict, names_ops)
+            found = self._plans.run(body, _listed(inputs), variant, strict, names_ops)
         except _OpaqueError as error:
             if strict:
                 raise ArgumentError(f"compile: the function {error}") from None
@@ -138,10 +162,8 @@ class Compiled(Generic[_Parameters, _Result]):
                 self._variants[outline] = str(error)
             found = None
         if found is not None:
-            return found if names_ops else _fill(found[1], iter(found[0]))
-        if outline is not None:
-            args, kwargs = _fill(outline, iter(inputs))
-        return self._function(*args, **kwargs)
+            return found if names_ops else _fill(found[1], found[0])
+        return self._function(*_with_tensors(args), **_with_tensors(kwargs))
 
 
 @overload

@@ -160,6 +160,7 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
 }
 
 std::optional<Tensor> Tensor::grad() const {
+  if (detail::active_tracer != nullptr) detail::active_tracer->abandon("reads a gradient");
   if (!requires_grad()) return std::nullopt;
   const std::lock_guard lock(impl_->grad->mutex);
   const Tensor& accumulated = impl_->grad->accumulated;
@@ -167,6 +168,7 @@ std::optional<Tensor> Tensor::grad() const {
 }
 
 void Tensor::set_grad(std::optional<Tensor> grad) {
+  if (detail::active_tracer != nullptr) detail::active_tracer->abandon("sets a gradient");
   if (!requires_grad()) {
     if (grad) fail<AutogradError>("grad: cannot set the gradient of a tensor that does not require one");
     return;

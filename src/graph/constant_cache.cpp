@@ -1,8 +1,14 @@
 #include "graph/constant_cache.h"
 
+#include "base/immortal.h"
 #include "core/tensor_impl.h"
 
 namespace tenslet::detail::graph {
+namespace {
+
+constexpr auto has_expired = [](const auto& entry) { return entry.second.expired(); };
+
+}  // namespace
 
 bool Watch::holds(bool with_gradients) const {
   const TensorImpl& impl = impl_of(*root);
@@ -14,10 +20,21 @@ bool Watch::holds(bool with_gradients) const {
                            !storage.unwatched.load(std::memory_order_relaxed));
 }
 
-Watch ConstantCache::watch(const Tensor& root) {
+Watch Watch::of(const Tensor& root) {
+  struct Roots {
+    std::mutex mutex;
+    std::unordered_map<const Storage*, std::weak_ptr<const Tensor>> handles;
+    std::size_t pruned_size = 0;
+  };
+  static Immortal<Roots> roots;
+
   const Storage& storage = *impl_of(root).storage;
-  const std::lock_guard lock(mutex_);
-  std::weak_ptr<const Tensor>& known = roots_[&storage];
+  const std::lock_guard lock(roots->mutex);
+  if (roots->handles.size() > 2 * roots->pruned_size) {
+    std::erase_if(roots->handles, has_expired);
+    roots->pruned_size = roots->handles.size();
+  }
+  std::weak_ptr<const Tensor>& known = roots->handles[&storage];
   std::shared_ptr<const Tensor> shared = known.lock();
   if (shared == nullptr) known = shared = std::make_shared<const Tensor>(root);
   return {shared, root.version(), storage.unwatched.load(std::memory_order_relaxed), shared->requires_grad()};
@@ -35,9 +52,7 @@ void ConstantCache::add(const std::string& identity, const std::shared_ptr<const
 }
 
 void ConstantCache::prune() {
-  const auto has_expired = [](const auto& entry) { return entry.second.expired(); };
   const std::lock_guard lock(mutex_);
-  std::erase_if(roots_, has_expired);
   std::erase_if(constants_, has_expired);
 }
 

@@ -13,7 +13,9 @@ namespace tenslet::detail::graph {
 
 /// A tensor that a function captured, and the state in which a trace saw it.
 struct Watch {
-  /// Every plan of one function shares the handle, so that it can tell when the program has dropped the tensor.
+  static Watch of(const Tensor& root);
+
+  /// Every plan of the process shares the handle, so that it can tell when the program has dropped the tensor.
   std::shared_ptr<const Tensor> root;
   std::uint64_t version = 0;
   bool was_unwatched = false;
@@ -28,8 +30,6 @@ struct Watch {
 /// thread may call it.
 class ConstantCache {
  public:
-  Watch watch(const Tensor& root);
-
   /// Null if no plan holds a constant of that identity.
   std::shared_ptr<const StorageRef> find(const std::string& identity);
   void add(const std::string& identity, const std::shared_ptr<const StorageRef>& memory);
@@ -39,7 +39,7 @@ class ConstantCache {
 
  private:
   std::mutex mutex_;
-  std::unordered_map<const Storage*, std::weak_ptr<const Tensor>> roots_;
+
   std::unordered_map<std::string, std::weak_ptr<const StorageRef>> constants_;
 };
 

@@ -97,7 +97,7 @@ Value Graph::value_of(const Tensor& tensor) {
                          .bytes = storage.bytes,
                          .data = storage.data,
                          .memory = StorageRef(storage)});
-      if (storage.trace != trace_) watches.push_back(cache_->watch(root_of(tensor)));
+      if (storage.trace != trace_) watches.push_back(Watch::of(root_of(tensor)));
     }
   }
   return {impl.raw, buffer, static_cast<std::byte*>(impl.raw.data) - storage.data};

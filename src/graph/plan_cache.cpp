@@ -16,8 +16,10 @@ namespace {
 /// The ways through a function's control flow that get plans, for one set of inputs. Any other runs eagerly.
 constexpr std::size_t most_branches = 8;
 
-/// A function whose plans are out of date this often before any is used again gains nothing from them.
-constexpr int most_wasted_traces = 8;
+/// A function whose plans go out of date this often before any is used again gains nothing from them. It then runs
+/// eagerly for some calls between one trace and the next.
+constexpr int most_wasted_traces = 4;
+constexpr int calls_between_wasted_traces = 32;
 
 }  // namespace
 
@@ -25,7 +27,8 @@ struct PlanCache::Entry {
   std::vector<TensorSpec> inputs;
   std::int64_t variant = 0;
   bool with_gradients = false;
-  std::uint64_t epoch = 0;
+  /// Absent if modules do not matter.
+  std::optional<std::uint64_t> epoch = std::nullopt;
 
   /// Absent if the function runs eagerly, for the reason given.
   std::optional<Plan> plan = std::nullopt;
@@ -33,8 +36,11 @@ struct PlanCache::Entry {
   std::string reason = {};
   /// The function kept state that it made, so the plan holds for one run.
   bool is_for_one_run = false;
-  /// How many such plans came just before this one.
+  /// How many entries just before this one were never used again, whether this one has been, and how many calls have
+  /// found it out of date.
   int wasted_traces = 0;
+  std::atomic<bool> was_reused = false;
+  std::atomic<int> late_calls = 0;
   /// Guarded by the cache's mutex.
   std::uint64_t last_use = 0;
 
@@ -48,7 +54,7 @@ struct PlanCache::Entry {
   }
 
   bool is_current() const {
-    return epoch == trace_epoch() && !is_for_one_run && (!plan || plan->is_current(with_gradients));
+    return (!epoch || *epoch == trace_epoch()) && !is_for_one_run && (!plan || plan->is_current(with_gradients));
   }
 };
 
@@ -74,12 +80,16 @@ class PlanCache::Lease {
   std::list<Workspace> held_;
 };
 
-PlanCache::PlanCache(std::size_t capacity) : capacity_(capacity) {
+PlanCache::PlanCache(std::size_t capacity, bool follows_modules)
+    : capacity_(capacity), follows_modules_(follows_modules) {
   if (capacity == 0) fail<ArgumentError>("compile: expected max_plans to be at least 1, got 0");
 }
 
 PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inputs, std::int64_t variant) {
-  auto entry = std::make_shared<Entry>(Entry{.inputs = {}, .variant = variant, .with_gradients = grad_enabled});
+  auto entry = std::make_shared<Entry>();
+  entry->variant = variant;
+  entry->with_gradients = grad_enabled;
+  if (follows_modules_) entry->epoch = trace_epoch();
   for (const Tensor& input : inputs) entry->inputs.push_back(elements_of(input));
 
   Recorder recorder(constants_);
@@ -107,8 +117,7 @@ PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inpu
     optimize(graph);
     entry->plan.emplace(graph);
   }
-  // Read last, since a function may build layers of its own.
-  entry->epoch = trace_epoch();
+
   return entry;
 }
 
@@ -151,13 +160,19 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
     if (options.strict) fail<ArgumentError>("compile: the function {}", reason);
     return false;
   };
+  bool has_failed = false;
   const auto try_plan = [&](const Entry& entry) {
     Lease lease(*this);
     const std::size_t times_before = options.times != nullptr ? options.times->size() : 0;
-    if (entry.plan &&
-        entry.plan->run(inputs, options.destinations, results.tensors, lease.workspace(), options.times)) {
+    try {
       results.note = entry.note;
-      return true;
+      if (entry.plan &&
+          entry.plan->run(inputs, options.destinations, results.tensors, lease.workspace(), options.times))
+        return true;
+    } catch (const Error&) {
+      // A failed plan has changed nothing, and the function itself may want to handle the error.
+      if (options.strict) throw;
+      has_failed = true;
     }
     if (options.times != nullptr) options.times->resize(times_before);
     return false;
@@ -173,17 +188,18 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
   for (const EntryPointer& entry : find(inputs, options.variant)) {
     if (!entry->is_current()) {
       outdated.push_back(entry);
-      if (entry->is_for_one_run) wasted_traces = entry->wasted_traces + 1;
-    } else if (!entry->plan) {
-      return run_eagerly(entry->reason);
-    } else if (try_plan(*entry)) {
-      return true;
-    } else {
-      ++branches;
+      wasted_traces = entry->was_reused ? 0 : std::min(entry->wasted_traces + 1, most_wasted_traces);
+      if (wasted_traces == most_wasted_traces && !options.strict && ++entry->late_calls < calls_between_wasted_traces)
+        return false;
+      continue;
     }
+    entry->was_reused.store(true, std::memory_order_relaxed);
+    if (!entry->plan) return run_eagerly(entry->reason);
+    if (try_plan(*entry)) return true;
+    if (has_failed) return false;
+    ++branches;
   }
   if (branches >= most_branches) return run_eagerly("takes too many different branches");
-  if (wasted_traces >= most_wasted_traces) return run_eagerly("keeps a tensor that it makes at every call");
 
   const EntryPointer entry = trace(body, inputs, options.variant);
   entry->wasted_traces = wasted_traces;

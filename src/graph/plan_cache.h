@@ -37,8 +37,9 @@ struct RunOptions {
 /// The plans of one function, by the dtypes and layouts of its inputs. Any number of threads may call it.
 class PlanCache {
  public:
-  /// The plans used longest ago make room for more than `capacity`.
-  explicit PlanCache(std::size_t capacity);
+  /// The plans used longest ago make room for more than `capacity`. A function that can use no module need not
+  /// follow their changes.
+  explicit PlanCache(std::size_t capacity, bool follows_modules = true);
 
   /// Runs a plan, having traced `body` if none fits.
   /// Returns false if the caller has to run the function eagerly instead.
@@ -56,6 +57,7 @@ class PlanCache {
   void store(const EntryPointer& entry, std::span<const EntryPointer> outdated);
 
   std::size_t capacity_;
+  bool follows_modules_;
   ConstantCache constants_;
   /// Never held while a tensor is dropped or a function runs, either of which may wait for Python's lock.
   mutable std::mutex mutex_;

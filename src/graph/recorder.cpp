@@ -21,6 +21,9 @@ constexpr int most_guards = 256;
 /// A node takes about a kilobyte. A loop that unrolls to more is better left as a loop.
 constexpr std::size_t most_nodes = 500'000;
 
+/// Larger shared memory is checked for changes only at the end of the trace, and not at each use.
+constexpr std::int64_t most_rehashed_bytes = 65536;
+
 thread_local std::string_view current_label;
 
 }  // namespace
@@ -32,6 +35,14 @@ void Recorder::abandon(std::string_view reason) {
   fail<ArgumentError>("compile: the function {}", reason);
 }
 
+/// A plan reads shared memory when it runs, which is too late if the function rewrites that memory as it goes.
+void Recorder::check_is_unchanged(BufferId live) {
+  const Buffer& buffer = graph_.buffers[live];
+  const std::size_t hash = std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.bytes)});
+  if (live_hashes_.try_emplace(live, hash).first->second != hash) abandon("changes shared memory that it has read");
+}
+
 ValueList Recorder::operands_of(const Call& call) {
   if (graph_.nodes.size() >= most_nodes) abandon(text("runs more than {} ops", most_nodes));
   ValueList operands;
@@ -39,7 +50,10 @@ ValueList Recorder::operands_of(const Call& call) {
     const Storage& storage = *impl_of(input).storage;
     if (has_made(storage) && storage.unwatched && !storage.allocated && storage.owner == nullptr)
       abandon("borrows memory without an owner");
-    operands.push_back(graph_.value_of(input));
+    const BufferId id = operands.emplace_back(graph_.value_of(input)).buffer;
+    const Buffer& buffer = graph_.buffers[id];
+    if (buffer.kind == Buffer::Kind::live && (buffer.bytes <= most_rehashed_bytes || !live_hashes_.contains(id)))
+      check_is_unchanged(id);
   }
   return operands;
 }
@@ -146,6 +160,7 @@ bool Recorder::check_leftovers() {
   const auto is_held_elsewhere = [](const StorageRef& storage) {
     return storage.get() != nullptr && storage.get()->references.load(std::memory_order_relaxed) > 1;
   };
+  for (const auto& [live, hash] : live_hashes_) check_is_unchanged(live);
   bool keeps_state = false;
   for (const Buffer& buffer : graph_.buffers) {
     if (is_held_elsewhere(buffer.placeholder)) abandon("keeps a traced tensor after it returns");

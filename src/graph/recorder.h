@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "core/trace.h"
 #include "graph/graph.h"
@@ -32,11 +33,14 @@ class Recorder final : public Tracer {
  private:
   ValueList operands_of(const Call& call);
   bool runs_at_once(const Call& call, const ValueList& operands) const;
+  void check_is_unchanged(BufferId live);
   void check_is_own(const Tensor& destination);
 
   Graph graph_;
   std::optional<std::string> abandonment_;
   int guards_ = 0;
+  /// By live buffer: a hash of what it held when it was first read.
+  std::unordered_map<BufferId, std::size_t> live_hashes_;
 };
 
 /// Names the nodes that this thread records from now on, in profiles. The text must outlive their plans.

@@ -23,7 +23,7 @@ CompiledProgram::CompiledProgram(const onnx::Program& program, bool compiles) : 
     for (part.last = first; part.last < steps.size() && steps[part.last].depends_on_data == depends_on_data;)
       ++part.last;
     if (depends_on_data) continue;
-    part.plans = std::make_unique<graph::PlanCache>(CompileOptions().max_plans);
+    part.plans = std::make_unique<graph::PlanCache>(CompileOptions().max_plans, false);
     find_boundary(part, seen_in);
   }
 }
@@ -68,7 +68,7 @@ bool CompiledProgram::run_plan(const Part& part, std::span<const Tensor> inputs,
   try {
     return part.plans->run([&](const TensorList& given) { return run_steps(given); }, inputs, results, options);
   } catch (const Error&) {
-    // A plan has no nodes to name, so the steps fail once more, eagerly.
+    // A constant that fails to fold has no node to name, so the steps fail once more, eagerly.
     run_steps(inputs);
     throw;
   }

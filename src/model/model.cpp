@@ -57,12 +57,7 @@ bool run_plan_into(const detail::ModelState& state, const TensorDict& inputs, co
   if (ordered.size() != inputs.size() || ordered.size() != state.inputs.size()) return false;
   detail::SmallVector<Tensor, 16> destinations;
   for (const ModelValue& output : state.outputs) destinations.push_back(outputs.at(output.name));
-  try {
-    return state.compiled.run_into(ordered, destinations);
-  } catch (const Error&) {
-    // The slower way gives the error again, with the output's name.
-    return false;
-  }
+  return state.compiled.run_into(ordered, destinations);
 }
 
 }  // namespace

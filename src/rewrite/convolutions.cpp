@@ -56,7 +56,7 @@ bool fold(Editor& editor, const Node& node, std::size_t side) {
   const std::int64_t axis = is_transposed ? 1 : 0;
   if (has_bias && (old_bias == nullptr || old_bias->shape() != Shape{weight->size(axis)})) return false;
   const std::optional<ChannelAffine> affine = affine_of(editor, node, side, *weight, weight->size(axis));
-  if (!affine || (affine->scale && !all(isfinite(*affine->scale)).item<bool>())) return false;
+  if (!affine) return false;
 
   std::optional<Tensor> bias = affine->shift;
   if (has_bias) {
@@ -67,7 +67,9 @@ bool fold(Editor& editor, const Node& node, std::size_t side) {
   if (affine->scale) {
     Tensor factors = *affine->scale;
     while (factors.ndim() < weight->ndim() - axis) factors = factors.unsqueeze(-1);
-    conv->inputs[1] = editor.add_constant(node.outputs[0] + "_weight", (*weight * factors).astype(dtype).contiguous());
+    const Tensor scaled = (*weight * factors).astype(dtype).contiguous();
+    if (!all(isfinite(scaled)).item<bool>()) return false;
+    conv->inputs[1] = editor.add_constant(node.outputs[0] + "_weight", scaled);
   }
   if (bias) {
     conv->inputs.resize(3);

@@ -37,6 +37,8 @@ struct Weight {
   Tensor values;
   /// The axis that gets a scale for each position.
   std::int64_t axis = 0;
+  /// The smallest scales that it may have.
+  std::optional<Tensor> least_scales = std::nullopt;
 };
 
 std::vector<Weight> weights_of(const Editor& editor, const Node& node) {
@@ -70,6 +72,11 @@ bool suits_integer_kernels(const Node& node, const Weight& weight) {
 
 bool has_bias(const Node& node) { return node.inputs.size() > 2 && !node.inputs[2].empty(); }
 
+float scale_of(Range range) {
+  const float step = range.high / 255 - range.low / 255;
+  return std::isnormal(step) ? step : 1;
+}
+
 onnx::Attribute cast_to_float() { return {"to", onnx::code_of_dtype(DType::float32)}; }
 
 class Quantizer {
@@ -85,7 +92,7 @@ class Quantizer {
         node.inputs[weight.input] = restored(node.inputs[weight.input], weight);
       } else if (range != ranges_.end() && editor_.opset() >= per_channel_opset) {
         node.inputs[0] = through_bytes(node.inputs[0], range->second);
-        node.inputs[1] = dequantized(node.inputs[1], weight);
+        node.inputs[1] = dequantized(node.inputs[1], with_room_for_bias(weight, node, range->second));
       } else if (range != ranges_.end() && (!has_bias(node) || editor_.constant(node.inputs[2]) != nullptr)) {
         node.inputs[0] = through_bytes(node.inputs[0], range->second);
         return scale_afterwards(std::move(node), weight);
@@ -114,7 +121,8 @@ class Quantizer {
     for (std::int64_t axis = 0; axis < weight.values.ndim(); ++axis) {
       if (axis != weight.axis) others.push_back(axis);
     }
-    const Tensor steps = max(abs(weight.values), others, {.keepdims = true}) / limit;
+    Tensor steps = max(abs(weight.values), others, {.keepdims = true}) / limit;
+    if (weight.least_scales) steps = maximum(steps, weight.least_scales->reshape(steps.shape()));
     const Tensor scales = where(steps >= least_scale, steps, 1);
     const Tensor integers = round(weight.values / scales).astype(DType::int8).contiguous();
     return entry->second = {editor_.add_constant(name + "_int8", integers),
@@ -132,11 +140,21 @@ class Quantizer {
     return result;
   }
 
+  /// Runtimes turn the bias into an int32 at the scale of the sums, which a channel of tiny weights would overflow.
+  Weight with_room_for_bias(Weight weight, const Node& node, Range range) const {
+    const Tensor* const bias = has_bias(node) ? editor_.constant(node.inputs[2]) : nullptr;
+    const std::int64_t channels = weight.values.size(weight.axis);
+    if (bias != nullptr && (bias->size() == channels || bias->size() == 1))
+      weight.least_scales = abs(bias->flatten().broadcast_to({channels})) / (scale_of(range) * 0x1p30);
+    return weight;
+  }
+
   std::string dequantized(const std::string& name, const Weight& weight) {
     const Stored stored = store(name, weight, multiplied_limit, true);
     std::string& result = made_[stored.integers];
     if (result.empty()) {
-      const std::string zero = editor_.add_constant(name + "_zero", zeros({weight.values.size(weight.axis)}, DType::int8));
+      const std::string zero =
+          editor_.add_constant(name + "_zero", zeros({weight.values.size(weight.axis)}, DType::int8));
       result = editor_.append("DequantizeLinear", {stored.integers, stored.scales, zero}, name + "_dequantized",
                               {{"axis", weight.axis}});
     }
@@ -163,8 +181,7 @@ class Quantizer {
   std::string through_bytes(const std::string& name, Range range) {
     std::string& result = made_[name];
     if (!result.empty()) return result;
-    const float step = range.high / 255 - range.low / 255;
-    const float scale = std::isnormal(step) ? step : 1;
+    const float scale = scale_of(range);
     const std::string scale_name = editor_.add_constant(name + "_scale", full({}, scale));
     const std::string zero =
         editor_.add_constant(name + "_zero", full({}, std::lround(-range.low / scale), DType::uint8));
@@ -238,7 +255,9 @@ void narrow_to_float16(Editor& editor) {
       const std::string name = node.inputs[weight.input];
       if (!narrowed.contains(name)) {
         const Tensor values = weight.values.astype(DType::float16);
-        if (!all(isfinite(values)).item<bool>()) continue;
+        // The least normal float16.
+        if (const auto largest = max(abs(values)).item<float>(); !std::isfinite(largest) || largest < 0x1p-14F)
+          continue;
         narrowed[name] = editor.add_constant(name + "_float16", values);
       }
       if (node.op_type == "Gather") {

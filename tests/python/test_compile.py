@@ -80,7 +80,7 @@ def test_the_sign_of_a_zero_argument_counts():
 
 def test_results_are_the_callers_own():
     constant = tl.ones(3)
-    fast = tl.compile(lambda x: (x, constant, tl.zeros(2), (y := x + 1), y), strict=True)
+    fast = tl.compile(lambda x: (x, constant, tl.zeros(2), (y := x + 1), y[:]), strict=True)
     x = tl.zeros(3)
     for _ in range(2):
         results = fast(x)
@@ -373,3 +373,96 @@ def test_a_long_function_compiles():
         return x
 
     assert tl.compile(function, strict=True)(tl.arange(3)).tolist() == [0, 1, 2]
+
+
+def test_changes_to_arguments_reach_the_caller():
+    @tl.compile
+    def step(x, cache):
+        cache["total"] = cache["total"] + x
+        return cache["total"] * 1
+
+    cache = {"total": tl.zeros(())}
+    assert [step(tl.ones(()), cache).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_gradients_are_never_taken_for_constants():
+    parameter = tl.nn.Parameter(tl.ones(1))
+    optimizer = tl.optim.SGD([parameter], lr=0.5)
+    clear, step = tl.compile(optimizer.zero_grad), tl.compile(optimizer.step)
+    step()
+    for _ in range(3):
+        clear()
+        parameter.sum().backward()
+        step()
+    assert parameter.item() == -0.5
+
+
+def test_several_functions_see_a_tensor_dropped():
+    weights = [tl.ones(1)]
+    functions = tl.compile(lambda x: x * weights[0]), tl.compile(lambda x: x + weights[0])
+    assert [function(tl.ones(1)).item() for function in functions] == [1, 2]
+    weights[0] = tl.full(1, 5.0)
+    assert [function(tl.ones(1)).item() for function in functions] == [5, 6]
+
+
+def test_a_module_with_state_runs_eagerly():
+    class Counter(tl.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total, self.calls = tl.zeros(()), 0
+
+        def forward(self, x):
+            self.total = self.total + x
+            self.calls += 1
+            return self.total * self.calls
+
+    fast = tl.compile(Counter())
+    assert [fast(tl.ones(())).item() for _ in range(10)] == [count**2 for count in range(1, 11)]
+
+
+def test_an_array_that_the_function_rewrites():
+    def function(x):
+        scratch = np.zeros(2, np.float32)
+        for value in (0, 3, 0):
+            scratch[:] = value
+            x = x + scratch
+        return x
+
+    assert tl.compile(function)(tl.ones(2)).tolist() == [4, 4]
+
+
+def test_what_tells_calls_apart():
+    class Scale:
+        factor = 1
+
+        @tl.compile
+        def __call__(self, x):
+            return x * self.factor
+
+    scale, x = Scale(), tl.ones((), dtype=tl.int64)
+    for scale.factor in (1, 3):
+        assert scale(x).item() == scale.factor
+    same = tl.compile(lambda x, y: x * (2 if x is y else 3))
+    assert (same(x, x).item(), same(x, x + 0).item()) == (2, 3)
+    by_key = tl.compile(lambda x, table: x * next(iter(table)))
+    assert (by_key(x, {1: 0}).dtype, by_key(x, {1.0: 0}).dtype) == (tl.int64, tl.float32)
+
+
+def test_a_function_may_handle_an_error_of_its_data():
+    @tl.compile
+    def pick(index):
+        try:
+            return tl.arange(3)[index]
+        except IndexError:
+            return -index
+
+    assert [pick(tl.asarray([index])).item() for index in (2, 7, 1)] == [2, -7, 1]
+
+
+def test_tracing_backs_off_while_weights_keep_changing():
+    weight = tl.zeros(())
+    fast = tl.compile(lambda x: x + weight)
+    for count in range(1, 20):
+        weight += 1
+        assert fast(tl.zeros(())).item() == count
+    assert fast.ops(tl.zeros(())) == ["add"]

@@ -149,9 +149,22 @@ def test_int8_thirds_the_weights(make, opset, calibrated, tmp_path):
     assert any("integer" in op for op in steps) == (opset >= 11)
 
 
-def test_float16_leaves_weights_that_it_cannot_hold(tmp_path):
+def test_a_nearly_dead_channel_keeps_its_bias(tmp_path):
+    inputs = {"x": normal(1, 32, 4, 4)}
+    weights = {
+        "first": normal(32, 32, 1, 1, scale=0.1),
+        "bias": np.ones(32, np.float32),
+        "second": np.eye(32, dtype="f")[..., None, None],
+    }
+    weights["first"][0] *= 1e-6
+    nodes = [node("Conv", ["x", "first", "bias"], ["a"]), node("Conv", ["a", "second"], ["y"])]
+    optimized(model_of(nodes, inputs, {"y": 4}, weights), inputs, tmp_path, 0.04, quantize="int8", calibration=[inputs])
+
+
+@pytest.mark.parametrize("scale", [1e5, 1e-9])
+def test_float16_leaves_weights_that_it_cannot_hold(scale, tmp_path):
     inputs = {"x": normal(2, 32)}
-    original = model_of([node("MatMul", ["x", "w"], ["y"])], inputs, {"y": 2}, {"w": normal(32, 32, scale=1e5)})
+    original = model_of([node("MatMul", ["x", "w"], ["y"])], inputs, {"y": 2}, {"w": normal(32, 32, scale=scale)})
     assert optimized(original, inputs, tmp_path, 1e-5, quantize="float16")[0] == {"MatMul": 1}
 
 

@@ -217,3 +217,14 @@ def test_random_programs(seeds):
             inputs = normal(*shape), normal(*shape[::-1]).T
             for expected, got in zip(program(*inputs), fast(*inputs), strict=True):
                 assert_allclose(got, expected, atol=1e-4 * max(np.abs(expected).max(), 1), err_msg=f"seed {seed}")
+
+
+def test_extreme_constants_are_not_reassociated():
+    x, weight, zero = normal(3, 8), normal(8, 8), tl.zeros(8)
+    functions = [
+        lambda x: (x @ weight + 12582912.0) - 12582912.0,
+        lambda x: (x * 1e-20 @ weight) * 1e20 * 1e20,
+        lambda x: functional.batch_norm(x @ weight, zero, zero, eps=0.0),
+    ]
+    for function in functions:
+        assert_allclose(tl.compile(function, strict=True)(x), function(x), rtol=1e-4)

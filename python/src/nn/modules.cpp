@@ -185,6 +185,11 @@ void bind_modules(nb::module_& module) {
   bind_state(native);
   bind_layers(native);
   bind_init(module);
+  module.def("_stop_compiling", [] {
+    // An exporter, which sees views, traces on real tensors, and those a module may keep.
+    if (detail::active_tracer != nullptr && !detail::active_tracer->sees_views())
+      detail::active_tracer->abandon("changes a module");
+  });
   module.def("_invalidate_traces", [] { detail::invalidate_traces(); }).def("_trace_epoch", [] {
     return detail::trace_epoch();
   });

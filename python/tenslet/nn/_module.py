@@ -112,6 +112,7 @@ class Module:
     add_module = register_module
 
     def _put(self, name: str, value: Any, role: _Role | None) -> None:
+        _core._stop_compiling()
         kind: type[Any] = Module if role is None else Parameter if role == _Role.parameter else Tensor
         if value is not None and not isinstance(value, kind):
             raise DTypeError(
@@ -135,6 +136,7 @@ class Module:
         return False
 
     def __setattr__(self, name: str, value: Any) -> None:
+        _core._stop_compiling()
         role = self._registered.get(name)
         if isinstance(value, Parameter):
             self._put(name, value, _Role.parameter)
@@ -149,6 +151,7 @@ class Module:
                 _core._invalidate_traces()
 
     def __delattr__(self, name: str) -> None:
+        _core._stop_compiling()
         super().__delattr__(name)
         _core._invalidate_traces()
         if name in self._registered:

@@ -5,6 +5,7 @@
 #include "ops/binary.h"
 #include "tenslet/binary.h"
 #include "tenslet/nn/normalization_attributes.h"
+#include "tenslet/reduction.h"
 #include "tenslet/unary.h"
 
 namespace tenslet::detail::graph {
@@ -33,6 +34,8 @@ void fold(Graph& graph, Node& node) {
   if (attributes.has_weight) scale = std::move(scale) * operand(3);
   Tensor shift = -(operand(1) * scale);
   if (attributes.has_bias) shift = std::move(shift) + operand(node.inputs.size() - 1);
+
+  if (!graph.evaluate(graph.value_of(all(isfinite(shift.astype(x.dtype))))).item<bool>()) return;
 
   Shape by_channel;
   by_channel.resize(x.shape.size() - 1, 1);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <unordered_map>
@@ -23,6 +24,14 @@ bool is_still_linear(const Product& product) {
   return product.epilogue.activation == Activation::none && product.epilogue.scale == 1 && product.epilogue.shift == 0;
 }
 
+/// A larger constant, once it is folded into another, could overflow where the ops do not, or cancel where they round.
+constexpr float largest_folded = 1e6;
+
+bool is_moderate(Graph& graph, const Tensor& constant) {
+  return std::ranges::all_of(graph.evaluate(graph.value_of(constant)).to_vector<float>(),
+                             [](float value) { return std::abs(value) <= largest_folded; });
+}
+
 /// Scales and biases go into the weight and the bias.
 bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& product) {
   const bool adds = node.is("add") || (node.is("subtract") && side == 0);
@@ -31,18 +40,21 @@ bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& pr
   if (!adds && (!scales || product.residual || product.weight.dtype != DType::float32)) return false;
   const Value& other = node.inputs[1 - side];
   if (const std::optional<Tensor> operand = by_channel(graph, node, other, product.channels)) {
+    std::optional<Tensor> scale = product.scale;
+    std::optional<Tensor> bias = product.bias;
     if (adds) {
       const Tensor term = node.is("add") ? *operand : *operand * -1;
-      product.bias = product.bias ? *product.bias + term : term;
-      return true;
+      bias = bias ? *bias + term : term;
+    } else {
+      const Tensor factor = node.is("multiply") ? *operand : 1 / *operand;
+      scale = scale ? *scale * factor : factor;
+      if (bias) bias = *bias * factor;
     }
-    const Tensor factor = node.is("multiply") ? *operand : 1 / *operand;
-    // Folded into the weights, an infinite factor would turn the whole sum into NaN.
-    for (const float value : graph.evaluate(graph.value_of(factor)).to_vector<float>()) {
-      if (!std::isfinite(value)) return false;
-    }
-    product.scale = product.scale ? *product.scale * factor : factor;
-    if (product.bias) product.bias = *product.bias * factor;
+    // A first bias is added just as it was. Anything else is reassociated.
+    const auto suits = [&](const std::optional<Tensor>& values) { return !values || is_moderate(graph, *values); };
+    if (adds ? !suits(product.bias) : !suits(scale)) return false;
+    product.scale = std::move(scale);
+    product.bias = std::move(bias);
     return true;
   }
   const Value residual = broadcast_value(other, node.output().shape);
@@ -108,7 +120,7 @@ bool absorb_affine(Graph& graph, const Node& node, Epilogue& epilogue) {
   if (!step) return false;
   const auto scale = static_cast<float>(epilogue.scale * step->scale);
   const auto shift = static_cast<float>(epilogue.shift * step->scale + step->shift);
-  if (!std::isnormal(scale) || !std::isfinite(shift)) return false;
+  if (!std::isnormal(scale) || !std::isfinite(shift) || std::abs(epilogue.shift) > largest_folded) return false;
   epilogue.scale = scale;
   epilogue.shift = shift;
   return true;

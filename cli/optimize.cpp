@@ -1,0 +1,126 @@
+#include "tenslet/optimize.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "commands.h"
+#include "io/elements.h"
+#include "io/quoting.h"
+#include "model/state.h"
+#include "output.h"
+#include "session.h"
+#include "tenslet/binary.h"
+#include "tenslet/reduction.h"
+#include "tenslet/unary.h"
+
+namespace tenslet::cli {
+namespace {
+
+using detail::text;
+
+struct Size {
+  std::int64_t nodes = 0;
+  double file_bytes = 0;
+};
+
+/// With the file beside it that holds Paddle's parameters, or the external data that Tenslet writes.
+Size size_of(const Model& model, const std::filesystem::path& path) {
+  Size size{std::ssize(detail::ModelAccess::state(model).source.graph.nodes)};
+  std::vector<std::filesystem::path> files{path, path.native() + ".data"};
+  if (detail::lower_case(path.extension().string()) == ".pdmodel")
+    files.push_back(path.parent_path() / path.stem() += ".pdiparams");
+  for (const std::filesystem::path& file : files) {
+    std::error_code missing;
+    const std::uintmax_t bytes = std::filesystem::file_size(file, missing);
+    if (!missing) size.file_bytes += static_cast<double>(bytes);
+  }
+  return size;
+}
+
+/// How far one output moved, over all the samples.
+struct Change {
+  std::string name;
+  double largest_difference = 0;
+  double largest_value = 0;
+};
+
+/// Unlike `std::max`, it lets NaN win.
+void raise_to(double& largest, const Tensor& values) { largest = maximum(max(abs(values)), largest).item<double>(); }
+
+std::vector<Change> changes_between(const Model& before, const Model& after, const std::vector<TensorDict>& samples) {
+  std::vector<Change> changes;
+  for (const std::string& name : samples.empty() ? std::vector<std::string>() : before.output_names())
+    changes.push_back({name});
+  for (const TensorDict& sample : samples) {
+    const TensorDict expected = before.run(sample);
+    const TensorDict got = after.run(sample);
+    for (Change& change : changes) {
+      const Tensor old_values = expected.at(change.name).astype(DType::float64);
+      const Tensor new_values = got.at(change.name).astype(DType::float64);
+      if (old_values.shape() != new_values.shape()) {
+        change.largest_difference = HUGE_VAL;
+      } else if (old_values.size() > 0) {
+        raise_to(change.largest_value, old_values);
+        raise_to(change.largest_difference, where(new_values == old_values, 0, new_values - old_values));
+      }
+    }
+  }
+  return changes;
+}
+
+Json to_json(const Size& size) {
+  return Json::object(
+      {{"nodes", Json::integer(size.nodes)}, {"bytes", Json::integer(static_cast<std::int64_t>(size.file_bytes))}});
+}
+
+void print_json(const Size& before, const Size& after, const std::vector<Change>& changes) {
+  std::vector<Json> outputs;
+  outputs.reserve(changes.size());
+  for (const Change& change : changes) {
+    outputs.push_back(Json::object({{"name", Json::string(change.name)},
+                                    {"largest_difference", Json::real(change.largest_difference)},
+                                    {"largest_value", Json::real(change.largest_value)}}));
+  }
+  print_line(
+      Json::object({{"before", to_json(before)}, {"after", to_json(after)}, {"outputs", Json::array(outputs)}}).text);
+}
+
+void print_text(const Size& before, const Size& after, const std::vector<Change>& changes) {
+  print_table("<>>", {{"", "before", "after"},
+                      {"nodes", text("{}", before.nodes), text("{}", after.nodes)},
+                      {"size", format_bytes(before.file_bytes), format_bytes(after.file_bytes)}});
+  if (changes.empty()) return;
+  std::vector<Row> rows{{"output", "largest change", "largest value"}};
+  for (const Change& change : changes) {
+    rows.push_back({detail::legible(change.name), text("{:.3g}", change.largest_difference),
+                    text("{:.3g}", change.largest_value)});
+  }
+  print_line();
+  print_table("<>>", rows);
+}
+
+}  // namespace
+
+void optimize(const OptimizeOptions& options) {
+  if (options.dynamic && options.quantize != "int8") detail::fail<UsageError>("--dynamic is for --quantize int8");
+  const Model model = open_model(options.session);
+  const Size before = size_of(model, options.session.model);
+  std::vector<TensorDict> samples;
+  for (const std::string& file : options.samples) {
+    SessionOptions one = options.session;
+    one.inputs = {file};
+    samples.push_back(read_inputs(model, one));
+  }
+
+  tenslet::OptimizeOptions settings;
+  if (options.quantize == "float16") settings.quantize = Quantization::float16;
+  if (options.quantize == "int8") settings.quantize = Quantization::int8;
+  if (options.quantize == "int8" && !options.dynamic) settings.calibration = samples;
+  const Model optimized = tenslet::optimize(model, settings);
+  const std::vector<Change> changes = changes_between(model, optimized, samples);
+  optimized.save(options.output);
+  (options.session.json ? print_json : print_text)(before, size_of(optimized, options.output), changes);
+}
+
+}  // namespace tenslet::cli
