@@ -28,7 +28,7 @@ test: build
 
 test-models: build
 	$(VENV)/bin/python tools/fetch_models.py build/models
-	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_models.py tests/python/test_model_examples.py
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_*.py tests/python/test_model_examples.py
 
 demo:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES)

@@ -4,11 +4,15 @@ import re
 import subprocess
 import sys
 import wave
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
-from real_models import ROOT, conversation, model_path, page
+from real_models import ROOT, conversation, model_path, page, reference_session
+
+import tenslet as tl
 
 EXAMPLES = ROOT / "build" / "dev" / "examples"
 
@@ -52,3 +56,15 @@ def test_detect_speech(tmp_path):
     refused = subprocess.run([*command, write_wav(tmp_path / "fast.wav", np.zeros(9), 44100)], capture_output=True)
     assert refused.returncode == 1
     assert b"8 or 16 kHz" in refused.stderr
+
+
+def test_fine_tune(tmp_path):
+    if not Path("/usr/share/datasets/fashion-mnist").exists():
+        pytest.skip("Fashion-MNIST is not installed: run `make deps`")
+    path = tmp_path / "fashion.onnx"
+    lines = output_of(EXAMPLES / "fine_tune", model_path("ocr_classifier.onnx"), path, "--images", "2560")
+    assert float(lines[-1].removeprefix("test accuracy: ")) > 0.5
+    onnx.checker.check_model(path, full_check=True)
+    inputs = {"pictures": np.random.default_rng(0).random((3, 1, 28, 28), np.float32)}
+    expected = reference_session(path).run(None, inputs)[0]
+    np.testing.assert_allclose(tl.Model.load(path).run(inputs)["scores"], expected, atol=1e-3)
