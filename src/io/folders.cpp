@@ -24,7 +24,7 @@ std::optional<Path> find_beside(const Path& file, const Path& name) {
   const Path relative = name.lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") return std::nullopt;
   const Path folder = resolved(file.has_parent_path() ? file.parent_path() : ".");
-  const Path path = folder / relative;
+  Path path = folder / relative;
   const Path target = resolved(path);
   if (lies_in(target, folder) || lies_in(target, resolved(file).parent_path())) return path;
   return std::nullopt;

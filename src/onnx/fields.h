@@ -6,6 +6,7 @@
 
 namespace tenslet::detail::onnx {
 
+// NOLINTBEGIN(performance-enum-size): a narrower type would take an unknown number for a known one.
 enum class ModelField : std::uint32_t {
   ir_version = 1,
   producer_name = 2,
@@ -86,5 +87,6 @@ enum class TensorField : std::uint32_t {
   data_location = 14,
 };
 enum class SparseField : std::uint32_t { values = 1, indices = 2, dims = 3 };
+// NOLINTEND(performance-enum-size)
 
 }  // namespace tenslet::detail::onnx

@@ -23,7 +23,22 @@ using SlotList = SmallVector<Slot, 4>;
 /// Stands for an input that is left out, and for an output that nothing uses. Its tensor is always undefined.
 inline constexpr Slot no_slot = 0;
 
-struct Block;
+struct Step;
+
+/// One graph.
+struct Block {
+  const Graph* graph = nullptr;
+  /// The attribute that holds a subgraph.
+  std::string_view attribute;
+  /// The inputs that have no initializer, and the outputs, in the graph's order.
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Step> steps;
+  /// The constants, and the values of enclosing graphs, that it uses.
+  std::vector<Slot> captures;
+  /// The slots of its own that may still be filled when its steps have run.
+  std::vector<Slot> leftovers;
+};
 
 /// One node.
 struct Step {
@@ -40,21 +55,6 @@ struct Step {
   /// The slots that it empties, since no later step reads them. Constants and outputs are never among them.
   SlotList releases = {};
   std::vector<Block> subgraphs = {};
-};
-
-/// One graph.
-struct Block {
-  const Graph* graph = nullptr;
-  /// The attribute that holds a subgraph.
-  std::string_view attribute = {};
-  /// The inputs that have no initializer, and the outputs, in the graph's order.
-  std::vector<Slot> inputs = {};
-  std::vector<Slot> outputs = {};
-  std::vector<Step> steps = {};
-  /// The constants, and the values of enclosing graphs, that it uses.
-  std::vector<Slot> captures = {};
-  /// The slots of its own that may still be filled when its steps have run.
-  std::vector<Slot> leftovers = {};
 };
 
 /// A subgraph of a running node.

@@ -153,7 +153,8 @@ class ProgramBuilder {
   Block build_block(const Graph& graph, Scope scope, int depth, bool is_inlined) {
     check_depth(depth);
     if (is_inlined) count_inlined(1 + graph.inputs.size() + graph.outputs.size() + graph.initializers.size());
-    Block block{.graph = &graph};
+    Block block;
+    block.graph = &graph;
     const Destination destination{&block, ++block_count_, depth, is_inlined};
     scope.slots.reserve(graph.nodes.size() + graph.initializers.size());
     block.steps.reserve(graph.nodes.size());
@@ -193,8 +194,8 @@ class ProgramBuilder {
     return found != scope.frame->attributes.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  const Node& with_bound_attributes(const Node& node, const Scope& scope) {
-    if (std::ranges::none_of(node.attributes, is_reference)) return node;
+  const Node* with_bound_attributes(const Node& node, const Scope& scope) {
+    if (std::ranges::none_of(node.attributes, is_reference)) return &node;
     Node& bound = program_->bound_nodes_.emplace_back(Node{node.op_type, node.inputs, node.outputs, {}, node.name});
     for (const Attribute& attribute : node.attributes) {
       if (const std::optional<Binding> binding = bind(attribute, scope)) {
@@ -202,7 +203,7 @@ class ProgramBuilder {
         bound.attributes.push_back({attribute.name, binding->attribute->value});
       }
     }
-    return bound;
+    return &bound;
   }
 
   std::int64_t standard_opset(const Scope& scope) const {
@@ -222,7 +223,7 @@ class ProgramBuilder {
       if (found != functions_.end()) return inline_call(*found->second, node, step, scope, destination);
       missing_.insert(describe_missing_operator(node));
     }
-    step.node = &with_bound_attributes(node, scope);
+    step.node = with_bound_attributes(node, scope);
     if (node.domain.empty()) {
       step.opset = standard_opset(scope);
       note_unsupported(*step.node, step.opset, missing_);
