@@ -11,6 +11,7 @@ option(TENSLET_BUILD_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(TENSLET_BUILD_PYTHON "Build the Python package" OFF)
 option(TENSLET_WITH_MPI "Build tenslet::mpi, for training on several machines" OFF)
 option(TENSLET_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(TENSLET_TAILOR "" CACHE STRING "Model files, ONNX operators and dtypes: builds a static library for these alone")
 set(TENSLET_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -17,7 +17,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test test-models demo demo-mpi sanitize lint format reference bench deps configure clean
+.PHONY: build test test-models test-tailored demo demo-mpi sanitize lint format reference bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -29,6 +29,13 @@ test: build
 test-models: build
 	$(VENV)/bin/python tools/fetch_models.py build/models
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_*.py tests/python/test_model_examples.py
+
+test-tailored: build
+	$(VENV)/bin/python tools/fetch_models.py build/models
+	cmake --preset release -B build/tailored -DTENSLET_BUILD_EXAMPLES=ON -DTENSLET_WARNINGS_AS_ERRORS=ON \
+	  -DTENSLET_TAILOR=build/models/ocr_classifier.onnx
+	cmake --build build/tailored -j $(JOBS) --target run_tailored
+	$(VENV)/bin/python -m pytest -q tests/tailored
 
 demo:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES)
@@ -70,6 +77,7 @@ format: $(VENV)/.installed
 reference: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_reference.py
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_operators.py
+	$(VENV)/bin/python tools/write_operator_needs.py $(BUILD)
 
 bench: build $(PEER_PYTHON)
 	$(VENV)/bin/python tools/fetch_models.py build/models

@@ -1,12 +1,17 @@
-tenslet_require(ZLIB zlib1g-dev)
-tenslet_require(CLI11 libcli11-dev)
-tenslet_require(Eigen3 libeigen3-dev 3.4 NO_MODULE)
-
 function(tenslet_add_example name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE tenslet::tenslet)
   tenslet_set_warnings(${name})
 endfunction()
+
+tenslet_add_example(run_tailored run_tailored.cpp)
+if(TENSLET_TAILOR)
+  return()
+endif()
+
+tenslet_require(ZLIB zlib1g-dev)
+tenslet_require(CLI11 libcli11-dev)
+tenslet_require(Eigen3 libeigen3-dev 3.4 NO_MODULE)
 
 add_library(fashion_mnist STATIC fashion_mnist.cpp)
 target_link_libraries(fashion_mnist PRIVATE tenslet::tenslet ZLIB::ZLIB)

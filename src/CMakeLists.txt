@@ -51,3 +51,7 @@ if(TENSLET_WITH_MPI)
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   target_link_libraries(tenslet_mpi PUBLIC tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> MPI::MPI_CXX)
 endif()
+
+if(TENSLET_TAILOR)
+  include(../cmake/Tailor.cmake)
+endif()

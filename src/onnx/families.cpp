@@ -4,14 +4,21 @@
 
 namespace tenslet::detail::onnx {
 
-#define TENSLET_OPERATOR_FAMILY(name) OperatorTable name##_operators();
+// cmake/Tailor.cmake writes the functions that give the kept part of each table.
+#ifdef TENSLET_TAILORED
+#define TENSLET_TABLE_OF(name) kept_##name##_operators
+#else
+#define TENSLET_TABLE_OF(name) name##_operators
+#endif
+
+#define TENSLET_OPERATOR_FAMILY(name) OperatorTable TENSLET_TABLE_OF(name)();
 #include "onnx/family_list.h"
 #undef TENSLET_OPERATOR_FAMILY
 
 std::vector<const Operator*> all_operators() {
   std::vector<const Operator*> operators;
 #define TENSLET_OPERATOR_FAMILY(name) \
-  for (const Operator& each : name##_operators()) operators.push_back(&each);
+  for (const Operator& each : TENSLET_TABLE_OF(name)()) operators.push_back(&each);
 #include "onnx/family_list.h"
 #undef TENSLET_OPERATOR_FAMILY
   std::ranges::sort(operators, {}, &Operator::name);

@@ -5,8 +5,10 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "base/tailoring.h"
 #include "io/quoting.h"
 #include "onnx/families.h"
+#include "onnx/left_out.h"
 #include "onnx/program.h"
 #include "onnx/reader.h"
 #include "onnx/schedule.h"
@@ -78,6 +80,7 @@ class ProgramBuilder {
         missing_(model.unsupported.begin(), model.unsupported.end()) {}
 
   void build() {
+    if constexpr (is_tailored) refuse_left_out(*model_, origin_);
     for (const Function& function : model_->functions) {
       if (!functions_.try_emplace({function.domain, function.name, function.overload}, &function).second)
         fail<FormatError>("{}: the function {} is defined twice", origin_, in_quotes(function.name));

@@ -19,6 +19,8 @@ constexpr std::array<std::string_view, 3> unchanged_operators{"GlobalAveragePool
 
 }  // namespace
 
+bool names_type(const Attribute& attribute) { return std::ranges::count(type_attributes, attribute.name) != 0; }
+
 std::string describe_missing_operator(const Node& node) {
   return "the operator " + legible(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
 }
@@ -31,8 +33,7 @@ void note_unsupported(const Node& node, std::int64_t opset, std::set<std::string
   for (const Attribute& attribute : node.attributes) {
     if (attribute.name == "value_string" || attribute.name == "value_strings") missing.insert("the type string");
     const auto* const code = std::get_if<std::int64_t>(&attribute.value);
-    if (code != nullptr && *code != 0 && !dtype_of_code(*code) &&
-        std::ranges::count(type_attributes, attribute.name) != 0)
+    if (code != nullptr && *code != 0 && !dtype_of_code(*code) && names_type(attribute))
       missing.insert(describe_missing_type(*code));
   }
 }

@@ -19,4 +19,7 @@ std::string describe_missing_operator(const Node& node);
 /// Adds the opset of a standard node, and the types that its attributes name, if they are unsupported.
 void note_unsupported(const Node& node, std::int64_t opset, std::set<std::string>& missing);
 
+/// Whether an integer in this attribute is a `TensorProto.DataType`.
+bool names_type(const Attribute& attribute);
+
 }  // namespace tenslet::detail::onnx

@@ -1,5 +1,6 @@
 #include "ops/fused/chain.h"
 
+#include "base/tailoring.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
 #include "cpu/elementwise/chain.h"
@@ -12,7 +13,7 @@ void register_chain() {
   [[maybe_unused]] static const bool registered = [] {
     KernelRegistry& registry = KernelRegistry::global();
     registry.add(elementwise_chain_op);
-    register_kernels(registry, "reference", true, {list_reference_chain});
+    register_kernels(registry, "reference", true, {unless_tailored(list_reference_chain)});
     register_kernels(registry, "simd", true, {list_simd_chain});
     return true;
   }();

@@ -2,6 +2,7 @@
 
 #include "ops/nn/convolution.h"
 
+#include "base/tailoring.h"
 #include "cpu/conv/kernel_lists.h"
 #include "registration/kernels.h"
 
@@ -9,7 +10,7 @@ void tenslet::detail::register_convolution() {
   [[maybe_unused]] static const bool registered = [] {
     KernelRegistry& registry = KernelRegistry::global();
     register_convolution_ops(registry);
-    register_kernels(registry, "reference", false, {list_reference_convolution});
+    register_kernels(registry, "reference", false, {unless_tailored(list_reference_convolution)});
     register_kernels(registry, "simd", false, {list_simd_convolution});
     return true;
   }();

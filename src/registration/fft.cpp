@@ -2,6 +2,7 @@
 
 #include "tenslet/fft.h"
 
+#include "base/tailoring.h"
 #include "cpu/fft/kernel_lists.h"
 #include "ops/fft.h"
 #include "registration/kernels.h"
@@ -11,7 +12,7 @@ void tenslet::fft::register_ops() {
   [[maybe_unused]] static const bool registered = [] {
     KernelRegistry& registry = KernelRegistry::global();
     register_fft_ops(registry);
-    register_kernels(registry, "reference", false, {list_reference_fft});
+    register_kernels(registry, "reference", false, {unless_tailored(list_reference_fft)});
     register_kernels(registry, "simd", false, {list_simd_fft});
     return true;
   }();

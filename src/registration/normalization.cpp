@@ -2,6 +2,7 @@
 
 #include "ops/nn/normalization.h"
 
+#include "base/tailoring.h"
 #include "cpu/attention/kernel_lists.h"
 #include "cpu/normalize/kernel_lists.h"
 #include "registration/kernels.h"
@@ -10,9 +11,13 @@ void tenslet::detail::register_normalization() {
   [[maybe_unused]] static const bool registered = [] {
     KernelRegistry& registry = KernelRegistry::global();
     register_normalization_ops(registry);
-    register_attention_ops(registry);
-    register_kernels(registry, "reference", true, {list_reference_normalization, list_reference_attention});
-    register_kernels(registry, "simd", true, {list_simd_channel_norm, list_simd_layer_norm, list_simd_attention});
+    if constexpr (keeps_op("scaled_dot_product_attention")) register_attention_ops(registry);
+    register_kernels(registry, "reference", true,
+                     {unless_tailored(list_reference_normalization), unless_tailored(list_reference_attention)});
+    register_kernels(registry, "simd", true,
+                     {if_kept({"channel_norm", "channel_moments"}, list_simd_channel_norm),
+                      if_kept({"layer_norm"}, list_simd_layer_norm),
+                      if_kept({"scaled_dot_product_attention"}, list_simd_attention)});
     return true;
   }();
 }

@@ -2,6 +2,7 @@
 
 #include "ops/quantized/quantized.h"
 
+#include "base/tailoring.h"
 #include "cpu/quantized/kernel_lists.h"
 #include "registration/kernels.h"
 
@@ -10,7 +11,7 @@ void tenslet::detail::register_quantized() {
     KernelRegistry& registry = KernelRegistry::global();
     register_quantization_ops(registry);
     register_integer_product_ops(registry);
-    register_kernels(registry, "reference", false, {list_reference_quantized});
+    register_kernels(registry, "reference", false, {unless_tailored(list_reference_quantized)});
     register_kernels(registry, "simd", false, {list_simd_quantization, list_simd_integer_products});
     return true;
   }();

@@ -2,6 +2,7 @@
 
 #include "ops/nn/spatial.h"
 
+#include "base/tailoring.h"
 #include "cpu/spatial/kernel_lists.h"
 #include "registration/kernels.h"
 
@@ -9,9 +10,11 @@ void tenslet::detail::register_spatial() {
   [[maybe_unused]] static const bool registered = [] {
     KernelRegistry& registry = KernelRegistry::global();
     register_pooling_ops(registry);
-    register_resampling_ops(registry);
-    register_kernels(registry, "reference", false, {list_reference_spatial});
-    register_kernels(registry, "simd", false, {list_simd_max_pool, list_simd_resample, list_simd_grid_sample});
+    if constexpr (keeps_op("resample") || keeps_op("grid_sample")) register_resampling_ops(registry);
+    register_kernels(registry, "reference", false, {unless_tailored(list_reference_spatial)});
+    register_kernels(registry, "simd", false,
+                     {if_kept({"max_pool"}, list_simd_max_pool), if_kept({"resample"}, list_simd_resample),
+                      if_kept({"grid_sample"}, list_simd_grid_sample)});
     return true;
   }();
 }

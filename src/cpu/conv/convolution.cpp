@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/tailoring.h"
 #include "cpu/conv/kernel_lists.h"
 #include "cpu/conv/merged_groups.h"
 #include "cpu/conv/operands.h"
@@ -320,7 +321,7 @@ void convolution_kernel(const KernelCall& call) {
 void list_simd_convolution(KernelList& list) {
   add_kernels(list, "conv", floating_dtypes, convolution_kernel<false>);
   add_kernels(list, "conv_transpose", floating_dtypes, convolution_kernel<true>);
-  add_kernels(list, "conv_weight_gradient", floating_dtypes, weight_gradient_kernel);
+  add_kernels(list, "conv_weight_gradient", floating_dtypes, unless_tailored(weight_gradient_kernel));
 }
 
 }  // namespace tenslet::detail

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/tailoring.h"
 #include "cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -274,7 +275,7 @@ struct Conv {
 }  // namespace
 
 ConvKernels conv_kernels_for(DType dtype) {
-  return dtype == DType::float64 ? Conv<double>::kernels(dtype) : Conv<float>::kernels(DType::float32);
+  return keeps_float64 && dtype == DType::float64 ? Conv<double>::kernels(dtype) : Conv<float>::kernels(DType::float32);
 }
 
 }  // namespace tenslet::detail::HWY_NAMESPACE

@@ -6,8 +6,10 @@
 
 #include "base/cast.h"
 #include "base/dtype_dispatch.h"
+#include "base/tailoring.h"
 #include "cpu/copy/plane.h"
 #include "cpu/simd/config.h"
+#include "tenslet/scalar.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/copy/convert.cpp"
@@ -106,7 +108,8 @@ constexpr auto converter() -> void (*)(void*, const void*, std::int64_t) {
   constexpr bool integers = std::is_integral_v<To> && std::is_integral_v<From> && !std::is_same_v<To, bool>;
   if constexpr (std::is_same_v<To, From> || (integers && sizeof(To) == sizeof(From) && !std::is_same_v<From, bool>)) {
     return copy_bytes<sizeof(To)>;
-  } else if constexpr (!is_convertible(dtype_of<From>, dtype_of<To>)) {
+  } else if constexpr (!is_convertible(dtype_of<From>, dtype_of<To>) || !keeps_rows_of(dtype_of<From>) ||
+                       !keeps_rows_of(dtype_of<To>)) {
     return nullptr;
   } else if constexpr (is_complex_type<To> && is_complex_type<From>) {
     return convert_parts<To, From>;
@@ -143,7 +146,13 @@ namespace tenslet::detail {
 
 void convert_row(void* to, DType to_dtype, const void* from, DType from_dtype, std::int64_t count) {
   static constexpr std::array converters{TENSLET_PER_TARGET(converters)};
-  converters[target_index()][index_of(to_dtype)][index_of(from_dtype)](to, from, count);
+  const auto convert = converters[target_index()][index_of(to_dtype)][index_of(from_dtype)];
+  if (!is_tailored || convert != nullptr) return convert(to, from, count);
+  // A tailored build converts the dtypes that it leaves out one element at a time.
+  for (std::int64_t index = 0; index < count; ++index) {
+    Scalar::load(from_dtype, static_cast<const std::byte*>(from) + index * itemsize(from_dtype))
+        .store(to_dtype, static_cast<std::byte*>(to) + index * itemsize(to_dtype));
+  }
 }
 
 }  // namespace tenslet::detail

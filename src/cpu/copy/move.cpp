@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/tailoring.h"
 #include "cpu/copy/plane.h"
 #include "cpu/simd/config.h"
 
@@ -194,10 +195,18 @@ Block<T> block_of(const Plane& to, const Plane& from, std::int64_t rows, std::in
           columns};
 }
 
+/// A tailored build has vector code only for the sizes that hold its models' data, rather than their masks and indices.
+constexpr bool keeps_vectors_for(std::int64_t size) {
+  return std::ranges::any_of(all_dtypes, [&](DType dtype) {
+    return keeps_dtype(dtype) && itemsize(dtype) == size && dtype != DType::boolean && dtype != DType::int64;
+  });
+}
+
 template <class T>
 void move_block(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
   Block<T> block = block_of<T>(to, from, rows, columns);
-  if (block.to_column != 1 || columns == 1) return move_one_by_one(block);
+  constexpr bool has_vectors = keeps_vectors_for(sizeof(T));
+  if (!has_vectors || block.to_column != 1 || columns == 1) return move_one_by_one(block);
 
   const bool crosses = rows > 1 && std::abs(block.from_row) == 1 && std::abs(block.from_column) > 1;
   if (crosses && move_crossed(block)) return;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
 #include "cpu/gemm/microkernels.h"
@@ -270,8 +271,8 @@ class Product {
 
 void matmul_kernel(const KernelCall& call) {
   if (call.input(0).shape.back() == 0) return fill_tensor(call.output(), 0, call.context());
-  (is_complex(call.dtype()) ? multiply_complex : multiply_real)(call.output(), call.input(0), call.input(1),
-                                                                call.context());
+  (keeps_complex && is_complex(call.dtype()) ? multiply_complex : multiply_real)(call.output(), call.input(0),
+                                                                                 call.input(1), call.context());
 }
 
 }  // namespace
@@ -280,6 +281,9 @@ void multiply_real(const RawTensor& c, const RawTensor& a, const RawTensor& b, c
   Product(c, a, b, context.thread_count()).run(context);
 }
 
-void list_simd_matmul(KernelList& list) { add_kernels(list, "matmul", numeric_dtypes, matmul_kernel); }
+void list_simd_matmul(KernelList& list) {
+  // A tailored build leaves integers to the reference kernel.
+  add_kernels(list, "matmul", is_tailored ? inexact_dtypes : numeric_dtypes, matmul_kernel);
+}
 
 }  // namespace tenslet::detail

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/tailoring.h"
 #include "cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -196,8 +197,8 @@ struct Gemm {
 }  // namespace
 
 GemmKernels gemm_kernels_for(DType dtype) {
-  if (dtype == DType::float64) return Gemm<double>::kernels(dtype);
-  if (is_floating(dtype)) return Gemm<float>::kernels(DType::float32);
+  if (keeps_float64 && dtype == DType::float64) return Gemm<double>::kernels(dtype);
+  if (is_tailored || is_floating(dtype)) return Gemm<float>::kernels(DType::float32);
   // Signed products wrap to the same bits as unsigned ones.
   if (itemsize(dtype) == 8) return Gemm<std::uint64_t>::kernels(dtype);
   return Gemm<std::uint32_t>::kernels(dtype == DType::uint32 ? dtype : DType::int32);

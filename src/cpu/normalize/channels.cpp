@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "cpu/normalize/kernel_lists.h"
 #include "cpu/normalize/tiles.h"
 #include "tenslet/nn/normalization_attributes.h"
@@ -355,9 +356,9 @@ void backward(const KernelCall& call) {
 void tenslet::detail::list_simd_channel_norm(KernelList& list) {
   using namespace normalization;
   for (const DType dtype : floating_dtypes) {
-    const bool wide = dtype == DType::float64;
+    const bool wide = keeps_float64 && dtype == DType::float64;
     list.push_back({"channel_moments", dtype, wide ? moments<double> : moments<float>});
     list.push_back({"channel_norm", dtype, wide ? forward<double> : forward<float>});
-    list.push_back({"channel_norm_backward", dtype, wide ? backward<double> : backward<float>});
+    if (!is_tailored) list.push_back({"channel_norm_backward", dtype, wide ? backward<double> : backward<float>});
   }
 }

@@ -5,6 +5,7 @@
 
 #include "base/complex_math.h"
 #include "base/dtype_dispatch.h"
+#include "base/tailoring.h"
 #include "cpu/reduce/reducer.h"
 #include "cpu/simd/config.h"
 
@@ -334,13 +335,13 @@ using ComparedLane = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, C
 template <class T>
 using PositionLane = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, std::int32_t, Computed<T>>;
 
-Reducer finished(Reducer reducer, void (*function)(Partials, std::int64_t, double)) {
+constexpr Reducer finished(Reducer reducer, void (*function)(Partials, std::int64_t, double)) {
   reducer.finish = function;
   return reducer;
 }
 
 /// Reads the tile as bools, of which any byte but 0 is true.
-Reducer over_bools(Reducer reducer) {
+constexpr Reducer over_bools(Reducer reducer) {
   reducer.lane = DType::boolean;
   return reducer;
 }
@@ -349,20 +350,22 @@ template <class T>
   requires(!is_complex_type<T>)
 Reducer reducer_for(Reduction reduction) {
   switch (reduction) {
-    case Reduction::sum: return Folding<SumFold<SummedLane<T>>>::reducer;
-    case Reduction::prod: return Folding<ProductFold<SummedLane<T>>>::reducer;
-    case Reduction::mean: return finished(Folding<SumFold<FloatingLane<T>>>::reducer, finish<true, false>);
-    case Reduction::var: return finished(Variance<FloatingLane<T>>::reducer, finish<true, false>);
-    case Reduction::std: return finished(Variance<FloatingLane<T>>::reducer, finish<true, true>);
-    case Reduction::norm: return finished(Folding<SquareSumFold<FloatingLane<T>>>::reducer, finish<false, true>);
-    case Reduction::max: return Folding<ExtremumFold<ComparedLane<T>, true>>::reducer;
-    case Reduction::min: return Folding<ExtremumFold<ComparedLane<T>, false>>::reducer;
-    case Reduction::argmax: return Position<PositionLane<T>, true>::reducer;
-    case Reduction::argmin: return Position<PositionLane<T>, false>::reducer;
-    case Reduction::any: return over_bools(Folding<ExtremumFold<std::uint8_t, true>>::reducer);
+    case Reduction::sum: return if_kept({"sum"}, Folding<SumFold<SummedLane<T>>>::reducer);
+    case Reduction::prod: return if_kept({"prod"}, Folding<ProductFold<SummedLane<T>>>::reducer);
+    case Reduction::mean:
+      return if_kept({"mean"}, finished(Folding<SumFold<FloatingLane<T>>>::reducer, finish<true, false>));
+    case Reduction::var: return if_kept({"var"}, finished(Variance<FloatingLane<T>>::reducer, finish<true, false>));
+    case Reduction::std: return if_kept({"std"}, finished(Variance<FloatingLane<T>>::reducer, finish<true, true>));
+    case Reduction::norm:
+      return if_kept({"vector_norm"}, finished(Folding<SquareSumFold<FloatingLane<T>>>::reducer, finish<false, true>));
+    case Reduction::max: return if_kept({"max"}, Folding<ExtremumFold<ComparedLane<T>, true>>::reducer);
+    case Reduction::min: return if_kept({"min"}, Folding<ExtremumFold<ComparedLane<T>, false>>::reducer);
+    case Reduction::argmax: return if_kept({"argmax"}, Position<PositionLane<T>, true>::reducer);
+    case Reduction::argmin: return if_kept({"argmin"}, Position<PositionLane<T>, false>::reducer);
+    case Reduction::any: return if_kept({"any"}, over_bools(Folding<ExtremumFold<std::uint8_t, true>>::reducer));
     case Reduction::all: break;
   }
-  return over_bools(Folding<ExtremumFold<std::uint8_t, false>>::reducer);
+  return if_kept({"all"}, over_bools(Folding<ExtremumFold<std::uint8_t, false>>::reducer));
 }
 
 template <class T>
@@ -379,7 +382,8 @@ Reducer reducer_for(Reduction reduction) {
 
 template <class... Types>
 constexpr auto finders_for(std::tuple<Types...> /*types*/) {
-  return std::array<Reducer (*)(Reduction), sizeof...(Types)>{reducer_for<Types>...};
+  return std::array<Reducer (*)(Reduction), sizeof...(Types)>{
+      (keeps_dtype(dtype_of<Types>) ? reducer_for<Types> : nullptr)...};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "base/complex_math.h"
 #include "base/dtype_dispatch.h"
+#include "base/tailoring.h"
 #include "cpu/scan/scanner.h"
 #include "cpu/simd/config.h"
 
@@ -255,19 +256,20 @@ struct Softmax {
 template <class T>
 Scanner scanner_of(Scan scan) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (scan == Scan::softmax) return Softmax<T, false>::scanner;
-    if (scan == Scan::log_softmax) return Softmax<T, true>::scanner;
+    if (scan == Scan::softmax) return if_kept({"softmax", "cross_entropy"}, Softmax<T, false>::scanner);
+    if (scan == Scan::log_softmax) return if_kept({"log_softmax", "cross_entropy"}, Softmax<T, true>::scanner);
   }
-  if (scan == Scan::cumulative_prod) return Running<T, true>::scanner;
-  return std::conditional_t<is_complex_type<T>, Running<T, false>, RunningSum<T>>::scanner;
+  if (scan == Scan::cumulative_prod) return if_kept({"cumulative_prod"}, Running<T, true>::scanner);
+  return if_kept({"cumulative_sum"}, std::conditional_t<is_complex_type<T>, Running<T, false>, RunningSum<T>>::scanner);
 }
 
 }  // namespace
 
 Scanner scanner_for(Scan scan, DType dtype) {
-  if (dtype == DType::complex128) return scanner_of<std::complex<double>>(scan);
-  if (dtype == DType::complex64) return scanner_of<std::complex<float>>(scan);
-  if (is_floating(dtype)) return dtype == DType::float64 ? scanner_of<double>(scan) : scanner_of<float>(scan);
+  if (keeps_complex && dtype == DType::complex128) return scanner_of<std::complex<double>>(scan);
+  if (keeps_complex && dtype == DType::complex64) return scanner_of<std::complex<float>>(scan);
+  if (is_floating(dtype))
+    return keeps_float64 && dtype == DType::float64 ? scanner_of<double>(scan) : scanner_of<float>(scan);
   // Signed sums and products wrap to the same bits as unsigned ones.
   Scanner scanner = scanner_of<std::uint64_t>(scan);
   scanner.lane = dtype;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/dtype_dispatch.h"
+#include "base/tailoring.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
 #include "cpu/spatial/kernel_lists.h"
@@ -269,9 +270,12 @@ void max_unpool_kernel(const KernelCall& call) {
 }  // namespace spatial
 
 void list_simd_max_pool(KernelList& list) {
-  add_kernels(list, "max_pool", real_dtypes.subspan(1),
-              [](const KernelCall& call) { spatial::Pooling(call, false).run(); });
-  add_kernels(list, "max_unpool", floating_dtypes, spatial::max_unpool_kernel);
+  for (const DType dtype : real_dtypes.subspan(1)) {
+    // A tailored build without float64 has only float32 lanes.
+    if (keeps_float64 || spatial::lane_of(dtype) == DType::float32)
+      list.push_back({"max_pool", dtype, [](const KernelCall& call) { spatial::Pooling(call, false).run(); }});
+  }
+  add_kernels(list, "max_unpool", floating_dtypes, unless_tailored(spatial::max_unpool_kernel));
 }
 
 }  // namespace tenslet::detail

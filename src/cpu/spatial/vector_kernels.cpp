@@ -3,6 +3,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/tailoring.h"
 #include "cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -251,6 +252,7 @@ PoolFunction pooling_function_for(bool places) {
 }  // namespace
 
 PoolFunction pooling_function(DType lane, bool places) {
+  if (!keeps_float64) return pooling_function_for<float>(places);
   switch (lane) {
     case DType::float32: return pooling_function_for<float>(places);
     case DType::float64: return pooling_function_for<double>(places);

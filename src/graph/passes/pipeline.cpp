@@ -1,3 +1,4 @@
+#include "base/tailoring.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/products.h"
 
@@ -14,9 +15,13 @@ void fuse_products(Graph& graph) {
 
 void optimize(Graph& graph) {
   eliminate_dead_code(graph);
-  for (const auto pass : {share_common_subexpressions, recognise_activations, recognise_layer_norms,
-                          recognise_attention, remove_copies, fold_batch_norms, gather_before_dequantizing,
-                          fuse_integer_products, fuse_products, isolate_outputs, fuse_elementwise_chains}) {
+  for (const auto pass :
+       {share_common_subexpressions, recognise_activations, if_kept({"layer_norm"}, recognise_layer_norms),
+        if_kept({"scaled_dot_product_attention"}, recognise_attention), remove_copies,
+        if_kept({"channel_norm"}, fold_batch_norms), if_kept({"dequantize"}, gather_before_dequantizing),
+        if_kept({"pack_integers"}, fuse_integer_products), if_kept({"pack_weight"}, fuse_products), isolate_outputs,
+        fuse_elementwise_chains}) {
+    if (pass == nullptr) continue;
     pass(graph);
     eliminate_dead_code(graph);
   }

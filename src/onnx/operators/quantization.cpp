@@ -222,19 +222,18 @@ TensorList qlinear_conv(const NodeCall& node) {
   return {requantize(node, sums, single(node.input(1), "x_scale"), along_axis(node.input(4), sums.shape(), 1))};
 }
 
+constexpr std::array operators{
+    Operator{"ConvInteger", conv_integer},
+    Operator{"DequantizeLinear", dequantize_linear},
+    Operator{"DynamicQuantizeLinear", dynamic_quantize_linear},
+    Operator{"MatMulInteger", matmul_integer},
+    Operator{"QLinearConv", qlinear_conv},
+    Operator{"QLinearMatMul", qlinear_matmul},
+    Operator{"QuantizeLinear", quantize_linear},
+};
+
 }  // namespace
 
-OperatorTable quantization_operators() {
-  static constexpr std::array table{
-      Operator{"ConvInteger", conv_integer},
-      Operator{"DequantizeLinear", dequantize_linear},
-      Operator{"DynamicQuantizeLinear", dynamic_quantize_linear},
-      Operator{"MatMulInteger", matmul_integer},
-      Operator{"QLinearConv", qlinear_conv},
-      Operator{"QLinearMatMul", qlinear_matmul},
-      Operator{"QuantizeLinear", quantize_linear},
-  };
-  return table;
-}
+OperatorTable quantization_operators() { return operators; }
 
 }  // namespace tenslet::detail::onnx
