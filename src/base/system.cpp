@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <cxxabi.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -93,6 +94,10 @@ std::string type_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
                                                     std::free);
   return name ? name.get() : type.name();
+}
+
+bool matches_pattern(const std::string& name, const std::string& pattern) {
+  return pattern.find('\0') == std::string::npos && fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
 }  // namespace tenslet::detail

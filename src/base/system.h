@@ -6,7 +6,7 @@
 #include <string>
 #include <typeinfo>
 
-// Every call to the operating system.
+// Every call to the operating system, but for those on files, which io/file_system.h has.
 
 namespace tenslet::detail {
 
@@ -35,6 +35,9 @@ std::uint64_t entropy_seed();
 
 /// A type's name as it is written in C++.
 std::string type_name(const std::type_info& type);
+
+/// Whether a name matches a shell's pattern, with `*`, `?` and `[]`.
+bool matches_pattern(const std::string& name, const std::string& pattern);
 
 /// Tells the CPU that this thread is spinning.
 inline void spin_pause() {

@@ -1,6 +1,7 @@
 #include "graph/constant_cache.h"
 
 #include "base/immortal.h"
+#include "base/system.h"
 #include "core/tensor_impl.h"
 
 namespace tenslet::detail::graph {
@@ -27,6 +28,11 @@ Watch Watch::of(const Tensor& root) {
     std::size_t pruned_size = 0;
   };
   static Immortal<Roots> roots;
+  [[maybe_unused]] static const bool fork_safe = [] {
+    const auto unlock = [] { roots->mutex.unlock(); };
+    on_fork([] { roots->mutex.lock(); }, unlock, unlock);
+    return true;
+  }();
 
   const Storage& storage = *impl_of(root).storage;
   const std::lock_guard lock(roots->mutex);

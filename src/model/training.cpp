@@ -1,12 +1,11 @@
 // A model's parameters, and the models that share them.
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/system.h"
 #include "core/trace.h"
 #include "io/quoting.h"
 #include "model/output_types.h"
@@ -76,7 +75,7 @@ void set_trainable(std::string_view op, Parameters& parameters, const std::strin
   }
   std::vector<std::string> others;
   for (ModelParameter& each : parameters) {
-    if (pattern.find('\0') == std::string::npos && fnmatch(pattern.c_str(), each.name.c_str(), 0) == 0) {
+    if (matches_pattern(each.name, pattern)) {
       each.parameter.set_requires_grad(is_trainable);
     } else {
       others.push_back(each.name);

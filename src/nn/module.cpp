@@ -2,14 +2,13 @@
 
 #include "tenslet/nn/module.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
+
 #include <ostream>
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/system.h"
 #include "core/trace.h"
 #include "nn/module_state.h"
 
@@ -24,9 +23,7 @@ std::string joined(const std::string& path, const std::string& name) { return pa
 
 /// The name of a class, without its namespaces.
 std::string class_name(const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                         std::free);
-  const std::string name = demangled ? demangled.get() : type.name();
+  const std::string name = type_name(type);
   std::size_t start = 0;
   int depth = 0;
   for (std::size_t index = 0; index < name.size(); ++index) {
