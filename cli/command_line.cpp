@@ -26,7 +26,7 @@ void add_image_options(CLI::App& command, ImageOptions& image) {
       ->group(group);
   command.add_flag("--crop", image.crop, "Cut out the middle, rather than stretch the picture")->group(group);
   command.add_flag("--bgr", image.bgr, "Put blue first")->group(group);
-  command.add_option("--divisor", image.divisor, "255 by default")->check(CLI::PositiveNumber)->group(group);
+  command.add_option("--divisor", image.divisor, "255 by default")->check(CLI::Range(1e-9, 1e9))->group(group);
   command.add_option("--mean", image.mean, "One number, or one for each channel with commas between")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -54,7 +54,7 @@ void add_run(CLI::App& program, RunOptions& options) {
   command.add_option("-o,--output", options.output, "A .npz or .safetensors file, or a .npy for a single output")
       ->type_name("FILE");
   command.add_option("--top", options.top, "How many of the highest scores to show; 5 by default")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, 1'000'000'000));
   command.add_option("--labels", options.labels, "The names of the classes, one on each line")->type_name("FILE");
   command.callback([&] { run(options); });
 }
@@ -73,10 +73,10 @@ void add_bench(CLI::App& program, BenchOptions& options) {
   command.add_option("--shape", options.shapes, "The shape of an input that has dynamic axes")
       ->type_name("NAME=1x3x224x224")
       ->allow_extra_args(false);
-  CLI::Option* seconds =
-      command.add_option("--seconds", options.seconds, "How long to measure; 1 by default")->check(CLI::PositiveNumber);
+  CLI::Option* seconds = command.add_option("--seconds", options.seconds, "How long to measure; 1 by default")
+                             ->check(CLI::Range(1e-6, 1e6));
   command.add_option("--runs", options.runs, "Measure this many runs instead")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, 1'000'000'000))
       ->excludes(seconds);
   command.add_flag("--profile", options.profile, "Also show the time by operator and by node");
   command.callback([&] { bench(options); });
@@ -104,7 +104,8 @@ void add_optimize(CLI::App& program, OptimizeOptions& options) {
   command
       .add_option("--sample", options.samples,
                   "A file of typical inputs, as `run` takes. Samples calibrate int8, and show how the outputs change")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   command.add_flag("--dynamic", options.dynamic, "Do not calibrate int8, even with samples");
   command.add_flag("--json", options.session.json, json_help);
   add_image_options(command, options.session.image);

@@ -28,6 +28,8 @@ struct ImageOptions {
   double divisor = 255;
   std::vector<double> mean;
   std::vector<double> deviation;
+
+  friend bool operator==(const ImageOptions&, const ImageOptions&) = default;
 };
 
 /// What `run` and `bench` share.

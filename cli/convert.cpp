@@ -1,8 +1,12 @@
 #include "base/fail.h"
 #include "commands.h"
-#include "io/file_system.h"
+
 #include "io/quoting.h"
+#include "session.h"
+#include "tenslet/binary.h"
 #include "tenslet/files.h"
+#include "tenslet/reduction.h"
+#include "tenslet/unary.h"
 
 namespace tenslet::cli {
 namespace {
@@ -15,6 +19,13 @@ std::optional<DType> floating_dtype(const std::string& name) {
     if (is_floating(dtype) && to_string(dtype) == name) return dtype;
   }
   fail<UsageError>("--dtype: expected float16, bfloat16, float32 or float64, got {}", detail::in_quotes(name));
+}
+
+Tensor narrowed(const std::string& name, const Tensor& tensor, DType dtype) {
+  Tensor result = tensor.astype(dtype);
+  if (any(isinf(result) & isfinite(tensor)).item<bool>())
+    fail<DTypeError>("{} has values that are too large for {}", detail::in_quotes(name), dtype);
+  return result;
 }
 
 TensorDict chosen_tensors(const ConvertOptions& options) {
@@ -37,11 +48,11 @@ TensorDict chosen_tensors(const ConvertOptions& options) {
 
 void convert(const ConvertOptions& options) {
   const std::optional<DType> dtype = floating_dtype(options.dtype);
+  const std::string extension = output_extension(options.output);
   TensorDict tensors;
   for (const auto& [name, tensor] : chosen_tensors(options))
-    tensors[name] = dtype && is_floating(tensor.dtype()) ? tensor.astype(*dtype) : tensor;
+    tensors[name] = dtype && is_floating(tensor.dtype()) ? narrowed(name, tensor, *dtype) : tensor;
 
-  const std::string extension = detail::lower_case(detail::Path(options.output).extension().string());
   SaveOptions saving{.compress = options.compress};
   if (extension == ".safetensors") saving.metadata = load_metadata(options.input);
   if (extension != ".npy") {

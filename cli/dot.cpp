@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "io/quoting.h"
+#include "onnx/extraction.h"
 #include "output.h"
 
 namespace tenslet::cli {
@@ -24,17 +25,6 @@ std::string quoted_label(const std::vector<std::string>& lines) {
     }
   }
   return text("\"{}\"", joined(escaped, "\\n"));
-}
-
-/// Adds the names that a node reads, in its subgraphs too.
-void collect_reads(const Node& node, std::vector<std::string>& names) {
-  names.insert(names.end(), node.inputs.begin(), node.inputs.end());
-  for (const auto& attribute : node.attributes) {
-    const auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
-    if (subgraph == nullptr) continue;
-    for (const Node& inner : (*subgraph)->nodes) collect_reads(inner, names);
-    for (const auto& output : (*subgraph)->outputs) names.push_back(output.name);
-  }
 }
 
 /// The shapes of the initializers, and of the results of Constant nodes.
@@ -78,9 +68,8 @@ void print_dot(const Graph& graph) {
     }
     const std::string identifier = draw(lines, "box");
     for (const std::string& name : node.outputs) makers[name] = identifier;
-    std::vector<std::string> names;
-    collect_reads(node, names);
-    for (const std::string& name : std::set(names.begin(), names.end())) reads.emplace_back(name, identifier);
+    const std::vector<std::string_view> names = detail::onnx::reads_of(node);
+    for (const std::string_view name : std::set(names.begin(), names.end())) reads.emplace_back(name, identifier);
   }
   for (const auto& output : graph.outputs) reads.emplace_back(output.name, draw({output.name}, "ellipse"));
   makers.erase("");

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "io/quoting.h"
 #include "io/source.h"
 #include "session.h"
 #include "tenslet/binary.h"
@@ -37,6 +38,8 @@ ImageLayout layout_of(const ModelValue& input) {
     const bool has_batch = shape.size() == 4;
     if (counts_channels(axes[2]) && !counts_channels(axes[0]))
       return {has_batch, true, axes[2].extent.value_or(3), axes[0].extent, axes[1].extent};
+    // Of three axes, a dynamic first one is more often a batch of grey pictures than a count of channels.
+    if (!has_batch && !axes[0].extent) return {false, false, 1, axes[1].extent, axes[2].extent};
     if (counts_channels(axes[0]) || !axes[0].extent)
       return {has_batch, false, axes[0].extent.value_or(3), axes[1].extent, axes[2].extent};
   }
@@ -107,7 +110,10 @@ Tensor per_channel(std::string_view option, const std::vector<double>& numbers, 
 
 bool is_image(const std::string& path) {
   const detail::Source source("load", path, false);
-  const std::string start = source.read_text(0, std::min<std::int64_t>(source.size(), 4));
+  const std::string start = source.read_text(0, std::min<std::int64_t>(source.size(), 12));
+  if (start.starts_with("GIF8") || (start.starts_with("RIFF") && start.ends_with("WEBP")) ||
+      detail::lower_case(path).ends_with(".bmp") || detail::lower_case(path).ends_with(".tiff"))
+    fail<FormatError>("{}: expected a picture to be PNG or JPEG", source.origin());
   return start.starts_with("\x89PNG") || start.starts_with("\xFF\xD8\xFF");
 }
 

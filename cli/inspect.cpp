@@ -156,12 +156,16 @@ Json json_values(const std::vector<ModelValue>& values) {
   return Json::array(entries);
 }
 
+std::string producer_of(const detail::onnx::SourceModel& source) {
+  return source.producer_version.empty() ? source.producer : source.producer + " " + source.producer_version;
+}
+
 Json json_model(const SourceModel& source, const ModelReport& report) {
   Json::Members opsets;
   for (const auto& [domain, version] : source.opsets) opsets.emplace_back(domain_name(domain), Json::integer(version));
   Json::Members operators;
   for (const auto& [name, count] : report.census.operators) operators.emplace_back(name, Json::integer(count));
-  return Json::object({{"producer", Json::string(source.producer)},
+  return Json::object({{"producer", Json::string(producer_of(source))},
                        {"opsets", Json::object(opsets)},
                        {"inputs", json_values(report.inputs)},
                        {"outputs", json_values(report.outputs)},
@@ -175,7 +179,7 @@ Json json_model(const SourceModel& source, const ModelReport& report) {
 
 void print_model(const SourceModel& source, const ModelReport& report) {
   std::vector<Row> rows;
-  if (!source.producer.empty()) rows.push_back({"producer", legible(source.producer)});
+  if (!source.producer.empty()) rows.push_back({"producer", legible(producer_of(source))});
   for (const auto& [domain, version] : source.opsets)
     rows.push_back({"opset", text("{} {}", legible(domain_name(domain)), version)});
   for (const ModelValue& input : report.inputs) rows.push_back({"input", legible(to_string(input))});

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -5,6 +6,7 @@
 #include "commands.h"
 #include "ops/fused/chain.h"
 #include "ops/fused/packed.h"
+#include "ops/fused/recurrence.h"
 #include "ops/quantized/quantized.h"
 #include "output.h"
 #include "tenslet/fft.h"
@@ -23,8 +25,10 @@ void kernels(const KernelsOptions& options) {
   detail::register_chain();
   detail::register_packed();
   detail::register_quantized();
+  detail::register_recurrence();
   const KernelRegistry& registry = KernelRegistry::global();
-  if (!options.op.empty()) registry.op(options.op);
+  if (!options.op.empty() && std::ranges::count(registry.ops(), options.op) == 0)
+    detail::fail<ArgumentError>("there is no op \"{}\"; `tenslet kernels` lists them", options.op);
 
   // The kernels of one op, alias and layout share a row.
   std::map<Row, std::set<DType>> groups;

@@ -24,18 +24,17 @@ struct Size {
   double file_bytes = 0;
 };
 
-/// With the file beside it that holds Paddle's parameters, or the external data that Tenslet writes.
+/// With its external data, or Paddle's file of parameters.
 Size size_of(const Model& model, const std::filesystem::path& path) {
-  Size size{std::ssize(detail::ModelAccess::state(model).source.graph.nodes)};
-  std::vector<std::filesystem::path> files{path, path.native() + ".data"};
-  if (detail::lower_case(path.extension().string()) == ".pdmodel")
-    files.push_back(path.parent_path() / path.stem() += ".pdiparams");
-  for (const std::filesystem::path& file : files) {
+  const detail::onnx::SourceModel& source = detail::ModelAccess::state(model).source;
+  std::uintmax_t bytes = std::filesystem::file_size(path);
+  if (detail::lower_case(path.extension().string()) == ".pdmodel") {
     std::error_code missing;
-    const std::uintmax_t bytes = std::filesystem::file_size(file, missing);
-    if (!missing) size.file_bytes += static_cast<double>(bytes);
+    const std::uintmax_t parameters =
+        std::filesystem::file_size(path.parent_path() / path.stem() += ".pdiparams", missing);
+    if (!missing) bytes += parameters;
   }
-  return size;
+  return {std::ssize(source.graph.nodes), static_cast<double>(bytes) + static_cast<double>(source.external_bytes)};
 }
 
 /// How far one output moved, over all the samples.
@@ -104,6 +103,7 @@ void print_text(const Size& before, const Size& after, const std::vector<Change>
 
 void optimize(const OptimizeOptions& options) {
   if (options.dynamic && options.quantize != "int8") detail::fail<UsageError>("--dynamic is for --quantize int8");
+  output_extension(options.output, {".onnx"});
   const Model model = open_model(options.session);
   const Size before = size_of(model, options.session.model);
   std::vector<TensorDict> samples;
@@ -120,7 +120,8 @@ void optimize(const OptimizeOptions& options) {
   const Model optimized = tenslet::optimize(model, settings);
   const std::vector<Change> changes = changes_between(model, optimized, samples);
   optimized.save(options.output);
-  (options.session.json ? print_json : print_text)(before, size_of(optimized, options.output), changes);
+  (options.session.json ? print_json : print_text)(before, size_of(Model::load(options.output), options.output),
+                                                   changes);
 }
 
 }  // namespace tenslet::cli

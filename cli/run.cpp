@@ -76,9 +76,7 @@ void print_as_json(const TensorDict& outputs, std::int64_t top, const std::vecto
 }  // namespace
 
 void run(const RunOptions& options) {
-  const std::string extension = detail::lower_case(detail::Path(options.output).extension().string());
-  if (!options.output.empty() && extension != ".npy" && extension != ".npz" && extension != ".safetensors")
-    fail<UsageError>("--output: expected a name that ends in .npy, .npz or .safetensors, got {}", options.output);
+  const std::string extension = options.output.empty() ? "" : output_extension(options.output);
   const std::vector<std::string> labels = read_labels(options.labels);
   const Model model = open_model(options.session);
   if (extension == ".npy" && model.outputs().size() != 1)

@@ -30,7 +30,8 @@ const ModelValue& only_input(const Model& model, const std::string& path) {
 }
 
 /// The tensors that one argument gives, by the names of the model's inputs.
-TensorDict read_argument(const Model& model, const std::string& argument, const ImageOptions& image) {
+TensorDict read_argument(const Model& model, const std::string& argument, const ImageOptions& image,
+                         bool& has_picture) {
   // A file may have an equals sign in its name.
   const std::size_t equals = detail::is_present(argument) ? std::string::npos : argument.find('=');
   const bool is_named = equals != std::string::npos;
@@ -38,12 +39,14 @@ TensorDict read_argument(const Model& model, const std::string& argument, const 
   const auto input = [&]() -> const ModelValue& {
     return is_named ? find_input(model, argument.substr(0, equals)) : only_input(model, path);
   };
-  if (detail::is_present(path) && is_image(path))
+  if (detail::is_present(path) && is_image(path)) {
+    has_picture = true;
     return {{input().name, read_image(path, as_exported(model, input()), image)}};
+  }
 
   const FileContents contents = load(path);
   if (contents.is_tensor()) return {{input().name, contents.tensor()}};
-  const TensorDict tensors = contents.tensors();
+  TensorDict tensors = contents.tensors();
   if (tensors.size() == 1 && (is_named || model.inputs().size() == 1)) return {{input().name, tensors.begin()->second}};
   if (!is_named) return tensors;
   if (!tensors.contains(input().name))
@@ -60,12 +63,15 @@ Model open_model(const SessionOptions& options) {
 
 TensorDict read_inputs(const Model& model, const SessionOptions& options) {
   TensorDict inputs;
+  bool has_picture = false;
   for (const std::string& argument : options.inputs) {
-    for (const auto& [name, tensor] : read_argument(model, argument, options.image)) {
+    for (const auto& [name, tensor] : read_argument(model, argument, options.image, has_picture)) {
       if (inputs.contains(name)) fail<ArgumentError>("the input {} is given twice", in_quotes(name));
       inputs[name] = tensor;
     }
   }
+  if (!has_picture && options.image != ImageOptions())
+    fail<UsageError>("there are options for pictures, but no input is a PNG or JPEG file");
   return inputs;
 }
 
@@ -84,6 +90,13 @@ ModelValue as_exported(const Model& model, ModelValue input) {
     if (extent.size() == 1) (*input.shape)[axis].extent = extent[0];
   }
   return input;
+}
+
+std::string output_extension(const std::string& path, const std::vector<std::string>& allowed) {
+  std::string extension = detail::lower_case(detail::Path(path).extension().string());
+  if (std::ranges::count(allowed, extension) == 0)
+    fail<UsageError>("expected the output's name to end in {}, got {}", joined(allowed, " or "), path);
+  return extension;
 }
 
 Shape parse_shape(std::string_view option, std::string_view words) {

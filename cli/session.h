@@ -21,6 +21,10 @@ const ModelValue& find_input(const Model& model, std::string_view name);
 /// An input with the extents that a Paddle model was exported for, although it takes others too.
 ModelValue as_exported(const Model& model, ModelValue input);
 
+/// The extension, in lower case, of a file to write. Throws UsageError unless it is among these.
+std::string output_extension(const std::string& path,
+                             const std::vector<std::string>& allowed = {".npy", ".npz", ".safetensors"});
+
 /// Reads "1x3x224x224". Throws UsageError, which opens with `option`.
 Shape parse_shape(std::string_view option, std::string_view words);
 

@@ -40,8 +40,9 @@ void print_summary(const std::string& name, const Tensor& tensor) {
   }
   const Tensor flat = tensor.reshape({-1});
   std::vector<std::string> values;
-  for (std::int64_t index = 0; index < (is_short ? flat.size() : leading_values); ++index)
-    values.push_back(format_element(flat.select(0, index)));
+  const std::int64_t shown = is_short ? flat.size() : leading_values;
+  values.reserve(static_cast<std::size_t>(shown) + 1);
+  for (std::int64_t index = 0; index < shown; ++index) values.push_back(format_element(flat.select(0, index)));
   print_line(text("  {}{}", joined(values, ", "), is_short ? "" : ", ..."));
 }
 
@@ -60,6 +61,7 @@ Json::Members describe_values(const std::string& name, const Tensor& tensor) {
   if (tensor.size() <= most_values_in_full) {
     const Tensor flat = tensor.reshape({-1});
     std::vector<Json> values;
+    values.reserve(static_cast<std::size_t>(flat.size()));
     for (std::int64_t index = 0; index < flat.size(); ++index) values.push_back(json_element(flat.select(0, index)));
     members.emplace_back("values", Json::array(values));
   }

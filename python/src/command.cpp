@@ -7,7 +7,7 @@ namespace tenslet::python {
 namespace nb = nanobind;
 
 void bind_command(nb::module_& module) {
-  module.def("_run_command", [](const nb::list& arguments) {
+  module.def("_run_command", [](const nb::typed<nb::list, nb::bytes>& arguments) {
     std::vector<std::string> words;
     for (const nb::handle argument : arguments) {
       const auto bytes = nb::cast<nb::bytes>(argument);

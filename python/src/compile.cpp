@@ -1,4 +1,3 @@
-#include "compile.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>

@@ -1,4 +1,3 @@
-#include "export.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>

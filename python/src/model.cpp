@@ -128,6 +128,8 @@ Model optimize_model(const Model& model, const std::optional<std::string>& quant
     fail<ArgumentError>("optimize: expected quantize to be 'int8' or 'float16', got {}", detail::in_quotes(*quantize));
   OptimizeOptions options;
   if (quantize) options.quantize = quantize == "int8" ? Quantization::int8 : Quantization::float16;
+  if (nb::hasattr(calibration, "items"))
+    fail<DTypeError>("optimize: expected calibration to be a list of dicts of inputs, got one dict");
   Arguments arguments(model);
   for (const nb::handle sample : calibration) options.calibration.push_back(arguments.take_inputs(model, sample));
   return arguments.call([&] { return optimize(model, options); });

@@ -11,7 +11,6 @@ class Model;
 
 namespace tenslet::python {
 
-void bind_model(nanobind::module_& module);
 void bind_model_training(nanobind::class_<Model>& kind);
 
 /// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.

@@ -1,10 +1,8 @@
 #include "bindings.h"
 #include "command.h"
-#include "compile.h"
 #include "core/call.h"
-#include "export.h"
 #include "interpreter_lock.h"
-#include "model.h"
+#include "signals.h"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -13,6 +11,7 @@ NB_MODULE(_core, module) {
 
   // Only kernels and file I/O run without the GIL. Shared handles, gradients and the tape are always touched under it.
   tenslet::detail::set_long_kernel_hook({release_gil, retake_gil});
+  watch_signals();
 
   // Python code cannot set an attribute of nanobind's function types.
   module.def("_give_signatures", [](const nb::type_object& type, nb::handle property) {

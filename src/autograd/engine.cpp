@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/interruption.h"
 #include "core/tape.h"
 #include "layout/shape.h"
 #include "tenslet/autograd.h"
@@ -184,6 +185,7 @@ class BackwardPass {
   template <class Callback>
   void run(Callback arrived) {
     for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
+      check_interruption();
       bool reached = false;
       for (std::size_t output = 0; output < task->gradients.size(); ++output) {
         if (!task->gradients[output].defined()) continue;

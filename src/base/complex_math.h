@@ -50,7 +50,7 @@ inline T complex_magnitude(std::complex<T> z) {
   const double scale = is_large ? 0x1p-600 : is_small ? 0x1p600 : 1;
   const double unscale = is_large ? 0x1p600 : is_small ? 0x1p-600 : 1;
   const double magnitude = std::sqrt(a * scale * (a * scale) + b * scale * (b * scale)) * unscale;
-  return static_cast<T>((a == HUGE_VAL) | (b == HUGE_VAL) ? HUGE_VAL : magnitude);
+  return static_cast<T>(((a == HUGE_VAL) | (b == HUGE_VAL)) ? HUGE_VAL : magnitude);
 }
 
 }  // namespace tenslet::detail

@@ -33,7 +33,7 @@ class Builder {
   Term emit(std::string_view op, const Terms& inputs, NodeAttributes attributes = {});
   Terms emit_several(std::string_view op, const Terms& inputs, std::size_t count, NodeAttributes attributes = {});
 
-  Term constant(const Tensor& value, std::string_view stem = "constant");
+  Term constant(const Tensor& value, std::string_view stem = onnx::fixed_constant_stem);
   Term named_constant(std::string name, const Tensor& value);
   /// A vector of int64.
   Term integers(const Shape& values);

@@ -53,51 +53,66 @@ std::optional<Tensor> filling_of(const Tensor& x) {
   return same_contents(x, first.broadcast_to(x.shape())) ? std::optional(first) : std::nullopt;
 }
 
+/// A constant in each of the three graphs.
+struct Versions {
+  Tensor first;
+  Tensor next;
+  Tensor distant;
+};
+
 class Generalization {
  public:
   Generalization(Builder& builder, const BatchSource& batch)
       : out_(builder),
         first_size_(batch.size),
+        distance_(batch.distant_size - batch.size),
         size_(out_.gather(out_.emit("Shape", {{batch.input}}), full({}, batch.axis, DType::int64), 0)) {}
 
-  /// What stands for a constant with these two values. `user` is a node that reads it.
-  Term between(const Tensor& first, const Tensor& next, const onnx::Node& user, bool is_new_shape) {
+  /// What stands for a constant. `user` is a node that reads it.
+  Term between(const Versions& versions, const onnx::Node& user, bool is_new_shape) {
+    const auto& [first, next, distant] = versions;
     if (first.shape() == next.shape()) {
-      if (const auto inferred = is_new_shape ? with_inferred_extent(first, next) : std::nullopt) return *inferred;
-      if (const auto line = linear(first, next)) return *line;
-    } else if (const auto filling = filling_of(first), other = filling_of(next);
-               filling && other && same_contents(*filling, *other)) {
+      if (const auto inferred = is_new_shape ? with_inferred_extent(versions) : std::nullopt) return *inferred;
+      if (const auto line = linear(versions)) return *line;
+    } else if (const auto filling = filling_of(first)) {
+      const auto is_filled = [&](const Tensor& x) { return same_contents(x, filling->broadcast_to(x.shape())); };
       const auto extents = [](const Tensor& x) { return tensor(std::vector(x.shape().begin(), x.shape().end())); };
-      if (const auto shape = linear(extents(first), extents(next)))
-        return out_.emit("Expand", {out_.constant(*filling), *shape});
+      const auto shape = linear({extents(first), extents(next), extents(distant)});
+      if (shape && is_filled(next) && is_filled(distant)) return out_.emit("Expand", {out_.constant(*filling), *shape});
     }
-    refuse(
-        text("the function computes a constant of shape {}, for {}, from the batch size by other means than tensor ops",
-             first.shape(), user.op_type));
+    refuse(text(
+        "the function computes a constant of shape {}, for {}, that is not a whole number linear in the batch size",
+        first.shape(), user.op_type));
   }
 
  private:
   /// Reshape works out a single extent itself, however that depends on the batch.
-  std::optional<Term> with_inferred_extent(const Tensor& first, const Tensor& next) {
-    Shape shape = first.to_vector<std::int64_t>();
-    const Shape other = next.to_vector<std::int64_t>();
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] != other[axis]) shape[axis] = -1;
+  std::optional<Term> with_inferred_extent(const Versions& versions) {
+    Shape shape = versions.first.to_vector<std::int64_t>();
+    for (const Tensor& version : {versions.next, versions.distant}) {
+      const Shape other = version.to_vector<std::int64_t>();
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] != other[axis]) shape[axis] = -1;
+      }
     }
     if (std::ranges::count(shape, -1) != 1 || std::ranges::count(shape, 0) != 0) return std::nullopt;
     return out_.integers(shape);
   }
 
   /// For whole numbers alone: a fraction such as `1 / size` is not on a line.
-  std::optional<Term> linear(const Tensor& first, const Tensor& next) {
+  std::optional<Term> linear(const Versions& versions) {
+    const auto& [first, next, distant] = versions;
+    if (distant.shape() != first.shape()) return std::nullopt;
     if (!is_integer(first.dtype()) && !is_floating(first.dtype())) return std::nullopt;
     const auto values = first.astype(DType::float64).to_vector<double>();
     const auto next_values = next.astype(DType::float64).to_vector<double>();
+    const auto distant_values = distant.astype(DType::float64).to_vector<double>();
     auto offsets = first.astype(DType::int64).to_vector<std::int64_t>();
     std::vector<std::int64_t> slopes(offsets.size());
     for (std::size_t index = 0; index < values.size(); ++index) {
       const double value = values[index];
       const double other = next_values[index];
+      if (value + (other - value) * static_cast<double>(distance_) != distant_values[index]) return std::nullopt;
       if (value == other && is_integer(first.dtype())) continue;
       const auto is_extent = [](double number) {
         return std::abs(number) <= largest_extent && number == std::floor(number);
@@ -115,6 +130,7 @@ class Generalization {
 
   Builder& out_;
   std::int64_t first_size_;
+  std::int64_t distance_;
   Term size_;
 };
 
@@ -127,9 +143,11 @@ void unfold_differences(Trace& trace, Trace& next) {
   const auto [step, other] = std::ranges::mismatch(trace.steps, next.steps, same_step);
   if (step != trace.steps.end() || other != next.steps.end() || trace.outputs != next.outputs ||
       trace.values.size() != next.values.size()) {
-    refuse(text("the function runs other ops at another batch size: {} in place of {}, as op {}",
-                other == next.steps.end() ? "nothing" : other->op, step == trace.steps.end() ? "nothing" : step->op,
-                step - trace.steps.begin()));
+    refuse(
+        text("the function runs other ops at another batch size: {} in place of {}, as op {}; batch_axes says where "
+             "the batch is",
+             other == next.steps.end() ? "nothing" : other->op, step == trace.steps.end() ? "nothing" : step->op,
+             step - trace.steps.begin()));
   }
   for (ValueId id = 0; id < trace.values.size(); ++id) {
     Value& value = trace.values[id];
@@ -145,18 +163,20 @@ void unfold_differences(Trace& trace, Trace& next) {
   }
 }
 
-void generalize(Builder& builder, const onnx::Graph& next, const BatchSource& batch) {
+void generalize(Builder& builder, const onnx::Graph& next, const onnx::Graph& distant, const BatchSource& batch) {
   onnx::Graph& graph = builder.graph;
-  if (const auto [node, other] = std::ranges::mismatch(graph.nodes, next.nodes, same_node); node != graph.nodes.end())
-    refuse(text("the node {} differs at another batch size", node->outputs[0]));
+  for (const onnx::Graph* const other : {&next, &distant}) {
+    if (const auto node = std::ranges::mismatch(graph.nodes, other->nodes, same_node).in1; node != graph.nodes.end())
+      refuse(text("the node {} differs at another batch size", node->outputs[0]));
+  }
   declare_dynamic(graph.inputs, next.inputs, batch.size);
   declare_dynamic(graph.outputs, next.outputs, batch.size);
 
-  std::map<std::string, std::pair<Tensor, Tensor>> varying;
+  std::map<std::string, Versions> varying;
   for (std::size_t index = 0; index < graph.initializers.size(); ++index) {
     const auto& [name, value] = graph.initializers[index];
-    const Tensor& other = next.initializers.at(index).value;
-    if (!same_contents(value, other)) varying.try_emplace(name, value, other);
+    const Versions versions{value, next.initializers.at(index).value, distant.initializers.at(index).value};
+    if (!same_contents(value, versions.next) || !same_contents(value, versions.distant)) varying[name] = versions;
   }
   std::vector<onnx::Node> nodes = std::exchange(graph.nodes, {});
   Generalization generalization(builder, batch);
@@ -164,8 +184,8 @@ void generalize(Builder& builder, const onnx::Graph& next, const BatchSource& ba
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
       const auto found = varying.find(node.inputs[index]);
       if (found == varying.end()) continue;
-      const auto& [first, other] = found->second;
-      node.inputs[index] = generalization.between(first, other, node, node.op_type == "Reshape" && index == 1).name;
+
+      node.inputs[index] = generalization.between(found->second, node, node.op_type == "Reshape" && index == 1).name;
     }
     graph.nodes.push_back(std::move(node));
   }

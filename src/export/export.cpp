@@ -5,17 +5,17 @@
 
 #include "base/fail.h"
 #include "core/trace.h"
+#include "export/batches.h"
 #include "export/dynamic_batch.h"
 #include "export/pruning.h"
 #include "export/translation.h"
 #include "io/quoting.h"
-#include "layout/shape.h"
+
 #include "model/state.h"
 #include "onnx/writer.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
-#include "tenslet/creation.h"
-#include "tenslet/indexing.h"
+
 #include "tenslet/nn/module.h"
 #include "tenslet/reduction.h"
 #include "tenslet/unary.h"
@@ -27,6 +27,9 @@ using namespace detail;
 using namespace detail::exporting;
 using Names = std::vector<std::string>;
 
+/// It is past the bounds that functions commonly put on a batch, as in `x[:32]`, and has no factor in common with them.
+constexpr std::int64_t least_distant_size = 37;
+
 Names names_of(std::string_view role, Names given, std::size_t count) {
   if (given.empty()) {
     while (given.size() < count) given.push_back(count == 1 ? std::string(role) : text("{}_{}", role, given.size()));
@@ -34,53 +37,6 @@ Names names_of(std::string_view role, Names given, std::size_t count) {
   if (given.size() != count) fail<ArgumentError>("export: expected {} {}_names, got {}", count, role, given.size());
   return given;
 }
-
-/// The examples, and others like them with any batch size.
-class Batches {
- public:
-  Batches(const TensorList& examples, const ExportOptions& options) : examples_(examples), axes_(options.batch_axes) {
-    if (axes_.empty()) axes_.resize(examples.size(), 0);
-    if (axes_.size() != examples.size())
-      fail<ArgumentError>("export: expected a batch axis for each of {} examples, got {}", examples.size(),
-                          axes_.size());
-    for (std::size_t index = 0; index < examples.size(); ++index) {
-      std::optional<std::int64_t>& axis = axes_[index];
-      if (!axis) continue;
-      axis = normalize_axis("export", *axis, examples[index].shape().size());
-      const std::int64_t extent = examples[index].size(*axis);
-      if (extent == 0)
-        fail<ShapeError>("export: expected a batch that is not empty, got shape {}", examples[index].shape());
-      if (size_ != 0 && extent != size_) {
-        fail<ShapeError>(
-            "export: expected one batch size, got {} and, for example {}, {}; name each example's batch axis", size_,
-            index, extent);
-      }
-      size_ = extent;
-      input_ = index;
-      axis_ = *axis;
-    }
-    if (size_ == 0) fail<ArgumentError>("export: expected an example with a batch axis, got none");
-  }
-
-  std::int64_t example_size() const { return size_; }
-  BatchSource source(const Names& input_names, std::int64_t size) const { return {input_names[input_], axis_, size}; }
-
-  /// Repeating the examples' own samples keeps values such as indices valid.
-  TensorList of_size(std::int64_t size) const {
-    TensorList inputs = examples_;
-    for (std::size_t index = 0; index < inputs.size(); ++index) {
-      if (axes_[index]) inputs[index] = take(inputs[index], arange(size) % size_, axes_[index]);
-    }
-    return inputs;
-  }
-
- private:
-  const TensorList& examples_;
-  std::vector<std::optional<std::int64_t>> axes_;
-  std::int64_t size_ = 0;
-  std::size_t input_ = 0;
-  std::int64_t axis_ = 0;
-};
 
 /// Whether two results differ by no more than rounding in another order explains.
 bool agree(const Tensor& expected, const Tensor& actual, double tolerance) {
@@ -96,15 +52,22 @@ double tolerance_of(const Trace& trace) {
   return std::ranges::any_of(trace.values, is_half) ? 5e-2 : 1e-3;
 }
 
-/// Withdraws what the outputs declare about an extent that these results contradict, as that of `x[3:]` may be.
-void loosen(std::vector<onnx::Declaration>& outputs, const TensorList& results, std::int64_t batch_size) {
+/// Withdraws what the outputs declare about an extent that these shapes contradict, as that of `x[3:]` may be.
+void loosen(std::vector<onnx::Declaration>& outputs, const std::vector<Shape>& shapes, std::int64_t batch_size) {
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     auto& shape = outputs[index].shape;
     for (std::size_t axis = 0; shape && axis < shape->size(); ++axis) {
       Dimension& dimension = (*shape)[axis];
-      if (dimension.extent.value_or(batch_size) != results[index].shape()[axis]) dimension = {};
+      if (dimension.extent.value_or(batch_size) != shapes[index][axis]) dimension = {};
     }
   }
+}
+
+std::vector<Shape> shapes_of(const Trace& trace) {
+  std::vector<Shape> shapes;
+  shapes.reserve(trace.outputs.size());
+  for (const ValueId output : trace.outputs) shapes.push_back(trace.values[output].shape);
+  return shapes;
 }
 
 class Exporter {
@@ -126,15 +89,25 @@ class Exporter {
     const std::int64_t size = std::max<std::int64_t>(batches.example_size(), 2);
     Trace trace = size == batches.example_size() ? first_trace(examples_)
                                                  : at_size(size, [&] { return first_trace(batches.of_size(size)); });
-    Trace next = at_size(size + 1, [&] { return record(function_, batches.of_size(size + 1), options_.parameters); });
-    unfold_differences(trace, next);
+    const auto trace_at = [&](std::int64_t other) {
+      return at_size(other, [&] { return record(function_, batches.of_size(other), options_.parameters); });
+    };
+    Trace next = trace_at(size + 1);
+    const std::int64_t third_size = 2 * size + 3;
+    const std::int64_t distant_size =
+        third_size < least_distant_size && takes(batches, least_distant_size) ? least_distant_size : third_size;
+    Trace distant = trace_at(distant_size);
+    // What differs only at the distant size has to be unfolded in all three.
+    for (Trace* const other : {&next, &distant, &next}) unfold_differences(trace, *other);
     Builder builder = translated(trace);
-    generalize(builder, translated(next).graph, batches.source(input_names_, size));
+    generalize(builder, translated(next).graph, translated(distant).graph,
+               batches.source(input_names_, size, distant_size));
     onnx::SourceModel source = model_of(std::move(builder.graph));
 
     const Model model = ModelAccess::make(source, "export", {.compile = false});
-    Shape sizes{2 * size + 3};
-    if (size != batches.example_size()) sizes.push_back(batches.example_size());
+    Shape sizes{third_size};
+    if (takes(batches, 1)) sizes.push_back(1);
+    loosen(source.graph.outputs, shapes_of(distant), distant_size);
     for (const std::int64_t other : sizes)
       loosen(source.graph.outputs, verified(model, batches, other, tolerance_of(trace)), other);
     return source;
@@ -148,6 +121,16 @@ class Exporter {
       return work();
     } catch (const ShapeError& error) {
       fail<ArgumentError>("export: the batch cannot be dynamic, since a batch of {} fails: {}", size, error.what());
+    }
+  }
+
+  /// A function may need several samples, or have a table with a row for each.
+  bool takes(const Batches& batches, std::int64_t size) const {
+    try {
+      function_(batches.of_size(size));
+      return true;
+    } catch (const std::exception&) {
+      return false;
     }
   }
 
@@ -180,12 +163,12 @@ class Exporter {
     return {.opsets = {{"", opset}}, .producer = "tenslet", .metadata = options_.metadata, .graph = std::move(graph)};
   }
 
-  /// The function's results at a batch size, once the graph has given the same.
-  TensorList verified(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
+  /// The shapes of the function's results at a batch size, once the graph has given the same results.
+  std::vector<Shape> verified(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
     const TensorList inputs = batches.of_size(size);
     TensorDict named;
     for (std::size_t index = 0; index < inputs.size(); ++index) named[input_names_[index]] = inputs[index].copy();
-    TensorList expected = at_size(size, [&] { return function_(inputs); });
+    const TensorList expected = at_size(size, [&] { return function_(inputs); });
     TensorDict actual;
     try {
       actual = model.run(named);
@@ -198,10 +181,12 @@ class Exporter {
       if (expected.size() == output_names_.size() && agree(expected[index], actual.at(name), tolerance)) continue;
       fail<ArgumentError>(
           "export: the batch cannot be dynamic, since at a batch of {} the graph and the function differ in {}; the "
-          "function depends on the size in a way that is not linear",
+          "function treats that size in a way of its own, as squeezing every axis of extent 1 does",
           size, in_quotes(name));
     }
-    return expected;
+    std::vector<Shape> shapes;
+    for (const Tensor& result : expected) shapes.push_back(result.shape());
+    return shapes;
   }
 
   const exporting::Function& function_;

@@ -1,8 +1,9 @@
 #include "export/pruning.h"
 
-#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+
+#include "onnx/extraction.h"
 
 namespace tenslet::detail::exporting {
 namespace {
@@ -20,7 +21,8 @@ void share_integers(onnx::Graph& graph) {
   std::map<std::pair<std::int64_t, std::vector<std::int64_t>>, std::string> first_names;
   Renaming renaming;
   for (const auto& [name, value] : graph.initializers) {
-    if (value.dtype() != DType::int64 || value.ndim() > 1 || !name.starts_with("constant_")) continue;
+    const bool is_unnamed = name.starts_with("constant_") || name.starts_with(onnx::fixed_constant_stem);
+    if (value.dtype() != DType::int64 || value.ndim() > 1 || !is_unnamed) continue;
     renaming[name] = first_names.try_emplace({value.ndim(), value.to_vector<std::int64_t>()}, name).first->second;
   }
   for (onnx::Node& node : graph.nodes) rename(node.inputs, renaming);
@@ -46,23 +48,12 @@ void name_outputs_directly(onnx::Graph& graph) {
   graph.nodes = std::move(kept);
 }
 
-void drop_unused(onnx::Graph& graph) {
-  std::unordered_set<std::string> needed;
-  for (const onnx::Declaration& output : graph.outputs) needed.insert(output.name);
-  const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::any_of(node->outputs, is_needed)) needed.insert(node->inputs.begin(), node->inputs.end());
-  }
-  std::erase_if(graph.nodes, [&](const onnx::Node& node) { return std::ranges::none_of(node.outputs, is_needed); });
-  std::erase_if(graph.initializers, [&](const onnx::Initializer& initializer) { return !is_needed(initializer.name); });
-}
-
 }  // namespace
 
 void prune(onnx::Graph& graph) {
   share_integers(graph);
   name_outputs_directly(graph);
-  drop_unused(graph);
+  onnx::drop_unneeded(graph);
 }
 
 }  // namespace tenslet::detail::exporting

@@ -6,6 +6,7 @@
 
 #include "base/allocator.h"
 #include "base/fail.h"
+#include "base/interruption.h"
 #include "core/call.h"
 #include "core/copy.h"
 #include "core/trace.h"
@@ -110,6 +111,7 @@ Plan::Plan(Graph& graph) {
   }
 
   std::int64_t elements = 0;
+  std::vector<bool> is_held(graph.buffers.size());
   const auto add_operand = [&](const Value& value) {
     Operand operand{value, nullptr, regions[value.buffer], value.offset};
     Buffer& buffer = graph.buffers[value.buffer];
@@ -121,8 +123,12 @@ Plan::Plan(Graph& graph) {
       if (buffer.kind == Buffer::Kind::derived) graph.evaluate(value);
       operand.address = buffer.data + value.offset;
       // What was captured is held by its watch, and by nothing else.
-      if (buffer.kind == Buffer::Kind::derived || active_tracer->has_made(*buffer.memory.get()))
+      const bool is_derived = buffer.kind == Buffer::Kind::derived;
+      if ((is_derived || active_tracer->has_made(*buffer.memory.get())) && !is_held[value.buffer]) {
+        is_held[value.buffer] = true;
         constants_.emplace_back(*buffer.memory.get());
+        if (!is_derived) own_bytes_ += buffer.bytes;
+      }
     }
     elements += std::min(value.size(), long_plan_elements);
     operands_.push_back(std::move(operand));
@@ -138,6 +144,7 @@ Plan::Plan(Graph& graph) {
     std::ranges::for_each(node.inputs, add_operand);
     std::ranges::for_each(node.outputs, add_operand);
   }
+  own_bytes_ += static_cast<std::int64_t>(steps_.size() * sizeof(Step) + operands_.size() * sizeof(Operand));
   is_long_ = elements >= long_plan_elements;
   watches_ = std::move(graph.watches);
   shared_constants_ = std::move(graph.shared_constants);
@@ -163,6 +170,7 @@ bool Plan::run_steps(Workspace& workspace, std::vector<StepTime>* times) const {
   using Clock = std::chrono::steady_clock;
   const std::span<const RawTensor* const> pointers = workspace.pointers;
   for (const Step& step : steps_) {
+    if (is_long_) check_interruption();
     const Clock::time_point start = times != nullptr ? Clock::now() : Clock::time_point();
     for (std::size_t index = 0; index < step.input_count + step.output_count; ++index) {
       const Operand& operand = operands_[step.first_operand + index];

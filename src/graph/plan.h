@@ -36,6 +36,9 @@ class Plan {
   /// Whether all that the function captured is as it was.
   bool is_current(bool with_gradients) const;
 
+  /// The memory of its steps, and of the constants that the function made, which no other plan shares.
+  std::int64_t own_bytes() const { return own_bytes_; }
+
   /// Runs on inputs that are laid out as the traced ones were. The results go to `destinations`, which it checks,
   /// or to new `outputs` if there are none. Returns false, having written nothing, if a guard fails.
   bool run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
@@ -71,6 +74,7 @@ class Plan {
   std::size_t most_operands_ = 2;
   std::vector<TensorSpec> outputs_;
   std::int64_t arena_bytes_ = 0;
+  std::int64_t own_bytes_ = 0;
   bool has_guards_ = false;
   bool is_long_ = false;
 

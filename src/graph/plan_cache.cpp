@@ -21,6 +21,9 @@ constexpr std::size_t most_branches = 8;
 constexpr int most_wasted_traces = 4;
 constexpr int calls_between_wasted_traces = 32;
 
+/// Plans that unroll a long loop, or hold a mask of their own, make room for each other before their count is reached.
+constexpr std::int64_t most_own_bytes = std::int64_t{128} << 20U;
+
 }  // namespace
 
 struct PlanCache::Entry {
@@ -41,6 +44,8 @@ struct PlanCache::Entry {
   int wasted_traces = 0;
   std::atomic<bool> was_reused = false;
   std::atomic<int> late_calls = 0;
+  /// In the first entry for some inputs: how many calls in a row none of their branches has served.
+  std::atomic<unsigned> misses = 0;
   /// Guarded by the cache's mutex.
   std::uint64_t last_use = 0;
 
@@ -52,6 +57,8 @@ struct PlanCache::Entry {
     };
     return variant == given_variant && with_gradients == grad_enabled && std::ranges::equal(inputs, given, same_layout);
   }
+
+  std::int64_t own_bytes() const { return plan ? plan->own_bytes() : 0; }
 
   bool is_current() const {
     return (!epoch || *epoch == trace_epoch()) && !is_for_one_run && (!plan || plan->is_current(with_gradients));
@@ -141,7 +148,13 @@ void PlanCache::store(const EntryPointer& entry, std::span<const EntryPointer> o
     std::erase_if(entries_, [&](const EntryPointer& other) {
       return std::ranges::find(outdated, other) != outdated.end() || (!outdated.empty() && !other->is_current());
     });
-    if (entries_.size() >= capacity_) entries_.erase(std::ranges::min_element(entries_, {}, &Entry::last_use));
+    std::int64_t bytes = entry->own_bytes();
+    for (const EntryPointer& other : entries_) bytes += other->own_bytes();
+    while (!entries_.empty() && (entries_.size() >= capacity_ || bytes > most_own_bytes)) {
+      const auto oldest = std::ranges::min_element(entries_, {}, &Entry::last_use);
+      bytes -= (*oldest)->own_bytes();
+      entries_.erase(oldest);
+    }
     entry->last_use = ++clock_;
     entries_.push_back(entry);
   }
@@ -173,6 +186,9 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
       // A failed plan has changed nothing, and the function itself may want to handle the error.
       if (options.strict) throw;
       has_failed = true;
+    } catch (const std::bad_alloc&) {
+      // The memory is taken before the guards are checked, and this branch may be the only one that needs so much.
+      if (options.strict) throw;
     }
     if (options.times != nullptr) options.times->resize(times_before);
     return false;
@@ -185,7 +201,13 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
   SmallVector<EntryPointer, 8> outdated;
   std::size_t branches = 0;
   int wasted_traces = 0;
-  for (const EntryPointer& entry : find(inputs, options.variant)) {
+  const auto candidates = find(inputs, options.variant);
+  // Where the values that steer seldom repeat, the plans are tried only now and then.
+  if (candidates.size() >= most_branches && !options.strict) {
+    const unsigned misses = candidates[0]->misses++;
+    if (misses >= most_wasted_traces && misses % calls_between_wasted_traces != 0) return false;
+  }
+  for (const EntryPointer& entry : candidates) {
     if (!entry->is_current()) {
       outdated.push_back(entry);
       wasted_traces = entry->was_reused ? 0 : std::min(entry->wasted_traces + 1, most_wasted_traces);
@@ -195,7 +217,10 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
     }
     entry->was_reused.store(true, std::memory_order_relaxed);
     if (!entry->plan) return run_eagerly(entry->reason);
-    if (try_plan(*entry)) return true;
+    if (try_plan(*entry)) {
+      candidates[0]->misses.store(0, std::memory_order_relaxed);
+      return true;
+    }
     if (has_failed) return false;
     ++branches;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/tailoring.h"
 #include "core/trace.h"
 #include "io/file_format.h"
 #include "io/quoting.h"
@@ -39,8 +40,13 @@ void check_is_onnx(const Source& source) {
 }
 
 onnx::SourceModel read_paddle_pair(Source& program, Source& parameters) {
-  refuse_strangers(parameters);
-  return paddle::read_paddle(program, parameters);
+  if constexpr (!keeps_paddle) {
+    fail<FormatError>("{}: the model needs what this tailored build of Tenslet leaves out: the importer Paddle",
+                      program.origin());
+  } else {
+    refuse_strangers(parameters);
+    return paddle::read_paddle(program, parameters);
+  }
 }
 
 onnx::SourceModel read_file(std::string_view caller, Source& source, const Path& path, const ModelOptions& options) {

@@ -186,7 +186,8 @@ void list_tensors(const std::vector<onnx::Node>& nodes, const std::string& prefi
       if (tensor == nullptr || node.outputs.empty()) continue;
       // A call hands its tensors to the Constants of a function.
       const bool is_constant = node.op_type == "Constant";
-      list.push_back({prefix + (is_constant ? node.outputs[0] : std::string(label_of(node)) + "." + name), *tensor});
+      list.push_back(
+          {prefix + (is_constant ? node.outputs[0] : std::string(label_of(node)).append(".").append(name)), *tensor});
     }
   }
 }
@@ -206,7 +207,9 @@ std::vector<Weight> find_weights(const onnx::SourceModel& source, const onnx::Pr
     if (const auto found = by_id.find(program.constants()[slot].id()); found != by_id.end())
       found->second->slots.push_back(slot);
   }
-  std::erase_if(weights, [](const Weight& weight) { return weight.slots.empty(); });
+  std::erase_if(weights, [](const Weight& weight) {
+    return weight.slots.empty() || weight.name.starts_with(onnx::fixed_constant_stem);
+  });
   return weights;
 }
 

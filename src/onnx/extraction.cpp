@@ -11,8 +11,6 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-Names reads_of(const Node& node);
-
 /// Adds the values of enclosing graphs that a graph uses.
 void add_captures(const Graph& graph, Names& names) {
   std::unordered_set<std::string_view> known;
@@ -26,14 +24,6 @@ void add_captures(const Graph& graph, Names& names) {
     for (const std::string_view name : reads_of(node)) use(name);
   }
   for (const Declaration& output : graph.outputs) use(output.name);
-}
-
-Names reads_of(const Node& node) {
-  Names names(node.inputs.begin(), node.inputs.end());
-  for (const Attribute& attribute : node.attributes) {
-    if (const auto* const graph = std::get_if<std::shared_ptr<Graph>>(&attribute.value)) add_captures(**graph, names);
-  }
-  return names;
 }
 
 /// A depth-first search from nodes to those that they read, on a stack of its own.
@@ -117,6 +107,14 @@ std::vector<Node> sorted(const std::vector<Node>& nodes) {
 
 }  // namespace
 
+Names reads_of(const Node& node) {
+  Names names(node.inputs.begin(), node.inputs.end());
+  for (const Attribute& attribute : node.attributes) {
+    if (const auto* const graph = std::get_if<std::shared_ptr<Graph>>(&attribute.value)) add_captures(**graph, names);
+  }
+  return names;
+}
+
 SourceModel sorted(const SourceModel& model) {
   SourceModel result = model;
   result.graph.nodes = sorted(model.graph.nodes);
@@ -124,27 +122,27 @@ SourceModel sorted(const SourceModel& model) {
   return result;
 }
 
-SourceModel extracted(const SourceModel& model, std::vector<Declaration> outputs) {
-  const Graph& whole = model.graph;
-  SourceModel result = model;
-  Graph& part = result.graph = Graph{.name = whole.name, .outputs = std::move(outputs)};
-  Search search(whole.nodes);
-  for (const Declaration& output : part.outputs) search.need_value(output.name);
+void drop_unneeded(Graph& graph) {
+  Search search(graph.nodes);
+  for (const Declaration& output : graph.outputs) search.need_value(output.name);
+  std::unordered_set<std::string> dropped;
+  for (const Initializer& initializer : graph.initializers) {
+    if (!search.is_needed(initializer.name)) dropped.insert(initializer.name);
+  }
+  std::erase_if(graph.initializers, [&](const Initializer& each) { return dropped.contains(each.name); });
+  std::erase_if(graph.inputs, [&](const Declaration& each) { return dropped.contains(each.name); });
 
-  for (std::size_t index = 0; index < whole.nodes.size(); ++index) {
-    if (search.is_needed(index)) part.nodes.push_back(whole.nodes[index]);
+  std::vector<Node> kept;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    if (search.is_needed(index)) kept.push_back(std::move(graph.nodes[index]));
   }
-  std::unordered_set<std::string_view> dropped;
-  for (const Initializer& initializer : whole.initializers) {
-    if (search.is_needed(initializer.name)) {
-      part.initializers.push_back(initializer);
-    } else {
-      dropped.insert(initializer.name);
-    }
-  }
-  for (const Declaration& input : whole.inputs) {
-    if (!dropped.contains(input.name)) part.inputs.push_back(input);
-  }
+  graph.nodes = std::move(kept);
+}
+
+SourceModel extracted(const SourceModel& model, std::vector<Declaration> outputs) {
+  SourceModel result = model;
+  result.graph.outputs = std::move(outputs);
+  drop_unneeded(result.graph);
   return result;
 }
 

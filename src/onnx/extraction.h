@@ -1,12 +1,19 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "onnx/source.h"
 
-// Copies of a source model with its nodes in the order that ONNX asks for. They share its tensors.
+// What the nodes of a source model need of each other. Copies of a model share its tensors.
 
 namespace tenslet::detail::onnx {
+
+/// A node's inputs, and the values of enclosing graphs that its subgraphs use.
+std::vector<std::string_view> reads_of(const Node& node);
+
+/// Removes the nodes and initializers that no output needs, and the inputs that those initializers stand for.
+void drop_unneeded(Graph& graph);
 
 /// The model with each node after those that it reads, in every graph and function. Nodes move only where they must.
 SourceModel sorted(const SourceModel& model);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/tailoring.h"  // It makes a tailored build define TENSLET_TAILORED here.
+
 namespace tenslet::detail::onnx {
 
 // cmake/Tailor.cmake writes the functions that give the kept part of each table.

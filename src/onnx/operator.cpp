@@ -61,8 +61,16 @@ Shape NodeCall::integers_input(std::size_t index) const {
   return result;
 }
 
+bool NodeCall::takes_input(std::size_t index, std::int64_t since, std::string_view attribute) const {
+  if (opset_ >= since ? has(attribute) : has_input(index)) {
+    fail<FormatError>("'{}' is an attribute before opset {} and input {} from then on, and the model has opset {}",
+                      attribute, since, index, opset_);
+  }
+  return opset_ >= since;
+}
+
 std::optional<Shape> NodeCall::integers_from(std::size_t index, std::int64_t since, std::string_view attribute) const {
-  if (opset_ >= since ? !has_input(index) : !has(attribute)) return std::nullopt;
+  if (takes_input(index, since, attribute) ? !has_input(index) : !has(attribute)) return std::nullopt;
   return opset_ >= since ? integers_input(index) : integers(attribute);
 }
 

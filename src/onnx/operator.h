@@ -36,7 +36,10 @@ class NodeCall {
   std::optional<Tensor> optional_input(std::size_t index) const;
   /// The elements of an integer input, such as a shape or axes.
   Shape integers_input(std::size_t index) const;
-  /// The same, or the attribute that stood for this input before the opset `since`; nothing if it is left out.
+  /// Whether the node's opset takes this input, rather than the attribute that stood for it before the opset `since`.
+  /// Throws FormatError if the node has the one that its opset lacks.
+  bool takes_input(std::size_t index, std::int64_t since, std::string_view attribute) const;
+  /// The integers of whichever of those it takes; nothing if that is left out.
   std::optional<Shape> integers_from(std::size_t index, std::int64_t since, std::string_view attribute) const;
 
   /// How many outputs the node lists. An operator returns at least that many; one that is not wanted may be undefined.

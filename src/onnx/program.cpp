@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "base/fail.h"
+#include "base/interruption.h"
 #include "graph/recorder.h"
 #include "io/quoting.h"
 
@@ -33,6 +34,7 @@ void run_step(const Step& step, std::span<Tensor> slots) {
 
 void run_steps(std::span<const Step> steps, std::span<Tensor> slots, std::string_view opening) {
   for (const Step& step : steps) {
+    check_interruption();
     if (active_tracer != nullptr) graph::label_nodes(label_of(*step.node));
     try {
       run_step(step, slots);
@@ -60,6 +62,8 @@ TensorList Subgraph::run(TensorList inputs) const {
                       inputs.size(), block_->inputs.size());
   }
   for (std::size_t index = 0; index < inputs.size(); ++index) slots_[block_->inputs[index]] = std::move(inputs[index]);
+  // The body of a loop may have no steps.
+  check_interruption();
   run_steps(block_->steps, slots_, "");
   TensorList outputs;
   for (const Slot slot : block_->outputs) outputs.push_back(slots_[slot]);

@@ -76,12 +76,15 @@ class Reader {
   SourceModel read_model() {
     SourceModel model;
     bool has_graph = false;
-    std::string version;
+
     for (Message message(window_); message.next();) {
       switch (ModelField{message.number()}) {
         case ModelField::ir_version: model.ir_version = message.integer(); break;
         case ModelField::producer_name: model.producer = message.text(); break;
-        case ModelField::producer_version: version = message.text(); break;
+        case ModelField::producer_version: model.producer_version = message.text(); break;
+        case ModelField::domain: model.domain = message.text(); break;
+        case ModelField::model_version: model.model_version = message.integer(); break;
+        case ModelField::doc_string: model.doc_string = message.text(); break;
         case ModelField::graph:
           read_graph(message.message(), model.graph, 0);
           has_graph = true;
@@ -99,7 +102,7 @@ class Reader {
                         has_graph ? "operator set" : "graph");
     }
     tensors_.finish();
-    if (!version.empty()) model.producer += " " + version;
+    model.external_bytes = tensors_.external_bytes();
     model.unsupported.assign(unsupported_.begin(), unsupported_.end());
     return model;
   }

@@ -142,7 +142,11 @@ Initializer TensorReader::read(Message message) {
     return {name, {}};
   }
   stored.dtype = *dtype;
-  if (is_external) return {name, read_external(subject, stored, external)};
+  if (is_external) {
+    Tensor tensor = read_external(subject, stored, external);
+    external_bytes_ += tensor.size() * itemsize(tensor.dtype());
+    return {name, std::move(tensor)};
+  }
   // One run of packed floats is laid out as raw data is.
   if (!raw && typed_field(*dtype) == TensorField::float_data) raw = packed_floats;
   if (raw) {

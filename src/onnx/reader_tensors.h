@@ -26,6 +26,7 @@ class TensorReader {
   Initializer read_sparse(Message message);
   /// Copies the elements that are outstanding, on all threads.
   void finish();
+  std::int64_t external_bytes() const { return external_bytes_; }
 
  private:
   struct Copy {
@@ -48,6 +49,7 @@ class TensorReader {
   /// One file is open at a time, since a model may have one for each tensor.
   std::optional<Source> external_;
   std::string external_location_;
+  std::int64_t external_bytes_ = 0;
   std::int64_t densified_bytes_ = 0;
 };
 

@@ -84,12 +84,21 @@ struct SourceModel {
   std::int64_t ir_version = 8;
   Opsets opsets = {};
   std::string producer = {};
+  std::string producer_version = {};
+  std::string domain = {};
+  std::int64_t model_version = 0;
+  std::string doc_string = {};
   std::map<std::string, std::string> metadata = {};
   Graph graph = {};
   std::vector<Function> functions = {};
   /// What the reader met and Tenslet lacks, such as "the type string". Loading lists it with the missing operators.
   std::vector<std::string> unsupported = {};
+  /// How much the reader took from other files.
+  std::int64_t external_bytes = 0;
 };
+
+/// How the exporter starts the name of a constant that no training should change, such as a pool's coefficients.
+inline constexpr std::string_view fixed_constant_stem = "tenslet_fixed";
 
 /// The dtype of a `TensorProto.DataType`; nothing if Tenslet has none.
 std::optional<DType> dtype_of_code(std::int64_t code);

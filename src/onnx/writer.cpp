@@ -52,6 +52,9 @@ class Encoder {
   Draft encode(const SourceModel& model) {
     Draft draft;
     draft.integer(ModelField::ir_version, model.ir_version).optional_text(ModelField::producer_name, model.producer);
+    draft.optional_text(ModelField::producer_version, model.producer_version);
+    draft.optional_text(ModelField::domain, model.domain).optional_text(ModelField::doc_string, model.doc_string);
+    if (model.model_version != 0) draft.integer(ModelField::model_version, model.model_version);
     draft.message(ModelField::graph, encode(model.graph));
     add_opsets(draft, ModelField::opset_import, model.opsets);
     for (const auto& [key, value] : model.metadata) draft.message(ModelField::metadata_props, encode_entry(key, value));
@@ -199,14 +202,16 @@ void write_onnx(const SourceModel& model, const Path& path, const WriteOptions& 
   const Untraced untraced;
   const std::string_view op = options.op;
   check_path(op, path);
-  const Path destination = follow_links(path);
-  StagedFile file(destination);
+
   const Draft whole = Encoder(op, std::nullopt).encode(model);
-  file.expect(whole.size());
 
   const Path data_path = path.native() + ".data";
   Encoder encoder(op, data_path.filename().native());
   const Draft draft = whole.size() > static_cast<double>(options.most_inline_bytes) ? encoder.encode(model) : whole;
+  // The data is looked for beside the name that is opened, so a link is replaced, lest its target be left without any.
+  const Path destination = encoder.has_external_data() ? path : follow_links(path);
+  StagedFile file(destination);
+  file.expect(whole.size());
   write_message(op, draft, file);
   if (!encoder.has_external_data()) return file.commit();
 

@@ -174,9 +174,10 @@ void reduce(Translation& step) {
   }
   const std::int64_t keeps = step.flag("keep_dim") ? 1 : 0;
   Value result = x;
-  if (x.rank > 0) {
-    result = is_sum ? step.emit("ReduceSum", {x, step.list(axes)}, {{"keepdims", keeps}})
-                    : step.emit(onnx_name(step), {x}, {{"axes", axes}, {"keepdims", keeps}});
+  if (x.rank > 0 && is_sum) {
+    result = step.emit("ReduceSum", {x, step.list(axes)}, {{"keepdims", keeps}});
+  } else if (x.rank > 0) {
+    result = step.emit(onnx_name(step), {x}, {{"axes", axes}, {"keepdims", keeps}});
   }
   step.output("Out", step.at_declared_least_rank("Out", result.with_rank(x.rank - (1 - keeps) * std::ssize(axes))));
 }

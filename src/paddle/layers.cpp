@@ -25,7 +25,7 @@ Value swap_axes(Translation& step, const Value& x, std::int64_t first, std::int6
 void matmul(Translation& step) {
   const bool is_first_version = step.type() == "matmul";
   const auto operand = [&](std::string_view slot, std::string_view flag) {
-    const Value x = step.input(slot);
+    Value x = step.input(slot);
     if (x.rank == 0) step.damaged("an operand has no axes");
     if (!step.flag(flag)) return x;
     if (x.rank == 1 && is_first_version) throw Refusal("a transposed vector");

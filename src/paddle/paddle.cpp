@@ -49,7 +49,8 @@ class ProgramTranslation {
     if (outputs_.empty()) fail<FormatError>("{}: it fetches nothing, so it is not a program for inference", origin_);
 
     const std::int64_t version = program_->version;
-    if (version > 0) model_.producer += text(" {}.{}.{}", version / 1'000'000, version / 1000 % 1000, version % 1000);
+    if (version > 0)
+      model_.producer_version = text("{}.{}.{}", version / 1'000'000, version / 1000 % 1000, version % 1000);
     model_.graph = std::move(draft_.graph);
     model_.graph.name = "main";
     model_.graph.inputs = in_order(inputs_);

@@ -37,7 +37,7 @@ std::optional<TensorList> evaluate(const Editor& editor, const Node& node) {
     const Tensor* const value = editor.constant(name);
     if (value == nullptr && !name.empty()) return std::nullopt;
     inputs.push_back(value != nullptr ? *value : Tensor());
-    if (value != nullptr) bytes += byte_count(*value);
+    if (value != nullptr && !editor.is_shared(name)) bytes += byte_count(*value);
   }
 
   TensorList results;

@@ -56,7 +56,7 @@ bool fold(Editor& editor, const Node& node, std::size_t side) {
   const std::int64_t axis = is_transposed ? 1 : 0;
   if (has_bias && (old_bias == nullptr || old_bias->shape() != Shape{weight->size(axis)})) return false;
   const std::optional<ChannelAffine> affine = affine_of(editor, node, side, *weight, weight->size(axis));
-  if (!affine) return false;
+  if (!affine || (affine->scale && editor.is_shared(conv->inputs[1]))) return false;
 
   std::optional<Tensor> bias = affine->shift;
   if (has_bias) {

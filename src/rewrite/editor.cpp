@@ -1,7 +1,7 @@
 #include "rewrite/editor.h"
 
 #include <algorithm>
-#include <ranges>
+#include "onnx/extraction.h"
 
 namespace tenslet::detail::rewrite {
 namespace {
@@ -12,7 +12,8 @@ void add_names(const Graph& graph, Names& names);
 
 void add_subgraph_names(const Node& node, Names& names) {
   for (const onnx::Attribute& attribute : node.attributes) {
-    if (const auto* const subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value)) add_names(**subgraph, names);
+    if (const auto* const subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value))
+      add_names(**subgraph, names);
   }
 }
 
@@ -55,7 +56,7 @@ void edit_graphs(onnx::SourceModel& model, FunctionRef<void(Editor&)> edit) {
 }
 
 Editor::Editor(Graph& graph, std::int64_t opset, Names& names) : graph_(graph), opset_(opset), names_(names) {
-  for (const onnx::Initializer& initializer : graph.initializers) constants_[initializer.name] = initializer.value;
+  index_constants();
   // Old files list their weights among the inputs, which would let a run replace what is folded away.
   std::erase_if(graph.inputs, [&](const onnx::Declaration& input) { return constants_.contains(input.name); });
 }
@@ -70,28 +71,17 @@ void Editor::count_reads() {
   }
 }
 
-void Editor::drop_unread() {
-  Names needed;
-  for (const onnx::Declaration& output : graph_.outputs) needed.insert(output.name);
-  std::vector<Node> kept;
-  for (Node& node : std::views::reverse(graph_.nodes)) {
-    const auto is_needed = [&](const std::string& output) { return !output.empty() && needed.contains(output); };
-    if (std::ranges::none_of(node.outputs, is_needed)) continue;
-    needed.insert(node.inputs.begin(), node.inputs.end());
-    add_subgraph_names(node, needed);
-    kept.push_back(std::move(node));
-  }
-  std::ranges::reverse(kept);
-  graph_.nodes = std::move(kept);
-  std::erase_if(graph_.initializers, [&](const onnx::Initializer& each) { return !needed.contains(each.name); });
-  std::erase_if(constants_, [&](const auto& each) { return !needed.contains(each.first); });
+void Editor::index_constants() {
+  constants_.clear();
+  for (const onnx::Initializer& initializer : graph_.initializers) constants_[initializer.name] = initializer.value;
 }
 
 void Editor::rewrite(FunctionRef<void(Node)> visit) {
   count_reads();
   producers_.clear();
   for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node));
-  drop_unread();
+  onnx::drop_unneeded(graph_);
+  index_constants();
 }
 
 void Editor::append(Node node) {
@@ -135,6 +125,11 @@ std::string Editor::add_constant(const std::string& hint, Tensor value) {
 void Editor::set_constant(const std::string& name, Tensor value) {
   graph_.initializers.push_back({name, value});
   constants_[name] = std::move(value);
+}
+
+bool Editor::is_shared(const std::string& name) const {
+  const auto found = reads_.find(name);
+  return is_pinned(name) || (found != reads_.end() && found->second > 1);
 }
 
 Node* Editor::sole_producer(const std::string& name) {

@@ -45,7 +45,9 @@ class Editor {
   /// Whether a value has to keep its name, as an output of the graph or one that a subgraph reads.
   bool is_pinned(const std::string& name) const { return pinned_.contains(name); }
 
- bool is_output(const std::string& name) const;
+  /// Whether a value stays when one of its readers goes.
+  bool is_shared(const std::string& name) const;
+  bool is_output(const std::string& name) const;
 
   /// A name that the model does not have yet, and now has.
   std::string fresh_name(const std::string& hint);
@@ -54,7 +56,7 @@ class Editor {
 
  private:
   void count_reads();
-  void drop_unread();
+  void index_constants();
 
   Graph& graph_;
   std::int64_t opset_;

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-
 #include <tuple>
 
 #include "base/fail.h"
@@ -37,8 +36,6 @@ struct Weight {
   Tensor values;
   /// The axis that gets a scale for each position.
   std::int64_t axis = 0;
-  /// The smallest scales that it may have.
-  std::optional<Tensor> least_scales = std::nullopt;
 };
 
 std::vector<Weight> weights_of(const Editor& editor, const Node& node) {
@@ -51,7 +48,8 @@ std::vector<Weight> weights_of(const Editor& editor, const Node& node) {
   };
   if (is_standard(node, "Conv")) add(1, 0);
   if (is_standard(node, "ConvTranspose")) add(1, 1);
-  if (is_standard(node, "Gather")) add(0, 0);
+  // A transpose that is not folded reads a tied weight, such as an embedding that also scores the outputs.
+  if (is_standard(node, "Gather") || is_standard(node, "Transpose")) add(0, 0);
   if (is_standard(node, "Gemm")) add(1, onnx::NodeCall(node, editor.opset(), {}).flag("transB") ? 0 : 1);
   if (is_standard(node, "MatMul")) {
     add(1, -1);
@@ -81,7 +79,12 @@ onnx::Attribute cast_to_float() { return {"to", onnx::code_of_dtype(DType::float
 
 class Quantizer {
  public:
-  Quantizer(Editor& editor, const Ranges& ranges) : editor_(editor), ranges_(ranges) {}
+  Quantizer(Editor& editor, const Ranges& ranges) : editor_(editor), ranges_(ranges) {
+    editor.rewrite([&](Node node) {
+      make_room_for_bias(node);
+      editor.append(std::move(node));
+    });
+  }
 
   void visit(Node node) {
     for (const Weight& weight : weights_of(editor_, node)) {
@@ -92,7 +95,7 @@ class Quantizer {
         node.inputs[weight.input] = restored(node.inputs[weight.input], weight);
       } else if (range != ranges_.end() && editor_.opset() >= per_channel_opset) {
         node.inputs[0] = through_bytes(node.inputs[0], range->second);
-        node.inputs[1] = dequantized(node.inputs[1], with_room_for_bias(weight, node, range->second));
+        node.inputs[1] = dequantized(node.inputs[1], weight);
       } else if (range != ranges_.end() && (!has_bias(node) || editor_.constant(node.inputs[2]) != nullptr)) {
         node.inputs[0] = through_bytes(node.inputs[0], range->second);
         return scale_afterwards(std::move(node), weight);
@@ -113,6 +116,15 @@ class Quantizer {
     std::string scales;
   };
 
+  /// A weight's name, and the axis of its channels.
+  using Channels = std::pair<std::string, std::int64_t>;
+
+  struct Product {
+    Channels weight;
+    std::int64_t channels = 0;
+    float input_scale = 1;
+  };
+
   /// Symmetric, so that zero stays zero. The scales broadcast against the weight, unless they are to be a vector.
   Stored store(const std::string& name, const Weight& weight, std::int64_t limit, bool as_vector) {
     const auto [entry, is_new] = stored_.try_emplace({name, weight.values.strides()[0], weight.axis, limit, as_vector});
@@ -122,7 +134,9 @@ class Quantizer {
       if (axis != weight.axis) others.push_back(axis);
     }
     Tensor steps = max(abs(weight.values), others, {.keepdims = true}) / limit;
-    if (weight.least_scales) steps = maximum(steps, weight.least_scales->reshape(steps.shape()));
+    if (const auto least = least_scales_.find({name, weight.axis});
+        least != least_scales_.end() && limit == multiplied_limit)
+      steps = maximum(steps, least->second.reshape(steps.shape()));
     const Tensor scales = where(steps >= least_scale, steps, 1);
     const Tensor integers = round(weight.values / scales).astype(DType::int8).contiguous();
     return entry->second = {editor_.add_constant(name + "_int8", integers),
@@ -140,13 +154,27 @@ class Quantizer {
     return result;
   }
 
-  /// Runtimes turn the bias into an int32 at the scale of the sums, which a channel of tiny weights would overflow.
-  Weight with_room_for_bias(Weight weight, const Node& node, Range range) const {
-    const Tensor* const bias = has_bias(node) ? editor_.constant(node.inputs[2]) : nullptr;
-    const std::int64_t channels = weight.values.size(weight.axis);
-    if (bias != nullptr && (bias->size() == channels || bias->size() == 1))
-      weight.least_scales = abs(bias->flatten().broadcast_to({channels})) / (scale_of(range) * 0x1p30);
-    return weight;
+  /// Runtimes turn a product's bias into an int32 at the scale of the sums, which a channel of tiny weights would
+  /// overflow. They take a constant that is added afterwards for a bias too.
+  void make_room_for_bias(const Node& node) {
+    const auto raise = [&](const Product& product, const std::string& name) {
+      const Tensor* const bias = editor_.constant(name);
+      if (bias == nullptr || (bias->size() != product.channels && bias->size() != 1)) return;
+      const Tensor least = abs(bias->flatten().broadcast_to({product.channels})) / (product.input_scale * 0x1p30);
+      Tensor& scales = least_scales_[product.weight];
+      scales = scales.defined() ? maximum(scales, least) : least;
+    };
+    for (std::size_t side = 0; side < 2 && is_standard(node, "Add") && node.inputs.size() == 2; ++side) {
+      if (const auto found = products_.find(node.inputs[side]); found != products_.end())
+        raise(found->second, node.inputs[1 - side]);
+    }
+    for (const Weight& weight : weights_of(editor_, node)) {
+      const auto range = ranges_.find(node.inputs[0]);
+      if (range == ranges_.end() || !suits_integer_kernels(node, weight)) continue;
+      const Product product{{node.inputs[1], weight.axis}, weight.values.size(weight.axis), scale_of(range->second)};
+      if (has_bias(node)) raise(product, node.inputs[2]);
+      products_[node.outputs[0]] = product;
+    }
   }
 
   std::string dequantized(const std::string& name, const Weight& weight) {
@@ -219,6 +247,9 @@ class Quantizer {
 
   Editor& editor_;
   const Ranges& ranges_;
+  /// By the name of the result.
+  std::map<std::string, Product> products_;
+  std::map<Channels, Tensor> least_scales_;
   std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::int64_t, bool>, Stored> stored_;
   /// By the name of a value or of stored integers: the float value that stands for it.
   std::map<std::string, std::string> made_;

@@ -62,7 +62,7 @@ TEST(Chain, HasTheBitsOfItsStepsOnRandomChains) {
     const OpDef& op = KernelRegistry::global().op(name);
     // Most ops are unary, so the others are listed several times. These two would show the bits of a NaN.
     if (op.flags.elementwise && &op != &elementwise_chain_op && name != "signbit" && name != "copysign")
-      ops.insert(ops.end(), static_cast<std::size_t>(op.input_count * op.input_count), &op);
+      ops.insert(ops.end(), static_cast<std::size_t>(std::int64_t{op.input_count} * op.input_count), &op);
   }
   const std::vector<Shape> shapes{{}, {1}, {128}, {700}, {3, 5, 7}, {2, 41, 24}, {67, 130}, {2, 3, 4, 5, 6}};
   std::mt19937_64 random(6);

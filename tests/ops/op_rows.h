@@ -63,5 +63,6 @@ std::vector<OpRow> normalization_rows();
 std::vector<OpRow> dense_rows();
 std::vector<OpRow> optim_rows();
 std::vector<OpRow> chain_rows();
+std::vector<OpRow> recurrence_rows();
 
 }  // namespace tenslet::testing

@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
-from onnx_graphs import make_model
+from onnx_graphs import make_model, run_ort
 from paddle_models import Program
 from PIL import Image
 
@@ -79,6 +79,53 @@ def test_run_saves_the_outputs(tenslet, inputs):
     with np.load("out.npz") as outputs:
         assert_array_equal(outputs["difference"], A - B)
         assert_array_equal(outputs["product"], (A - B) @ A.T)
+
+
+@pytest.mark.parametrize(
+    ("options", "shrinks", "operator"),
+    [
+        ("", 1, "MatMul"),
+        ("--quantize float16", 1.9, "Cast"),
+        ("--quantize int8", 3.3, "QuantizeLinear"),
+        ("--quantize int8 --dynamic", 3.3, "MatMulInteger"),
+    ],
+)
+def test_optimize_reports_the_sizes_and_the_change(tenslet, options, shrinks, operator):
+    x, weight = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
+    nodes = [helper.make_node("Identity", ["x"], ["same"]), helper.make_node("MatMul", ["same", "w"], ["y"])]
+    onnx.save(make_model(nodes, {"x": x}, ["y"], {"w": weight}), "large.onnx")
+    np.save("x.npy", x)
+    line = f"optimize large.onnx -o small.onnx --sample x.npy {options}"
+    assert "largest change" in tenslet(line)
+    report = json.loads(tenslet(f"{line} --json"))
+
+    sizes = [report[side]["bytes"] for side in ("before", "after")]
+    assert sizes == [os.path.getsize(name) for name in ("large.onnx", "small.onnx")]
+    assert sizes[0] / sizes[1] > 0.99 * shrinks
+    written = onnx.load("small.onnx")
+    assert operator in [node.op_type for node in written.graph.node]
+    change = abs(run_ort(written, {"x": x})[0] - x @ weight).max()
+    assert report["outputs"][0]["largest_difference"] == pytest.approx(change, rel=0.05, abs=1e-4)
+
+
+def test_optimize_counts_the_external_data_that_is_used(tenslet):
+    model = make_model([helper.make_node("Add", ["x", "w"], ["y"])], {"x": A[0, :1]}, ["y"], {"w": np.ones(5000, "f")})
+    onnx.save(model, "outer.onnx", save_as_external_data=True, location="weights")
+    Path("inner.onnx.data").write_bytes(bytes(50000))
+    report = json.loads(tenslet("optimize outer.onnx -o inner.onnx --json"))
+    assert report["before"]["bytes"] == os.path.getsize("outer.onnx") + 20000
+    assert report["after"]["bytes"] == os.path.getsize("inner.onnx")
+
+
+def test_a_batch_of_grey_pictures_gets_one(tenslet):
+    save_identity(["batch", 20, 30])
+    tenslet("run identity.onnx -i picture.png -o out.npy")
+    assert_allclose(np.load("out.npy") * 255, np.array(Image.open("picture.png").convert("L"))[None], atol=2)
+
+
+def test_convert_refuses_to_overflow(tenslet):
+    np.save("large.npy", np.float32([1e5, -np.inf]))
+    assert "too large for float16" in tenslet("convert large.npy half.npy --dtype float16", 1)
 
 
 def test_run_summarises_the_outputs(tenslet):
@@ -276,6 +323,12 @@ def test_bad_input_exits_with_1(tenslet, line, message):
         "bench two.onnx --shape a=-1x3",
         "inspect two.onnx --dot --json",
         "convert a.npy b.npy --dtype int8",
+        "convert a.npy b.txt",
+        "run two.onnx -i both.npz --mean 100",
+        "optimize two.onnx",
+        "optimize two.onnx -o two.pdmodel",
+        "optimize two.onnx -o out.onnx --quantize int4",
+        "optimize two.onnx -o out.onnx --dynamic",
     ],
 )
 def test_bad_usage_exits_with_2(tenslet, line):
@@ -283,7 +336,7 @@ def test_bad_usage_exits_with_2(tenslet, line):
     assert tenslet(line, 2)
 
 
-@pytest.mark.parametrize("command", ["run", "inspect", "bench", "convert", "kernels"])
+@pytest.mark.parametrize("command", ["run", "inspect", "bench", "optimize", "convert", "kernels"])
 def test_every_option_is_documented(tenslet, command):
     options = set(re.findall(r"--[a-z-]+", tenslet(f"{command} --help")))
     assert "--help" in options

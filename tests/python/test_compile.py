@@ -366,6 +366,13 @@ def test_memory_stays_flat_at_changing_shapes():
     assert sizes[-1] - sizes[0] < 8 << 20
 
 
+def test_plans_with_large_constants_make_room_for_each_other():
+    masked = tl.compile(lambda x: tl.ones((2**24 + len(x), 1), tl.int32)[-1] * x, strict=True)
+    for length in range(1, 6):
+        assert masked(tl.arange(length)).tolist() == list(range(length))
+    assert masked.plan_count == 1
+
+
 def test_a_long_function_compiles():
     def function(x):
         for _ in range(10_000):

@@ -366,15 +366,37 @@ def test_a_detour_through_numpy_is_refused(path):
         (lambda x: tl.stack([row.sum() for row in x]), "runs other ops"),
         (lambda x: x.reshape(2, 3), "a batch of 3 fails"),
         (lambda x: x * (1 / len(x)), "computes a constant"),
-        (lambda x: x * len(x) ** 2, "at a batch of 7 the graph and the function differ"),
-        (lambda x: x[: len(x) // 2], "at a batch of 7"),
-        (lambda x: x if len(x) < 5 else -x, "at a batch of 7"),
+        (lambda x: x * len(x) ** 2, "not a whole number linear"),
+        (lambda x: x[: len(x) // 2], "not a whole number linear"),
+        (lambda x: x if len(x) < 5 else -x, "runs other ops"),
+        (lambda x: x * (len(x) // 2), "not a whole number linear"),
+        (lambda x: x[:10].var(axis=0, correction=1), "not a whole number linear"),
+        (lambda x: x[0] if len(x) == 1 else x, "at a batch of 1"),
     ],
 )
-def test_a_batch_that_cannot_be_dynamic_is_refused(path, function, message):
+@pytest.mark.parametrize("example", [normal(2, 3), np.zeros((2, 3), np.float32)])
+def test_a_batch_that_cannot_be_dynamic_is_refused(path, function, message, example):
     with pytest.raises(tl.ArgumentError, match=f"the batch cannot be dynamic, since .*{message}"):
-        tl.export(function, [normal(2, 3)], path, dynamic_batch=True)
+        tl.export(function, [example], path, dynamic_batch=True)
     assert not path.exists()
+
+
+def test_a_function_need_not_take_every_batch_size(path):
+    table = tl.asarray(normal(12, 3))
+    tl.export(lambda x: x[1] + x + table[tl.arange(len(x))], [normal(2, 3)], path, dynamic_batch=True)
+    check_file(path, lambda x: x[1] + x + table[:12], [normal(12, 3)])
+
+
+def test_the_exporters_own_constants_are_not_parameters(path):
+    net = nn.Sequential(nn.Conv2d(2, 4, 1), nn.InstanceNorm2d(4), nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d(3))
+    tl.export(net, [normal(1, 2, 7, 7)], path)
+    assert dict(tl.Model.load(path).named_parameters()).keys() == dict(net.named_parameters()).keys()
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_an_output_padding_as_wide_as_the_stride(path, bias):
+    layer = scrambled(nn.ConvTranspose2d(4, 2, 3, output_padding=1, dilation=2, bias=bias))
+    check(path, layer, lambda size: [normal(size, 4, 5, 6)])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The examples that run real models, on inputs whose answers are known."""
 
+import gzip
 import re
 import subprocess
 import sys
@@ -10,9 +11,10 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from real_models import ROOT, conversation, model_path, page, reference_session
+from real_models import MODELS, ROOT, conversation, model_path, page, reference_session
 
 import tenslet as tl
+from tenslet import nn
 
 EXAMPLES = ROOT / "build" / "dev" / "examples"
 
@@ -58,9 +60,57 @@ def test_detect_speech(tmp_path):
     assert b"8 or 16 kHz" in refused.stderr
 
 
+def fashion_mnist(name, header):
+    path = Path(f"/usr/share/datasets/fashion-mnist/{name}-ubyte.gz")
+    if not path.exists() or not MODELS.exists():
+        pytest.skip("it trains on Fashion-MNIST: run `make test-models`")
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+
+
+class FashionCnn(nn.Module):
+    """That of examples/fashion_cnn.h."""
+
+    def __init__(self):
+        super().__init__()
+        stages = [
+            nn.Sequential(nn.Conv2d(a, b, 3, padding=1, bias=False), nn.BatchNorm2d(b), nn.ReLU(), nn.MaxPool2d(2))
+            for a, b in ((1, 32), (32, 64))
+        ]
+        self.features = nn.Sequential(*stages, nn.Flatten())
+        self.hidden = nn.Linear(64 * 7 * 7, 128)
+        self.output = nn.Linear(128, 10)
+
+    def forward(self, images):
+        return self.output(tl.relu(self.hidden(self.features(images[:, None] / 255 - 0.286))))
+
+
+def test_int8_costs_the_cnn_less_than_a_point(tmp_path):
+    images, labels = fashion_mnist("t10k-images-idx3", 16).reshape(-1, 28, 28), fashion_mnist("t10k-labels-idx1", 8)
+    samples = [{"input": fashion_mnist("train-images-idx3", 16).reshape(-1, 28, 28)[:256]}]
+    checkpoint = tmp_path / "run.safetensors"
+    trained = output_of(EXAMPLES / "train_cnn", "--epochs", "2", "--checkpoint", checkpoint)[-1]
+    net = FashionCnn()
+    tl.load_checkpoint(checkpoint, {"model": net})
+    tl.export(net, [images[:2]], tmp_path / "float.onnx", dynamic_batch=True)
+    for name, calibration in (("dynamic", []), ("calibrated", samples)):
+        model = tl.optimize(tl.Model.load(tmp_path / "float.onnx"), quantize="int8", calibration=calibration)
+        model.save(tmp_path / f"{name}.onnx")
+
+    for name in ("float", "dynamic", "calibrated"):
+        path = tmp_path / f"{name}.onnx"
+        onnx.checker.check_model(path, full_check=True)
+        model, session = tl.Model.load(path), reference_session(path)
+        batches = [{"input": batch} for batch in np.split(images, 100)]
+        ours = np.concatenate([model.run(batch)["output"] for batch in batches])
+        theirs = np.concatenate([session.run(None, batch)[0] for batch in batches])
+        accuracies = [np.mean(scores.argmax(1) == labels) for scores in (ours, theirs)]
+        print(name, path.stat().st_size, *accuracies)
+        assert min(accuracies) > float(trained.removeprefix("test accuracy: ")) - 0.01
+        assert name == "float" or path.stat().st_size < (tmp_path / "float.onnx").stat().st_size / 3
+
+
 def test_fine_tune(tmp_path):
-    if not Path("/usr/share/datasets/fashion-mnist").exists():
-        pytest.skip("Fashion-MNIST is not installed: run `make deps`")
+    fashion_mnist("t10k-labels-idx1", 8)
     path = tmp_path / "fashion.onnx"
     lines = output_of(EXAMPLES / "fine_tune", model_path("ocr_classifier.onnx"), path, "--images", "2560")
     assert float(lines[-1].removeprefix("test accuracy: ")) > 0.5

@@ -240,3 +240,40 @@ def test_a_body_must_fit_its_node():
     proto = make_model([make_node("Loop", ["n", ""], ["y"], body=body)], {"n": np.int64(1), "x": X}, ["y"])
     with pytest.raises(tl.FormatError, match="to take 2 inputs, but it takes 0"):
         load(proto).run({"n": 1, "x": X})
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (18, "ReduceMean <axes = [0]> (x)"),
+        (17, "ReduceMean (x, axes)"),
+        (13, "Clip <max = 2.0> (x)"),
+        (13, "Pad <value = 2.0> (x, pads)"),
+    ],
+)
+def test_the_form_of_another_opset_is_refused(opset, node):
+    text = f"g (float[3] x) => (float[n] y) <int64[1] axes = {{0}}, int64[2] pads = {{1, 1}}> {{ y = {node} }}"
+    with pytest.raises(tl.FormatError, match=f"is an attribute before opset .* has opset {opset}"):
+        load(parse(text, opset)).run({"x": X})
+
+
+@pytest.mark.parametrize(("node", "expected"), [("Gemm <alpha = 0.125> (x, y)", 20000), ("Mean (y, y)", 40000)])
+def test_float16_does_not_overflow_inside_an_operator(node, expected):
+    proto = parse(f"g (float16[1, 1] x, float16[1, 1] y) => (float16[1, 1] z) {{ z = {node} }}")
+    check(proto, ({"x": np.float16([[4]]), "y": np.float16([[40000]])}, [np.float16([[expected]])]))
+
+
+def test_a_request_for_too_much_memory_spoils_no_later_one():
+    model = load(parse("g (float[3] x, int64[2] s) => (float[n, 3] y) { e = Expand (x, s) y = Relu (e) }"))
+    with pytest.raises(MemoryError):
+        model.run({"x": X, "s": [2**50, 3]})
+    assert model.run({"x": X, "s": [2, 3]})["y"].tolist() == [[1, 0, 3]] * 2
+
+
+def test_plans_are_used_again_once_the_values_that_steer_repeat():
+    model = load(
+        parse("g (float[3] x, int64[1] n) => (float[n] y) <int64[1] z = {0}> { e = Exp (x) y = Slice (e, z, n) }")
+    )
+    for count in [*range(100), *[2] * 40]:
+        np.testing.assert_allclose(model.run({"x": X, "n": [count]})["y"], np.exp(X)[:count], rtol=1e-6)
+    assert [step.op for step in model.profile({"x": X, "n": [2]})].count("exp") == 1

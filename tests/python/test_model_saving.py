@@ -69,8 +69,19 @@ def test_a_node_case(name, tmp_path):
 def test_names_extents_and_metadata_are_kept(tmp_path):
     proto, weights = perceptron()
     helper.set_model_props(proto, {"author": "Zoë", "empty": ""})
+    proto.MergeFrom(
+        onnx.ModelProto(producer_name="a", producer_version="2", domain="b", model_version=7, doc_string="c")
+    )
     written = saved(proto, tmp_path / "model.onnx")
-    for field in ("ir_version", "metadata_props"):
+    for field in (
+        "ir_version",
+        "metadata_props",
+        "producer_name",
+        "producer_version",
+        "domain",
+        "model_version",
+        "doc_string",
+    ):
         assert getattr(written, field) == getattr(proto, field)
     for field in ("name", "node", "input"):
         assert getattr(written.graph, field) == getattr(proto.graph, field)
@@ -130,6 +141,17 @@ def test_external_data_is_replaced_under_a_loaded_model(tmp_path):
         check_file(path, weights)
     tl.Model.load(path).save(path, external_data=True)
     check_file(path, weights)
+
+
+def test_external_data_leaves_the_target_of_a_link_whole(tmp_path):
+    (tmp_path / "runs").mkdir()
+    old, old_weights = perceptron()
+    saved(old, tmp_path / "runs/first.onnx")
+    (tmp_path / "latest.onnx").symlink_to("runs/first.onnx")
+    new, new_weights = perceptron()
+    tl.Model.load(new.SerializeToString()).save(tmp_path / "latest.onnx", external_data=True)
+    check_file(tmp_path / "latest.onnx", new_weights)
+    check_file(tmp_path / "runs/first.onnx", old_weights)
 
 
 def test_a_failure_leaves_the_old_file(tmp_path):

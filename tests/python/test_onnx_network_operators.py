@@ -209,6 +209,19 @@ def test_unseeded_dropout_draws_anew():
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 
 
+def test_a_result_too_large_for_memory_is_refused_at_once():
+    inputs = {"x": ones(1, 1, 2, 2), "roi": None, "scales": None, "sizes": np.array([1, 1, 2**31 - 1, 2**20])}
+    with pytest.raises(MemoryError):
+        ours("Resize", inputs)
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.5])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_corners_are_aligned_to_the_whole_extent(mode, scale):
+    inputs = {"x": Draws().floats(1, 1, 5, 7), "roi": None, "scales": floats(1, 1, scale, scale)}
+    compare("Resize", inputs, opset=19, mode=mode, coordinate_transformation_mode="align_corners")
+
+
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
 @pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
 def test_nearest_resize(coordinates, rounding):
@@ -317,6 +330,27 @@ def test_recurrent_layers(op, direction):
         swapped = {name: inputs[name].swapaxes(0, 1) for name in "xhc" if inputs.get(name) is not None}
         expected = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)]
         assert_close(ours(op, inputs | swapped, outputs, layout=1, **attributes), expected)
+
+
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 1), (7, 16), (14, 37), (2, 130)])
+@pytest.mark.parametrize("op", ["GRU", "LSTM"])
+def test_the_usual_cells_run_as_one_op(op, batch, hidden):
+    draws = Draws()
+    width = CELLS[op][0] * hidden
+    inputs = {
+        "x": draws.floats(9, batch, 5),
+        "w": draws.floats(2, width, 5) / 2,
+        "r": draws.floats(2, width, hidden) / hidden**0.5,
+        "b": draws.floats(2, 2 * width),
+        "lengths": np.array(draws.integers(1, 9, batch), np.int32),
+        "h": draws.floats(2, batch, hidden),
+    }
+    attributes = {"hidden_size": hidden, "direction": "bidirectional"} | {"GRU": {"linear_before_reset": 1}}.get(op, {})
+    compare(op, inputs, 2, 14, **attributes)
+    model = tl.Model.load(single_node_model(op, inputs, 2, 14, **attributes).SerializeToString())
+    assert [step.op for step in model.profile(inputs)].count("recurrence") == 1
+    with pytest.raises(tl.ArgumentError, match=f"{op} node.*sequence_lens from 0 to 9, got 10"):
+        model.run(inputs | {"lengths": np.full(batch, 10, np.int32)})
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,30 @@ def test_a_nearly_dead_channel_keeps_its_bias(tmp_path):
     optimized(model_of(nodes, inputs, {"y": 4}, weights), inputs, tmp_path, 0.04, quantize="int8", calibration=[inputs])
 
 
+def test_a_nearly_dead_channel_keeps_a_bias_that_is_added_afterwards(tmp_path):
+    inputs = {"x": normal(3, 40)}
+    weights = {"w": normal(40, 40, scale=0.1), "bias": np.full(40, 3, np.float32), "last": np.eye(40, dtype="f")}
+    weights["w"][:, 0] *= 1e-6
+    nodes = [
+        node("MatMul", ["x", "w"], ["first"]),
+        node("MatMul", ["first", "w"], ["second"]),
+        node("Add", ["second", "bias"], ["shifted"]),
+        node("MatMul", ["shifted", "last"], ["y"]),
+    ]
+    optimized(model_of(nodes, inputs, {"y": 2}, weights), inputs, tmp_path, 0.04, quantize="int8", calibration=[inputs])
+
+
+def test_simplifying_keeps_tied_weights_tied(tmp_path):
+    inputs = {"ids": np.array([1, 5])}
+    nodes = [
+        node("Gather", ["table", "ids"], ["rows"]),
+        node("Transpose", ["table"], ["columns"]),
+        node("MatMul", ["rows", "columns"], ["y"]),
+    ]
+    original = model_of(nodes, inputs, {"y": 2}, {"table": normal(500, 40)})
+    assert optimized(original, inputs, tmp_path, 1e-5)[1] < 1.01 * len(original)
+
+
 @pytest.mark.parametrize("scale", [1e5, 1e-9])
 def test_float16_leaves_weights_that_it_cannot_hold(scale, tmp_path):
     inputs = {"x": normal(2, 32)}

@@ -41,8 +41,19 @@ Term convolution(Builder& out, const Site& site, bool is_transposed) {
                           {"dilations", attributes.dilation},
                           {"pads", pads},
                           {"group", attributes.groups}};
-  if (std::ranges::max(extra) > 0) settings.push_back({"output_padding", extra});
-  return out.emit(is_transposed ? "ConvTranspose" : "Conv", operands(site), std::move(settings));
+  if (std::ranges::equal(extra, attributes.stride, std::less())) {
+    if (std::ranges::max(extra) > 0) settings.push_back({"output_padding", extra});
+    return out.emit(is_transposed ? "ConvTranspose" : "Conv", operands(site), std::move(settings));
+  }
+  // Runtimes take only an output padding that is less than the stride.
+  const Terms inputs = operands(site);
+  Shape widths;
+  widths.resize(extra.size() + 4);
+  for (const std::int64_t width : extra) widths.push_back(width);
+  Term padded =
+      out.emit("Pad", {out.emit("ConvTranspose", {inputs[0], inputs[1]}, std::move(settings)), out.integers(widths)});
+  if (inputs.size() < 3) return padded;
+  return out.emit("Add", {padded, out.emit("Unsqueeze", {inputs[2], out.integers(axis_range(1, site.rank() - 1))})});
 }
 
 /// The key or the value, with a head for each of the query's.

@@ -35,7 +35,7 @@ Term variance(Builder& out, const Site& site) {
   const Axes axes = reduced_axes(site);
   const Term x = widened(out, site);
   const Term centred = out.emit("Sub", {x, out.reduce("ReduceMean", x, axes, true)});
-  const Term biased = reduced(out, site, "ReduceMean", out.emit("Mul", {centred, centred}));
+  Term biased = reduced(out, site, "ReduceMean", out.emit("Mul", {centred, centred}));
   const double correction = site.attributes<ReduceAttributes>().correction;
   if (correction == 0) return biased;
   std::int64_t elements = 1;

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 #include "ops/binary.h"
 #include "tenslet/binary.h"
 #include "tenslet/nn/normalization_attributes.h"
-#include "tenslet/reduction.h"
+
 #include "tenslet/unary.h"
 
 namespace tenslet::detail::graph {
@@ -35,7 +36,8 @@ void fold(Graph& graph, Node& node) {
   Tensor shift = -(operand(1) * scale);
   if (attributes.has_bias) shift = std::move(shift) + operand(node.inputs.size() - 1);
 
-  if (!graph.evaluate(graph.value_of(all(isfinite(shift.astype(x.dtype))))).item<bool>()) return;
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (!std::ranges::all_of(graph.evaluate(graph.value_of(shift)).to_vector<float>(), is_finite)) return;
 
   Shape by_channel;
   by_channel.resize(x.shape.size() - 1, 1);

@@ -34,7 +34,7 @@ void eliminate_dead_code(Graph& graph) {
     states[node] = State::scheduled;
     path.emplace_back(node, 0);
   };
-  for (NodeId first = 0; first < states.size(); ++first) {
+  const auto schedule = [&](NodeId first) {
     for (enter(first); !path.empty();) {
       const auto [node, input] = path.back();
       const ValueList& inputs = graph.nodes[node].inputs;
@@ -47,7 +47,10 @@ void eliminate_dead_code(Graph& graph) {
       const Buffer& buffer = graph.buffers[inputs[input].buffer];
       if (buffer.kind == Buffer::Kind::computed) enter(buffer.producer);
     }
-  }
+  };
+  // Guards go first, so that a plan for another branch gives up before it has done the work.
+  std::ranges::for_each(graph.guards, schedule);
+  for (NodeId node = 0; node < states.size(); ++node) schedule(node);
 }
 
 }  // namespace tenslet::detail::graph

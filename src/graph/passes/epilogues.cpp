@@ -24,7 +24,8 @@ bool is_still_linear(const Product& product) {
   return product.epilogue.activation == Activation::none && product.epilogue.scale == 1 && product.epilogue.shift == 0;
 }
 
-/// A larger constant, once it is folded into another, could overflow where the ops do not, or cancel where they round.
+/// A larger constant, once it is folded into another or starts a sum, could overflow where the ops do not, or cancel
+/// where they round.
 constexpr float largest_folded = 1e6;
 
 bool is_moderate(Graph& graph, const Tensor& constant) {
@@ -50,9 +51,7 @@ bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& pr
       scale = scale ? *scale * factor : factor;
       if (bias) bias = *bias * factor;
     }
-    // A first bias is added just as it was. Anything else is reassociated.
-    const auto suits = [&](const std::optional<Tensor>& values) { return !values || is_moderate(graph, *values); };
-    if (adds ? !suits(product.bias) : !suits(scale)) return false;
+    if (!is_moderate(graph, adds ? *bias : *scale)) return false;
     product.scale = std::move(scale);
     product.bias = std::move(bias);
     return true;

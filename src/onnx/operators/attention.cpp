@@ -5,8 +5,10 @@
 #include <array>
 #include <cmath>
 
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"

@@ -2,8 +2,9 @@
 
 #include <array>
 
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"

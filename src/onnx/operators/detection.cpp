@@ -5,8 +5,9 @@
 #include <cmath>
 #include <vector>
 
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"

@@ -35,8 +35,9 @@ TensorList variadic(const NodeCall& node) {
 }
 
 TensorList lower_mean(const NodeCall& node) {
-  floating_input(node);
-  return {variadic<add>(node)[0] / node.inputs().size()};
+  Tensor sum = computed_input(node);
+  for (std::size_t index = 1; index < node.inputs().size(); ++index) sum = std::move(sum) + matching_input(node, index);
+  return {(sum / node.inputs().size()).astype(node.input().dtype())};
 }
 
 TensorList lower_erf(const NodeCall& node) { return {erf(node.input()).astype(node.input().dtype())}; }
@@ -75,7 +76,8 @@ TensorList lower_is_inf(const NodeCall& node) {
 }
 
 std::optional<Operand> clip_bound(const NodeCall& node, std::size_t index, std::string_view attribute) {
-  if (node.opset() < 11) return node.has(attribute) ? std::optional<Operand>(node.real(attribute)) : std::nullopt;
+  if (!node.takes_input(index, 11, attribute))
+    return node.has(attribute) ? std::optional<Operand>(node.real(attribute)) : std::nullopt;
   if (!node.has_input(index)) return std::nullopt;
   matching_input(node, index);
   return scalar_input(node, index);

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "tenslet/nn/losses.h"
 #include "tenslet/reduction.h"
 

@@ -25,14 +25,16 @@ TensorList lower_gemm(const NodeCall& node) {
   const Tensor& a = input_of_rank(node, 0, 2);
   const Tensor& b = input_of_rank(node, 1, 2);
   matching_input(node, 1);
-  Tensor result =
-      scaled(matmul(node.flag("transA") ? a.t() : a, node.flag("transB") ? b.t() : b), node.real("alpha", 1.0F));
+  const float alpha = node.real("alpha", 1.0F);
   const float beta = node.real("beta", 1.0F);
+  // A 16-bit product may overflow although the scaled result does not.
+  const Tensor left = is_floating(a.dtype()) && (alpha != 1 || beta != 1) ? computed_input(node) : a;
+  Tensor result = scaled(matmul(node.flag("transA") ? left.t() : left, node.flag("transB") ? b.t() : b), alpha);
   if (node.has_input(2) && beta != 0) {
     const Tensor& c = matching_input(node, 2);
     if (!broadcasts_to(c.shape(), result.shape()))
       fail<ShapeError>("expected an input 2 that broadcasts to shape {}, got {}", result.shape(), c.shape());
-    result = std::move(result) + scaled(c, beta);
+    result = std::move(result) + scaled(c.astype(left.dtype()), beta);
   }
   return {result.astype(a.dtype())};
 }

@@ -4,8 +4,10 @@
 #include <random>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "ops/nn/spatial.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"

@@ -3,9 +3,11 @@
 #include <array>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
 #include "layout/shape.h"
 #include "layout/windows.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "ops/nn/spatial.h"
 #include "tenslet/binary.h"

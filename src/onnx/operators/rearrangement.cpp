@@ -72,7 +72,7 @@ TensorList lower_pad(const NodeCall& node) {
 
   constexpr std::array modes{PadMode::constant, PadMode::reflect, PadMode::edge, PadMode::wrap};
   const PadMode mode = modes[node.choice("mode", {"constant", "reflect", "edge", "wrap"})];
-  if (node.opset() < 11) {
+  if (!node.takes_input(2, 11, "value")) {
     const Scalar value = is_floating(x.dtype()) ? Scalar(node.real("value", 0.0F)) : Scalar(false);
     return {cropped_and_padded(x, widths, mode, value)};
   }

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. One product takes every step's input, and each step then adds that of its state.
+// RNN, GRU and LSTM. One product takes every step's input, and each step then adds that of its state. The
+// usual cells take all their steps in one op, unless gradients are recorded.
 
 #include <algorithm>
 #include <array>
@@ -6,8 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
+#include "core/tape.h"
 #include "io/quoting.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
+#include "ops/fused/recurrence.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
@@ -109,12 +113,15 @@ struct Direction {
 };
 
 // A cell has the bias that is added to the inputs' product, and a step from that sum and the states to the next states.
+// `is_usual` tells whether the node's settings are those of the op that takes all steps.
 
 class SimpleCell {
  public:
   static constexpr std::int64_t gate_count = 1;
   static constexpr std::size_t state_count = 1;
   static constexpr std::array<std::string_view, 1> default_activations{"Tanh"};
+
+  static bool is_usual(const NodeCall& /*node*/) { return false; }
 
   SimpleCell(const NodeCall& /*node*/, const Direction& direction) : direction_(direction) {}
 
@@ -134,6 +141,8 @@ class GruCell {
   static constexpr std::int64_t gate_count = 3;
   static constexpr std::size_t state_count = 1;
   static constexpr std::array<std::string_view, 2> default_activations{"Sigmoid", "Tanh"};
+
+  static bool is_usual(const NodeCall& node) { return node.flag("linear_before_reset"); }
 
   GruCell(const NodeCall& node, const Direction& direction)
       : direction_(direction), resets_product_(node.flag("linear_before_reset")) {
@@ -169,6 +178,8 @@ class LstmCell {
   static constexpr std::int64_t gate_count = 4;
   static constexpr std::size_t state_count = 2;
   static constexpr std::array<std::string_view, 3> default_activations{"Sigmoid", "Tanh", "Tanh"};
+
+  static bool is_usual(const NodeCall& node) { return !node.flag("input_forget") && !node.has_input(7); }
 
   LstmCell(const NodeCall& node, const Direction& direction)
       : direction_(direction), is_coupled_(node.flag("input_forget")) {
@@ -213,7 +224,51 @@ class Sequences {
     if (is_batch_first_) x_ = x_.transpose(0, 1);
     hidden_ = count_attribute(node, "hidden_size", node.input(2).size(2));
     width_ = gate_count * hidden_;
-    if (node.has_input(4)) read_lengths();
+    if (node.has_input(4)) lengths_ = shaped_input(node_, 4, "sequence_lens", {batch()}).unsqueeze(1);
+  }
+
+  /// Whether the sequences suit `in_one_op`. For a step or two, separate ops on packed weights are quicker.
+  bool suits_one_op() const {
+    const auto is_plain = [](const Tensor& input) { return !input.defined() || !is_recorded(input); };
+    return steps() > 2 && x_.dtype() == DType::float32 && (!lengths_ || lengths_->dtype() == DType::int32) &&
+           std::ranges::all_of(node_.inputs(), is_plain);
+  }
+
+  /// The node's outputs, for an LSTM or a GRU of the kind that RecurrenceAttributes describes.
+  TensorList in_one_op(bool is_lstm) const {
+    const Tensor recurrence = whole(2, "R", {directions(), width_, hidden_}).transpose(1, 2).contiguous();
+    const Tensor weights = whole(1, "W", {directions(), width_, x_.size(2)}).flatten(0, 1);
+    const Tensor biases =
+        node_.has_input(3) ? whole(3, "B", {directions(), 2 * width_}) : zeros({directions(), 2 * width_});
+    // A GRU resets the bias of its last gate's product.
+    const std::int64_t added = is_lstm ? width_ : 2 * hidden_;
+    const Tensor bias =
+        biases.slice(1, 0, width_) + pad_to(biases.slice(1, width_, width_ + added), {directions(), width_});
+    const Tensor products = linear(x_, weights, bias.flatten()).reshape({steps(), batch(), directions(), width_});
+
+    register_recurrence();
+    TensorList results = apply(
+        recurrence_op, RecurrenceAttributes{is_lstm, order_ == 1},
+        {products.contiguous(), recurrence,
+         lengths_ ? lengths_->flatten().contiguous() : full({batch()}, steps(), DType::int32),
+         initial_states(0).contiguous(), (is_lstm ? initial_states(1) : biases.slice(1, width_ + added)).contiguous()});
+    for (Tensor& result : results) {
+      if (is_batch_first_) result = result.transpose(0, 1);
+      if (!is_batch_first_ && result.ndim() == 4) result = result.transpose(1, 2);
+      result = result.astype(node_.input().dtype());
+    }
+    return results;
+  }
+
+  /// Checks the lengths, which a compiled model then guards, and finds the steps that need no mask.
+  void read_lengths() {
+    if (!lengths_) return;
+    shortest_ = steps();
+    for (const std::int64_t length : node_.integers_input(4)) {
+      if (length < 0 || length > steps())
+        fail<ArgumentError>("expected sequence_lens from 0 to {}, got {}", steps(), length);
+      shortest_ = std::min(shortest_, length);
+    }
   }
 
   std::int64_t steps() const { return x_.size(0); }
@@ -237,10 +292,12 @@ class Sequences {
     return linear(x_, part(1, "W", {directions(), width_, x_.size(2)}, direction), bias);
   }
 
-  Tensor initial_state(std::size_t which, std::int64_t direction) const {
-    if (!node_.has_input(5 + which)) return zeros({batch(), hidden_}, x_.dtype());
+  /// As [directions, batch, hidden].
+  Tensor initial_states(std::size_t which) const {
+    if (!node_.has_input(5 + which)) return zeros({directions(), batch(), hidden_}, x_.dtype());
     const Shape shape = is_batch_first_ ? Shape{batch(), directions(), hidden_} : Shape{directions(), batch(), hidden_};
-    return part(5 + which, which == 0 ? "initial_h" : "initial_c", shape, direction, is_batch_first_ ? 1 : 0);
+    const Tensor states = whole(5 + which, which == 0 ? "initial_h" : "initial_c", shape);
+    return is_batch_first_ ? states.transpose(0, 1) : states;
   }
 
   /// `value` for the sequences that reach this step, and `otherwise` for the rest.
@@ -267,19 +324,12 @@ class Sequences {
 
   std::int64_t batch() const { return x_.size(1); }
 
-  Tensor part(std::size_t index, std::string_view name, const Shape& shape, std::int64_t direction,
-              std::int64_t axis = 0) const {
-    return shaped_input(node_, index, name, shape).select(axis, direction).astype(x_.dtype());
+  Tensor whole(std::size_t index, std::string_view name, const Shape& shape) const {
+    return shaped_input(node_, index, name, shape).astype(x_.dtype());
   }
 
-  void read_lengths() {
-    lengths_ = shaped_input(node_, 4, "sequence_lens", {batch()}).unsqueeze(1);
-    shortest_ = steps();
-    for (const std::int64_t length : node_.integers_input(4)) {
-      if (length < 0 || length > steps())
-        fail<ArgumentError>("expected sequence_lens from 0 to {}, got {}", steps(), length);
-      shortest_ = std::min(shortest_, length);
-    }
+  Tensor part(std::size_t index, std::string_view name, const Shape& shape, std::int64_t direction) const {
+    return whole(index, name, shape).select(0, direction);
   }
 
   const NodeCall& node_;
@@ -295,11 +345,17 @@ class Sequences {
 
 template <class Cell>
 TensorList recur(const NodeCall& node) {
-  const Sequences sequences(node, Cell::gate_count);
+  Sequences sequences(node, Cell::gate_count);
   const std::int64_t steps = sequences.steps();
   const std::int64_t directions = sequences.directions();
   const std::vector<Activation> functions =
       activations_of(node, Cell::default_activations, static_cast<std::size_t>(directions));
+  bool is_usual = Cell::is_usual(node) && !node.has("clip");
+  for (std::size_t index = 0; index < functions.size(); ++index)
+    is_usual = is_usual && functions[index].name == Cell::default_activations[index % Cell::default_activations.size()];
+  if (is_usual && sequences.suits_one_op()) return sequences.in_one_op(Cell::state_count == 2);
+
+  sequences.read_lengths();
 
   TensorList outputs;
   if (node.wants_output(0)) outputs.resize(static_cast<std::size_t>(steps * directions));
@@ -312,7 +368,7 @@ TensorList recur(const NodeCall& node) {
     const Tensor inputs = sequences.projected(index, cell.bias());
     TensorList states;
     for (std::size_t which = 0; which < Cell::state_count; ++which)
-      states.push_back(sequences.initial_state(which, index));
+      states.push_back(sequences.initial_states(which).select(0, index));
 
     for (std::int64_t count = 0; count < steps; ++count) {
       const std::int64_t step = sequences.is_reversed(index) ? steps - 1 - count : count;

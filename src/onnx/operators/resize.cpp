@@ -6,8 +6,10 @@
 #include <numeric>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "ops/nn/spatial.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
@@ -48,8 +50,7 @@ struct Axis {
   std::int64_t input = 1;
   std::int64_t output = 1;
   double scale = 1;
-  /// The output's extent, before it is rounded down if it comes from a scale.
-  double length = 1;
+
   /// The part that is cropped.
   double start = 0;
   double end = 1;
@@ -72,8 +73,7 @@ Real position_of(std::int64_t index, const Axis& axis, Coordinates coordinates) 
     case Coordinates::half_pixel_symmetric:
       return input / 2 * (1 - output / (scale * input)) + (x + half) / scale - half;
     case Coordinates::pytorch_half_pixel: return axis.output > 1 ? (x + half) / scale - half : 0;
-    case Coordinates::align_corners:
-      return axis.output > 1 ? x * (input - 1) / (static_cast<Real>(axis.length) - 1) : 0;
+    case Coordinates::align_corners: return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
     case Coordinates::asymmetric: return x / scale;
     case Coordinates::tf_half_pixel_for_nn: return (x + half) / scale;
     case Coordinates::tf_crop_and_resize: break;
@@ -231,6 +231,8 @@ Tensor resized(const Tensor& x, const ResizedAxes& axes, const Method& method) {
   for (const Axis& axis : axes) shape.push_back(axis.output);
   if (checked_size("resize", shape) == 0) return zeros(shape, x.dtype());
   if (x.size() == 0) fail<ShapeError>("expected elements to resize to shape {}, got shape {}", shape, x.shape());
+  // Each position along an axis is worked out first, which for a result that cannot fit would take minutes.
+  if (std::ranges::max(shape) > 1 << 20) empty(shape, x.dtype());
   if (method.mode != Mode::nearest && !is_inexact(x.dtype()))
     return round(resized(x.astype(itemsize(x.dtype()) > 2 ? DType::float64 : DType::float32), axes, method))
         .astype(x.dtype());
@@ -245,7 +247,7 @@ class Plan {
  public:
   explicit Plan(const NodeCall& node) {
     const Shape& shape = node.input().shape();
-    for (const std::int64_t extent : shape) axes_.push_back({extent, extent, 1, static_cast<double>(extent)});
+    for (const std::int64_t extent : shape) axes_.push_back({extent, extent});
     if (const Axes listed = node.integers("axes", Axes{}); !listed.empty()) {
       axis_mask("resize", listed, shape.size());
       for (const std::int64_t axis : listed) listed_.push_back(normalize_axis("resize", axis, shape.size()));
@@ -265,7 +267,6 @@ class Plan {
       Axis& axis = axes_[listed_[index]];
       // The product is in float32, as in ONNX's shape inference, so that 10 times 0.7 is 7.
       set_output(axis, std::floor(static_cast<float>(axis.input) * scales[index]), scales[index]);
-      axis.length = std::max(axis.length, static_cast<double>(axis.input) * axis.scale);
     }
   }
 
@@ -275,7 +276,8 @@ class Plan {
     for (std::size_t index = 0; index < sizes.size(); ++index) {
       Axis& axis = axes_[listed_[index]];
       const auto size = static_cast<double>(sizes[index]);
-      if (sizes[index] != axis.input) set_output(axis, size, axis.input == 0 ? 1 : size / axis.length);
+      if (sizes[index] != axis.input)
+        set_output(axis, size, axis.input == 0 ? 1 : size / static_cast<double>(axis.input));
       scales.push_back(axis.scale);
     }
     const std::size_t policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -305,7 +307,7 @@ class Plan {
     if (!(extent >= 0 && extent <= INT32_MAX))
       fail<ShapeError>("expected to resize an extent of {} to one from 0 to {}, got {}", axis.input, INT32_MAX, extent);
     axis.output = static_cast<std::int64_t>(extent);
-    axis.length = extent;
+
     axis.scale = scale;
   }
 

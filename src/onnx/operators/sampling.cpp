@@ -3,8 +3,9 @@
 #include <array>
 #include <bit>
 
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "ops/nn/convolution.h"
 #include "tenslet/binary.h"

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operators/checked_inputs.h"
+#include "onnx/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/fft.h"
@@ -35,7 +36,7 @@ Tensor spectrum_of(const Tensor& signal, bool is_onesided, const fft::AxisOption
 TensorList dft(const NodeCall& node) {
   const Tensor& x = floating_input(node);
   const Tensor signal = signal_of(x);
-  std::int64_t axis = node.opset() < 20 ? node.integer("axis", 1) : -2;
+  std::int64_t axis = node.takes_input(2, 20, "axis") ? -2 : node.integer("axis", 1);
   if (node.has_input(2)) axis = count_input(node, 2, "axis", -x.ndim());
   if (axis == -1 || axis >= signal.ndim() || axis < -x.ndim())
     fail<IndexError>("expected an axis of shape {} other than the last, got {}", x.shape(), axis);
