@@ -1,6 +1,6 @@
 # Makes the target `tenslet` a tailored library; docs/tailored_builds.md describes it. src/CMakeLists.txt includes this.
 
-if(BUILD_SHARED_LIBS OR BUILD_TESTING OR TENSLET_BUILD_PYTHON OR TENSLET_BUILD_BENCHMARKS)
+if(BUILD_SHARED_LIBS OR TENSLET_BUILD_PYTHON OR TENSLET_BUILD_BENCHMARKS OR (PROJECT_IS_TOP_LEVEL AND BUILD_TESTING))
   message(FATAL_ERROR "TENSLET_TAILOR makes a static library for inference. Turn off BUILD_SHARED_LIBS, BUILD_TESTING, "
                       "TENSLET_BUILD_PYTHON and TENSLET_BUILD_BENCHMARKS.")
 endif()
@@ -56,15 +56,20 @@ namespace tenslet::detail::onnx {
 ]])
 list(APPEND sources "${generated}/left_out_families.cpp")
 
-# These large files only prepare work for the kernels, and are half the size when they are compiled for it.
-set(large
-    tailored/.* base/fail "onnx/(reader|reader_tensors|program_builder)" "io/(json|safetensors|shards)"
-    "ops/(binary|creation|gather|reduction|strided|unary|views)" "ops/nn/(convolution|normalization|pooling)"
-    "ops/fused/(chain|packed)" graph/graph)
-list(JOIN large "|" large)
+# Code that only prepares work for the kernels is half the size when it is compiled for that.
 set(preparing ${sources})
-list(FILTER preparing INCLUDE REGEX "/src/(${large})\\.cpp$")
+list(FILTER preparing INCLUDE REGEX
+     "/src/((tailored|graph|io|model|onnx|ops|paddle|registration|cpu/reference)/.*|base/fail|cpu/index/gather)\\.cpp$")
+list(FILTER preparing EXCLUDE REGEX "/graph/plan\\.cpp$")
 set_property(SOURCE ${preparing} APPEND PROPERTY COMPILE_OPTIONS -Os)
+# The kernels' inner loops are unrolled by hand, so the rest of -O3 mostly copies their edges. The
+# families that few small models have stay as they are.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(working ${sources})
+  list(REMOVE_ITEM working ${preparing})
+  list(FILTER working EXCLUDE REGEX "/cpu/(fft|linalg|sort|optim|attention|quantized)/")
+  set_property(SOURCE ${working} APPEND PROPERTY COMPILE_OPTIONS -O2 -fvect-cost-model=dynamic -falign-jumps=1)
+endif()
 
 # Only the files that ask see the choices, so a compiler cache has the others from any earlier build.
 foreach(source IN LISTS sources)

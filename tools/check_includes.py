@@ -28,6 +28,9 @@ BELOW = {
     "registration": {"base", "layout", "core", "ops", "cpu"},
 }
 
+# CMake writes it for a tailored build.
+GENERATED = {"tailored_choices.h"}
+
 # Below the core there are no tensors, and in it there are no ops but a few that it defines.
 WITHOUT_TENSORS = {
     *("dtype.h", "error.h", "float16.h", "index.h", "kernel_call.h", "runtime.h", "scalar.h", "shape.h", "view.h"),
@@ -59,7 +62,7 @@ def faults() -> Iterator[str]:
         elif target == "tenslet":
             if layer in PUBLIC and name not in PUBLIC[layer]:
                 yield f"{path}: {layer} may not include {header}"
-        elif bracket == '"' and target != layer and target not in BELOW[layer]:
+        elif bracket == '"' and target != layer and target not in BELOW[layer] | GENERATED:
             yield f"{path}: {layer} may not include {header}"
 
 

@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a regular expression for the files to check")
     options = parser.parse_args()
 
-    ours = re.compile(f"{re.escape(str(ROOT))}/(src|python|tests|examples|bench)/")
+    ours = re.compile(f"{re.escape(str(ROOT))}/(src|cli|python|tests|examples|bench)/")
     entries = json.loads((options.build / "compile_commands.json").read_text())
     sources = [
         read_source(entry) for entry in entries if ours.match(entry["file"]) and re.search(options.only, entry["file"])

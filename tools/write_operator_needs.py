@@ -89,7 +89,7 @@ def find_needs(build: Path) -> dict[str, list[str]]:
     """By operator: its family, and then its ops."""
     objects = build / "src" / "CMakeFiles" / "tenslet.dir"
     exported: dict[str, Section] = {}
-    starts = {}
+    starts: dict[str, tuple[str, str | tuple[Section, int]]] = {}
     for folder in ("core", "ops", "onnx"):
         for source in sorted((ROOT / "src" / folder).rglob("*.cpp")):
             for section in read_object(objects / f"{source.relative_to(ROOT / 'src')}.o", exported):

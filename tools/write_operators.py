@@ -23,7 +23,7 @@ compiled model, since what it does follows from the elements of its inputs."""
 
 def versions_by_operator() -> dict[str, list[int]]:
     """For each standard operator, the versions that some supported opset selects."""
-    versions = defaultdict(list)
+    versions: dict[str, list[int]] = defaultdict(list)
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
         if schema.domain == "" and schema.since_version <= NEWEST_OPSET:
             if schema.since_version <= OLDEST_OPSET:
