@@ -12,12 +12,14 @@ LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3
 EXAMPLE_PACKAGES := libcli11-dev libstb-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
-TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev python3-dev python3-venv
+TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev pkg-config python3-dev python3-venv
+CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test test-models test-tailored demo demo-mpi sanitize lint format reference bench deps configure clean
+.PHONY: build test test-models test-tailored test-packages demo demo-mpi sanitize sanitize-threads fuzz
+.PHONY: packages lint format reference docs bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -27,6 +29,7 @@ test: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q
 
 test-models: build
+	@tools/install_packages.sh $(DEMO_PACKAGES)
 	$(VENV)/bin/python tools/fetch_models.py build/models
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_*.py tests/python/test_model_examples.py
 
@@ -58,6 +61,33 @@ sanitize:
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 
+sanitize-threads:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
+	cmake --preset sanitize-threads
+	cmake --build build/sanitize-threads -j $(JOBS) --target test_base test_core test_autograd test_graph test_model test_stress
+	ctest --test-dir build/sanitize-threads --output-on-failure -j $(JOBS) -R '^(base|core|autograd|graph|model|stress)$$'
+
+fuzz: build
+	@tools/install_packages.sh $(CLANG_PACKAGES)
+	cmake --preset fuzz
+	cmake --build build/fuzz -j $(JOBS) --target tests/fuzz/all
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tests/fuzz/run.py build/fuzz --jobs $(JOBS)
+
+packages: $(VENV)/.installed
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(EXAMPLE_PACKAGES) dpkg-dev file patchelf
+	cmake --preset release -B build/deb -DBUILD_SHARED_LIBS=ON -DCMAKE_INSTALL_PREFIX=/usr
+	cmake --build build/deb -j $(JOBS)
+	rm -rf dist build/wheel
+	cd build/deb && cpack && mkdir ../../dist && mv *.deb ../../dist
+	$(VENV)/bin/python -m pip install --quiet auditwheel build
+	$(VENV)/bin/python -m build --outdir build/wheel
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	mv build/wheel/*.tar.gz dist
+
+test-packages: packages
+	$(VENV)/bin/python tools/fetch_models.py build/models
+	$(VENV)/bin/python -m pytest -q tests/package
+
 lint: configure
 	@tools/install_packages.sh $(LINT_PACKAGES)
 	@echo clang-format && clang-format-19 --dry-run --Werror $(SOURCES)
@@ -78,6 +108,10 @@ reference: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_reference.py
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tools/write_operators.py
 	$(VENV)/bin/python tools/write_operator_needs.py $(BUILD)
+
+docs:
+	@tools/install_packages.sh doxygen
+	mkdir -p build/docs && doxygen docs/Doxyfile
 
 bench: build $(PEER_PYTHON)
 	$(VENV)/bin/python tools/fetch_models.py build/models

@@ -12,14 +12,17 @@ endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB mpi_sources CONFIGURE_DEPENDS dist/*.cpp)
 list(REMOVE_ITEM sources ${mpi_sources})
-add_library(tenslet ${sources})
-add_library(tenslet::tenslet ALIAS tenslet)
+function(tenslet_set_public_interface target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endfunction()
+
+# The command, the bindings and the tests use the library's internals, so they always link this one.
+add_library(tenslet STATIC ${sources})
 tenslet_set_warnings(tenslet)
-set_target_properties(tenslet PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON
-                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_compile_features(tenslet PUBLIC cxx_std_20)
-target_include_directories(tenslet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(tenslet PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+tenslet_set_public_interface(tenslet)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
 
 # The headers under src/, for the library and for the bindings and tests that are built with it. {fmt} is used by its
@@ -41,15 +44,26 @@ target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-c
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 set_source_files_properties(cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
 
+if(TENSLET_FUZZ)
+  # Tracing the kernels' comparisons would take most of a fuzzer's time.
+  file(GLOB_RECURSE kernels cpu/*.cpp)
+  set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+  target_compile_options(tenslet PRIVATE -fsanitize=fuzzer-no-link)
+endif()
+
+if(BUILD_SHARED_LIBS)
+  include(../cmake/SharedLibrary.cmake)
+endif()
+add_library(tenslet::tenslet ALIAS ${tenslet_public_target})
+
 if(TENSLET_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   tenslet_require(MPI libopenmpi-dev 3 COMPONENTS CXX)
-  add_library(tenslet_mpi ${mpi_sources})
+  add_library(tenslet_mpi STATIC ${mpi_sources})
   add_library(tenslet::mpi ALIAS tenslet_mpi)
   tenslet_set_warnings(tenslet_mpi)
-  set_target_properties(tenslet_mpi PROPERTIES EXPORT_NAME mpi POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
-                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  target_link_libraries(tenslet_mpi PUBLIC tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> MPI::MPI_CXX)
+  set_target_properties(tenslet_mpi PROPERTIES EXPORT_NAME mpi POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(tenslet_mpi PUBLIC tenslet::tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> MPI::MPI_CXX)
 endif()
 
 if(TENSLET_TAILOR)

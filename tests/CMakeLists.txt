@@ -1,20 +1,23 @@
 tenslet_require(GTest libgtest-dev)
+tenslet_require(hwy libhwy-dev)
 
-# One program for each folder, which mirrors one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph model export)
+# One program for each folder. All but the last mirror one of src/.
+foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph model export stress)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()
   endif()
   add_executable(test_${folder} ${sources})
   target_include_directories(test_${folder} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  target_link_libraries(test_${folder} PRIVATE tenslet::tenslet tenslet_internals GTest::gtest_main)
+  target_link_libraries(test_${folder} PRIVATE tenslet tenslet_internals GTest::gtest_main)
   # Tests gain nothing from -O3 but a slower build.
   target_compile_options(test_${folder} PRIVATE -O1)
   tenslet_set_warnings(test_${folder})
   add_test(NAME ${folder} COMMAND test_${folder} --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1")
 endforeach()
+
+add_subdirectory(fuzz)
 
 # Keeps Open MPI on this machine, with more ranks than cores if need be, and lets it run as root in a container.
 set(tenslet_local_mpi
@@ -24,10 +27,12 @@ set(tenslet_local_mpi
     OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_plm=isolated OMPI_MCA_oob_tcp_if_include=lo
     OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_odls_base_sigkill_timeout=0)
 
-if(NOT TENSLET_SANITIZE)
+if(NOT TENSLET_SANITIZE )
   # A program of its own, since it replaces the allocator.
-  add_executable(test_allocations graph/allocations/allocation_test.cpp)
-  target_link_libraries(test_allocations PRIVATE tenslet::tenslet tenslet_internals GTest::gtest_main)
+  add_executable(test_allocations allocations/heap.cpp allocations/failure_test.cpp allocations/reuse_test.cpp)
+  target_include_directories(test_allocations PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_options(test_allocations PRIVATE -O1)
+  target_link_libraries(test_allocations PRIVATE tenslet tenslet_internals GTest::gtest_main)
   target_link_options(test_allocations PRIVATE LINKER:--wrap=malloc)
   tenslet_set_warnings(test_allocations)
   add_test(NAME allocations COMMAND test_allocations --gtest_brief=1)
@@ -38,6 +43,7 @@ if(NOT TENSLET_SANITIZE)
   add_test(NAME package
            COMMAND "${CMAKE_COMMAND}" "-DSOURCE_DIR=${PROJECT_SOURCE_DIR}" "-DBUILD_DIR=${PROJECT_BINARY_DIR}"
                    "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
+                   "-DLIBDIR=${CMAKE_INSTALL_LIBDIR}" -DARCHIVE=$<TARGET_FILE:tenslet> -DHIGHWAY=$<TARGET_FILE:hwy::hwy>
                    "-DWITH_MPI=${TENSLET_WITH_MPI}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")
   set_tests_properties(package PROPERTIES ENVIRONMENT "${tenslet_local_mpi}")
 endif()

@@ -30,13 +30,23 @@ endif()
 execute_process(COMMAND "${CMAKE_COMMAND}" -S "${CMAKE_CURRENT_LIST_DIR}" -B "${work}/build"
                         "-DCMAKE_PREFIX_PATH=${work}/prefix;${PREFIX_PATH}" "-DCMAKE_CXX_COMPILER=${COMPILER}"
                         "-DPROGRAMS=${work}/programs" "-DWITH_MPI=${WITH_MPI}" COMMAND_ERROR_IS_FATAL ANY)
-execute_process(COMMAND "${CMAKE_COMMAND}" --build "${work}/build" COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND "${CMAKE_COMMAND}" --build "${work}/build" --parallel 2 COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${work}/build" --output-on-failure --no-tests=error
                 COMMAND_ERROR_IS_FATAL ANY)
 
-# The README's program uses neither linear algebra nor Fourier transforms, and must not link them.
-file(STRINGS "${work}/build/README_1" used REGEX "sliding_window" LIMIT_COUNT 1)
-file(STRINGS "${work}/build/README_1" unused REGEX "Eigen|cholesky|irfft" LIMIT_COUNT 3)
+set(ENV{PKG_CONFIG_PATH} "${work}/prefix/${LIBDIR}/pkgconfig")
+execute_process(COMMAND pkg-config --cflags --libs tenslet OUTPUT_VARIABLE flags COMMAND_ERROR_IS_FATAL ANY)
+separate_arguments(flags UNIX_COMMAND "${flags}")
+set(compile "${COMPILER}" -std=c++20 "${work}/programs/README_1.cpp")
+execute_process(COMMAND ${compile} ${flags} "-Wl,-rpath,${work}/prefix/${LIBDIR}" -o "${work}/by_pkg_config"
+                COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND "${work}/by_pkg_config" OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+
+# The README's program uses neither linear algebra nor Fourier transforms, and must not take them from a static library.
+execute_process(COMMAND ${compile} "-I${work}/prefix/include" "${ARCHIVE}" "${HIGHWAY}" -lz -pthread -o "${work}/static"
+                COMMAND_ERROR_IS_FATAL ANY)
+file(STRINGS "${work}/static" used REGEX "sliding_window" LIMIT_COUNT 1)
+file(STRINGS "${work}/static" unused REGEX "Eigen|cholesky|irfft" LIMIT_COUNT 3)
 if(NOT used OR unused)
   message(FATAL_ERROR "Expected the README's program to hold the core alone, but it has: ${unused}")
 endif()

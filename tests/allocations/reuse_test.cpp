@@ -2,11 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <atomic>
-#include <cstdlib>
-#include <limits>
-#include <new>
-
+#include "allocations/heap.h"
 #include "model/state.h"
 #include "tenslet/binary.h"
 #include "tenslet/compile.h"
@@ -20,38 +16,17 @@
 #include "tenslet/reduction.h"
 #include "tenslet/unary.h"
 
-namespace {
-std::atomic<std::int64_t> allocations = 0;
-}  // namespace
-
-// The linker sends every call to malloc here, and `new` is replaced so that it makes such a call.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" void* __real_malloc(std::size_t bytes);
-extern "C" void* __wrap_malloc(std::size_t bytes) {
-  ++allocations;
-  return __real_malloc(bytes);
-}
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
-
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
-  void* const memory = __wrap_malloc(bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
-
 namespace tenslet {
 namespace {
 
 /// The fewest allocations of a few calls: each thread's working memory is cached only once it has been needed.
 template <class Call>
 std::int64_t allocations_of(Call call) {
-  std::int64_t fewest = std::numeric_limits<std::int64_t>::max();
+  std::int64_t fewest = testing::never;
   for (int round = 0; round < 8; ++round) {
-    const std::int64_t before = allocations;
+    const std::int64_t before = testing::allocations;
     call();
-    fewest = std::min(fewest, allocations - before);
+    fewest = std::min(fewest, testing::allocations - before);
   }
   return fewest;
 }

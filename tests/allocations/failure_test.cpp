@@ -1,0 +1,76 @@
+// Memory may run out at any allocation. The call then throws std::bad_alloc, and the library goes on working.
+
+#include <gtest/gtest.h>
+#include <tenslet/tenslet.h>
+
+#include <filesystem>
+
+#include "allocations/heap.h"
+#include "support/networks.h"
+
+namespace tenslet {
+namespace {
+
+/// Lets the heap run out at each allocation of a call in turn, and checks the result of the first call that is spared.
+template <class Call>
+void starve(Call call) {
+  set_cache_limit(0);
+  const auto expected = Tensor(call()).to_vector<float>();
+  std::int64_t failures = 0;
+  Tensor result;
+  for (; !result.defined(); ++failures) {
+    testing::first_refused = testing::allocations + failures;
+    try {
+      result = call();
+    } catch (const std::bad_alloc&) {
+      result = Tensor();
+    }
+    testing::first_refused = testing::never;
+  }
+  set_cache_limit(std::int64_t{1} << 30U);
+  EXPECT_GT(failures, 2);
+  EXPECT_EQ(result.to_vector<float>(), expected);
+}
+
+TEST(FailedAllocations, InOpsOnSeveralThreads) {
+  const Tensor x = randn({300, 300});
+  starve([&] { return sum(matmul(sort(x.t()), exp(x.flip(0))), 0) + cumulative_sum(x, 0).select(0, -1); });
+}
+
+TEST(FailedAllocations, InATrainingStep) {
+  const Tensor inputs = randn({4, 8});
+  starve([&] {
+    manual_seed(0);
+    nn::Linear layer(8, 3);
+    optim::AdamW optimizer(layer.parameters());
+    Tensor outputs = tanh(layer(inputs)) * 2;
+    outputs.select(1, 0).assign(0);
+    sum(square(outputs)).backward();
+    optimizer.step();
+    return layer.weight.detach();
+  });
+}
+
+TEST(FailedAllocations, InCompilingAndRunningAModel) {
+  const TensorDict inputs{{"x", ones({1, 3, 4, 4})}};
+  const auto path = std::filesystem::path(::testing::TempDir()) / "tenslet_starved.onnx";
+  testing::convolutional_model().save(path);
+  starve([&] { return Model::load(path).run(inputs).at("y"); });
+  std::filesystem::remove(path);
+}
+
+TEST(FailedAllocations, InSavingAndLoading) {
+  const auto folder = std::filesystem::path(::testing::TempDir()) / "tenslet_starved";
+  std::filesystem::create_directory(folder);
+  for (const char* const name : {"a.npz", "a.safetensors"}) {
+    const std::filesystem::path path = folder / name;
+    starve([&] {
+      save(path, TensorDict{{"x", arange(6.0).flip(0)}});
+      return load(path).tensors().at("x");
+    });
+  }
+  EXPECT_EQ(std::filesystem::remove_all(folder), 3U) << "a failed save left a file behind";
+}
+
+}  // namespace
+}  // namespace tenslet

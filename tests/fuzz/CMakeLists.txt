@@ -1,0 +1,17 @@
+# Every build compiles the fuzzers, so that they are linted and stay current. Only TENSLET_FUZZ links them.
+
+foreach(name IN ITEMS files onnx paddle views)
+  set(sources ${name}.cpp)
+  if(name MATCHES "onnx|paddle")
+    list(APPEND sources models.cpp)
+  endif()
+  if(TENSLET_FUZZ)
+    add_executable(fuzz_${name} ${sources})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${sources})
+  endif()
+  target_include_directories(fuzz_${name} PRIVATE ..)
+  target_link_libraries(fuzz_${name} PRIVATE tenslet tenslet_internals)
+  tenslet_set_warnings(fuzz_${name})
+endforeach()
