@@ -74,14 +74,14 @@ fuzz: build
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python tests/fuzz/run.py build/fuzz --jobs $(JOBS)
 
 packages: $(VENV)/.installed
-	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(EXAMPLE_PACKAGES) dpkg-dev file patchelf
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(EXAMPLE_PACKAGES) dpkg-dev file
 	cmake --preset release -B build/deb -DBUILD_SHARED_LIBS=ON -DCMAKE_INSTALL_PREFIX=/usr
 	cmake --build build/deb -j $(JOBS)
 	rm -rf dist build/wheel
 	cd build/deb && cpack && mkdir ../../dist && mv *.deb ../../dist
-	$(VENV)/bin/python -m pip install --quiet auditwheel build
+	$(VENV)/bin/python -m pip install --quiet auditwheel build patchelf
 	$(VENV)/bin/python -m build --outdir build/wheel
-	$(VENV)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 	mv build/wheel/*.tar.gz dist
 
 test-packages: packages
