@@ -17,6 +17,11 @@ endif()
 function(tenslet_set_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
                          $<$<BOOL:${TENSLET_WARNINGS_AS_ERRORS}>:-Werror>)
+  # Clang tells of each loop that it leaves unvectorised, of Highway's regions that hold no function, and of a
+  # deprecated call inside libstdc++ 12.
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    target_compile_options(${target} PRIVATE -Wno-pass-failed -Wno-pragma-clang-attribute -Wno-deprecated-declarations)
+  endif()
 endfunction()
 
 # Finds a package, or stops with the name of the Debian package that has it.
