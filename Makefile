@@ -61,11 +61,13 @@ sanitize:
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 
+# The pool starts its threads again after a fork, which ThreadSanitizer allows only when asked.
 sanitize-threads:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
 	cmake --preset sanitize-threads
 	cmake --build build/sanitize-threads -j $(JOBS) --target test_base test_core test_autograd test_graph test_model test_stress
-	ctest --test-dir build/sanitize-threads --output-on-failure -j $(JOBS) -R '^(base|core|autograd|graph|model|stress)$$'
+	TSAN_OPTIONS=die_after_fork=0 ctest --test-dir build/sanitize-threads --output-on-failure -j $(JOBS) \
+	  -R '^(base|core|autograd|graph|model|stress)$$'
 
 fuzz: build
 	@tools/install_packages.sh $(CLANG_PACKAGES)
