@@ -79,5 +79,7 @@ def export(
             list(weights.items()),
         )
     finally:
+        # Parents come first, since setting one sets its children too.
         for module, mode in modes:
-            module.training = mode
+            if module.training != mode:
+                module.train(mode)

@@ -296,6 +296,17 @@ def test_a_module_gets_its_modes_back(path):
     check_file(path, net.eval(), [normal(4, 3, seed=1)])
 
 
+def test_a_module_is_told_that_it_trains_again(path):
+    class FrozenUnlessTraining(nn.Linear):
+        def train(self, mode=True):
+            self.requires_grad_(mode)
+            return super().train(mode)
+
+    layer = FrozenUnlessTraining(3, 2)
+    tl.export(layer, [normal(4, 3)], path)
+    assert layer.weight.requires_grad
+
+
 def test_a_loaded_backbone_with_a_new_head(path):
     layers = nn.Conv2d(4, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(18, 6)
     original = scrambled(nn.Sequential(*layers))
