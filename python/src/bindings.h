@@ -38,6 +38,8 @@ void bind_normalization(nb::module_& module);
 void bind_dense(nb::module_& module);
 void bind_modules(nb::module_& module);
 void bind_optim(nb::module_& module);
+void bind_batcher(nb::module_& module);
+void bind_checkpoint(nb::module_& module);
 void bind_compile(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_export(nb::module_& module);

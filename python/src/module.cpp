@@ -48,6 +48,8 @@ NB_MODULE(_core, module) {
   bind_dense(module);
   bind_modules(module);
   bind_optim(module);
+  bind_batcher(module);
+  bind_checkpoint(module);
   bind_files(module);
   bind_compile(module);
   bind_model(module);

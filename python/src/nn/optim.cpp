@@ -1,5 +1,4 @@
-// Optimizers, schedules and clipping, which tenslet.optim and tenslet.nn.utils give their public form; the batcher; and
-// checkpoints.
+// Optimizers and schedules, which tenslet.optim gives their public form.
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
@@ -7,10 +6,9 @@
 
 #include "base/fail.h"
 #include "bindings.h"
+#include "nn/state_dicts.h"
 #include "ops/optimizer_steps.h"
 #include "optim/optimizer.h"
-#include "tenslet/batcher.h"
-#include "tenslet/checkpoint.h"
 #include "tenslet/schedules.h"
 
 namespace tenslet::python {
@@ -19,50 +17,6 @@ namespace {
 using detail::fail;
 using detail::Hyperparameters;
 using optim::Optimizer;
-using StateDict = nb::typed<nb::dict, nb::str, Tensor>;
-
-// State dicts.
-
-StateDict from_state(const TensorDict& state) {
-  nb::dict tensors;
-  for (const auto& [key, tensor] : state) tensors[nb::cast(key)] = from_tensor(tensor);
-  return tensors;
-}
-
-/// Calls `visit(key, value)` for each item of a mapping whose keys are strings.
-template <class Visit>
-void for_each_named(std::string_view op, std::string_view role, nb::handle mapping, Visit visit) {
-  if (!nb::isinstance(mapping, nb::module_::import_("collections.abc").attr("Mapping")))
-    fail<DTypeError>("{}: expected {} to be a dict, got {}", op, role, nb::inst_name(mapping).c_str());
-  for (const nb::handle item : nb::list(mapping.attr("items")())) {
-    std::string key;
-    if (!nb::try_cast(item[0], key))
-      fail<DTypeError>("{}: expected each key of {} to be a str, got {}", op, role, nb::repr(item[0]).c_str());
-    visit(key, nb::object(item[1]));
-  }
-}
-
-TensorDict to_state(std::string_view op, nb::handle mapping) {
-  TensorDict state;
-  for_each_named(op, "the state", mapping,
-                 [&](const std::string& key, nb::handle value) { state[key] = to_tensor(value); });
-  return state;
-}
-
-template <Stateful T>
-void def_state_methods(nb::class_<T>& type) {
-  type.def(
-          "state_dict", [](const T& self) { return from_state(self.state_dict()); },
-          "All that is needed to resume, as named tensors.")
-      .def(
-          "check_state_dict",
-          [](const T& self, nb::handle state) { self.check_state_dict(to_state("check_state_dict", state)); },
-          "state_dict"_a, "Raises what `load_state_dict` would, and changes nothing.")
-      .def(
-          "load_state_dict",
-          [](T& self, nb::handle state) { self.load_state_dict(to_state("load_state_dict", state)); }, "state_dict"_a,
-          "Resumes from a state. One that does not fit changes nothing.");
-}
 
 // Optimizers.
 
@@ -211,167 +165,12 @@ void bind_schedules(nb::module_& module) {
           });
 }
 
-// The batcher.
-
-struct ResumableBatcher : Batcher {
-  using Batcher::Batcher;
-
-  void load_state_dict(const TensorDict& state) {
-    Batcher::load_state_dict(state);
-    just_loaded = true;
-  }
-
-  /// No loop has begun or gone on since a state was loaded.
-  bool just_loaded = false;
-};
-
-/// Runs to the end of one epoch, and then stays exhausted.
-///
-/// `zip` and `islice` stop after the last batch without asking for another, which leaves the epoch open, so a new loop
-/// ends it first. One that resumes from a checkpoint stands for the loop that was interrupted, and ends with it.
-class EpochIterator {
- public:
-  explicit EpochIterator(ResumableBatcher& batcher)
-      : batcher_(&batcher), rolls_over_(!std::exchange(batcher.just_loaded, false) && batcher.position() > 0) {}
-
-  std::optional<TensorList> next() {
-    if (batcher_ == nullptr) return std::nullopt;
-    const bool resumes = std::exchange(batcher_->just_loaded, false);
-    const bool rolls_over = std::exchange(rolls_over_, false) && !resumes;
-    std::optional<TensorList> batch = batcher_->next();
-    if (!batch && rolls_over) batch = batcher_->next();
-    if (!batch) batcher_ = nullptr;
-    return batch;
-  }
-
- private:
-  ResumableBatcher* batcher_;
-  bool rolls_over_;
-};
-
-void bind_batcher(nb::module_& module) {
-  nb::class_<EpochIterator>(module, "_EpochIterator")
-      .def(
-          "__iter__", [](EpochIterator& self) -> EpochIterator& { return self; }, nb::rv_policy::none)
-      .def("__next__", [](EpochIterator& self) {
-        std::optional<TensorList> batch = self.next();
-        if (!batch) throw nb::stop_iteration();
-        return to_tuple(std::move(*batch));
-      });
-
-  nb::class_<ResumableBatcher> type(
-      module, "Batcher",
-      "Cuts tensors of equal length into batches.\n\nA loop over it gives tuples, up to the end of the epoch from "
-      "wherever it stands. The order depends on `seed` and the epoch alone. Each step takes `world_size * batch_size` "
-      "samples, or what is left, and gives this rank an even share.");
-  def_state_methods(type);
-  type.def(
-          "__init__",
-          [](ResumableBatcher* self, nb::handle tensors, std::int64_t batch_size, bool shuffle, bool drop_last,
-             std::uint64_t seed, std::int64_t rank, std::int64_t world_size) {
-            if (!nb::isinstance<nb::list>(tensors) && !nb::isinstance<nb::tuple>(tensors))
-              fail<DTypeError>("Batcher: expected a list or a tuple of tensors, got {}",
-                               nb::inst_name(tensors).c_str());
-            TensorList list;
-            for (const nb::handle item : tensors) list.push_back(to_tensor(item));
-            std::construct_at(self, std::move(list),
-                              BatcherOptions{batch_size, shuffle, drop_last, seed, rank, world_size});
-          },
-          "tensors"_a, "batch_size"_a = 1, nb::kw_only(), "shuffle"_a = true, "drop_last"_a = false, "seed"_a = 0,
-          "rank"_a = 0, "world_size"_a = 1,
-          nb::sig("def __init__(self, tensors: Sequence[_Operand], batch_size: int = 1, *, shuffle: bool = True, "
-                  "drop_last: bool = False, seed: int = 0, rank: int = 0, world_size: int = 1) -> None"))
-      .def(
-          "__iter__", [](ResumableBatcher& self) { return EpochIterator(self); }, nb::keep_alive<0, 1>())
-      .def("__len__", &Batcher::size, "The number of batches in a whole epoch.")
-      .def_prop_ro("epoch", &Batcher::epoch, "The number of epochs that have ended.")
-      .def_prop_ro("position", &Batcher::position, "The samples that all ranks have been given in this epoch.");
-}
-
-// Checkpoints.
-
-/// A Python object with the three methods of a state.
-struct StatefulObject {
-  nb::object object;
-
-  TensorDict state_dict() const { return to_state("save_checkpoint", object.attr("state_dict")()); }
-  void load_state_dict(const TensorDict& state) const { object.attr("load_state_dict")(from_state(state)); }
-
-  /// A refusal becomes a C++ error, so that it is listed with those of the other parts.
-  void check_state_dict(const TensorDict& state) const {
-    try {
-      object.attr("check_state_dict")(from_state(state));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_ValueError) && !error.matches(nb::module_::import_("tenslet").attr("Error"))) throw;
-      throw ArgumentError(nb::str(error.value()).c_str());
-    }
-  }
-};
-
-/// The arguments that both functions open with.
-struct CheckpointArguments {
-  CheckpointArguments(std::string_view op, nb::handle path_object, nb::handle named_parts) {
-    if (!nb::isinstance<nb::str>(path_object) && !nb::hasattr(path_object, "__fspath__"))
-      fail<DTypeError>("{}: expected a path first, got {}", op, nb::inst_name(path_object).c_str());
-    const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path_object));
-    path = std::string(encoded.c_str(), encoded.size());
-
-    for_each_named(op, "the parts", named_parts, [&](const std::string& name, const nb::object& object) {
-      StatefulObject& held = objects.emplace_back(StatefulObject{object});
-      if (nb::isinstance<Generator>(object)) return void(parts.emplace_back(name, nb::cast<Generator&>(object)));
-      for (const char* method : {"state_dict", "check_state_dict", "load_state_dict"}) {
-        if (!nb::hasattr(object, method)) {
-          fail<DTypeError>("{}: expected part '{}' to be a Generator or to have a method {}, got {}", op, name, method,
-                           nb::inst_name(object).c_str());
-        }
-      }
-      parts.emplace_back(name, held);
-    });
-  }
-
-  std::filesystem::path path;
-  /// What the parts refer to, which must not move.
-  std::deque<StatefulObject> objects;
-  std::vector<CheckpointPart> parts;
-};
-
-void save_parts(nb::handle path, nb::handle parts, nb::handle metadata) {
-  const CheckpointArguments arguments("save_checkpoint", path, parts);
-  CheckpointOptions options;
-  if (!metadata.is_none()) {
-    for_each_named("save_checkpoint", "metadata", metadata, [&](const std::string& key, nb::handle value) {
-      if (!nb::try_cast(value, options.metadata[key]))
-        fail<DTypeError>("save_checkpoint: expected each value of metadata to be a str, got {}",
-                         nb::repr(value).c_str());
-    });
-  }
-  save_checkpoint(arguments.path, arguments.parts, options);
-}
-
-nb::dict load_parts(nb::handle path, nb::handle parts) {
-  const CheckpointArguments arguments("load_checkpoint", path, parts);
-  nb::dict metadata;
-  for (const auto& [key, value] : load_checkpoint(arguments.path, arguments.parts)) metadata[nb::cast(key)] = value;
-  return metadata;
-}
-
 }  // namespace
 
 void bind_optim(nb::module_& module) {
   detail::register_optim();
   bind_optimizer(module);
   bind_schedules(module);
-  bind_batcher(module);
-  module.def("save_checkpoint", save_parts, "path"_a, "parts"_a, nb::kw_only(), "metadata"_a = nb::none(),
-             nb::sig("def save_checkpoint(path: _Path, parts: Mapping[str, object], *, "
-                     "metadata: Mapping[str, str] | None = None) -> None"),
-             "Writes the state of named modules, optimizers, schedules, batchers and generators to one file.\n\n"
-             "The default generator is added. The file is safetensors, and is replaced in one step.");
-  module.def("load_checkpoint", load_parts, "path"_a, "parts"_a,
-             nb::sig("def load_checkpoint(path: _Path, parts: Mapping[str, object]) -> dict[str, str]"),
-             "Restores some or all of a checkpoint's parts, and returns its metadata.\n\n"
-             "If they are all named, the default generator is restored too. A checkpoint that does not fit is an "
-             "ArgumentError, which lists every fault, and changes nothing.");
 }
 
 }  // namespace tenslet::python

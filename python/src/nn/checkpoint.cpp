@@ -1,0 +1,94 @@
+#include "tenslet/checkpoint.h"
+
+#include <deque>
+
+#include "base/fail.h"
+#include "bindings.h"
+#include "nn/state_dicts.h"
+
+namespace tenslet::python {
+namespace {
+
+using detail::fail;
+
+/// A Python object with the three methods of a state.
+struct StatefulObject {
+  nb::object object;
+
+  TensorDict state_dict() const { return to_state("save_checkpoint", object.attr("state_dict")()); }
+  void load_state_dict(const TensorDict& state) const { object.attr("load_state_dict")(from_state(state)); }
+
+  /// A refusal becomes a C++ error, so that it is listed with those of the other parts.
+  void check_state_dict(const TensorDict& state) const {
+    try {
+      object.attr("check_state_dict")(from_state(state));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_ValueError) && !error.matches(nb::module_::import_("tenslet").attr("Error"))) throw;
+      throw ArgumentError(nb::str(error.value()).c_str());
+    }
+  }
+};
+
+/// The arguments that both functions open with.
+struct CheckpointArguments {
+  CheckpointArguments(std::string_view op, nb::handle path_object, nb::handle named_parts) {
+    if (!nb::isinstance<nb::str>(path_object) && !nb::hasattr(path_object, "__fspath__"))
+      fail<DTypeError>("{}: expected a path first, got {}", op, nb::inst_name(path_object).c_str());
+    const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path_object));
+    path = std::string(encoded.c_str(), encoded.size());
+
+    for_each_named(op, "the parts", named_parts, [&](const std::string& name, const nb::object& object) {
+      StatefulObject& held = objects.emplace_back(StatefulObject{object});
+      if (nb::isinstance<Generator>(object)) return void(parts.emplace_back(name, nb::cast<Generator&>(object)));
+      for (const char* method : {"state_dict", "check_state_dict", "load_state_dict"}) {
+        if (!nb::hasattr(object, method)) {
+          fail<DTypeError>("{}: expected part '{}' to be a Generator or to have a method {}, got {}", op, name, method,
+                           nb::inst_name(object).c_str());
+        }
+      }
+      parts.emplace_back(name, held);
+    });
+  }
+
+  std::filesystem::path path;
+  /// What the parts refer to, which must not move.
+  std::deque<StatefulObject> objects;
+  std::vector<CheckpointPart> parts;
+};
+
+void save_parts(nb::handle path, nb::handle parts, nb::handle metadata) {
+  const CheckpointArguments arguments("save_checkpoint", path, parts);
+  CheckpointOptions options;
+  if (!metadata.is_none()) {
+    for_each_named("save_checkpoint", "metadata", metadata, [&](const std::string& key, nb::handle value) {
+      if (!nb::try_cast(value, options.metadata[key]))
+        fail<DTypeError>("save_checkpoint: expected each value of metadata to be a str, got {}",
+                         nb::repr(value).c_str());
+    });
+  }
+  save_checkpoint(arguments.path, arguments.parts, options);
+}
+
+nb::dict load_parts(nb::handle path, nb::handle parts) {
+  const CheckpointArguments arguments("load_checkpoint", path, parts);
+  nb::dict metadata;
+  for (const auto& [key, value] : load_checkpoint(arguments.path, arguments.parts)) metadata[nb::cast(key)] = value;
+  return metadata;
+}
+
+}  // namespace
+
+void bind_checkpoint(nb::module_& module) {
+  module.def("save_checkpoint", save_parts, "path"_a, "parts"_a, nb::kw_only(), "metadata"_a = nb::none(),
+             nb::sig("def save_checkpoint(path: _Path, parts: Mapping[str, object], *, "
+                     "metadata: Mapping[str, str] | None = None) -> None"),
+             "Writes the state of named modules, optimizers, schedules, batchers and generators to one file.\n\n"
+             "The default generator is added. The file is safetensors, and is replaced in one step.");
+  module.def("load_checkpoint", load_parts, "path"_a, "parts"_a,
+             nb::sig("def load_checkpoint(path: _Path, parts: Mapping[str, object]) -> dict[str, str]"),
+             "Restores some or all of a checkpoint's parts, and returns its metadata.\n\n"
+             "If they are all named, the default generator is restored too. A checkpoint that does not fit is an "
+             "ArgumentError, which lists every fault, and changes nothing.");
+}
+
+}  // namespace tenslet::python
