@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "commands.h"
 #include "io/elements.h"
+#include "io/file_system.h"
 #include "io/quoting.h"
 #include "model/state.h"
 #include "output.h"
@@ -27,13 +28,10 @@ struct Size {
 /// With its external data, or Paddle's file of parameters.
 Size size_of(const Model& model, const std::filesystem::path& path) {
   const detail::onnx::SourceModel& source = detail::ModelAccess::state(model).source;
-  std::uintmax_t bytes = std::filesystem::file_size(path);
-  if (detail::lower_case(path.extension().string()) == ".pdmodel") {
-    std::error_code missing;
-    const std::uintmax_t parameters =
-        std::filesystem::file_size(path.parent_path() / path.stem() += ".pdiparams", missing);
-    if (!missing) bytes += parameters;
-  }
+  std::int64_t bytes = detail::InputFile("optimize", path).size();
+  const std::filesystem::path parameters = path.parent_path() / path.stem() += ".pdiparams";
+  if (detail::lower_case(path.extension().string()) == ".pdmodel" && detail::is_present(parameters))
+    bytes += detail::InputFile("optimize", parameters).size();
   return {std::ssize(source.graph.nodes), static_cast<double>(bytes) + static_cast<double>(source.external_bytes)};
 }
 

@@ -204,6 +204,13 @@ Path follow_links(Path path) {
   return path;
 }
 
+Path resolved(const Path& path) {
+  std::error_code error;
+  Path result = std::filesystem::weakly_canonical(path, error);
+  if (error) fail<IoError>("cannot follow the path {}: {}", in_quotes(path.native()), error.message());
+  return result;
+}
+
 bool is_present(const Path& path) {
   Status status{};
   return lstat(path.c_str(), &status) == 0;

@@ -103,6 +103,9 @@ bool is_temporary_name(std::string_view name);
 /// The path that a chain of symbolic links ends at, whether or not a file is there.
 Path follow_links(Path path);
 
+/// The absolute path, with every link in it followed.
+Path resolved(const Path& path);
+
 /// Whether anything has this name, even a broken link.
 bool is_present(const Path& path);
 

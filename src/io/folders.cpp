@@ -2,19 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
-#include "io/quoting.h"
-
 namespace tenslet::detail {
 namespace {
-
-/// The absolute path, with every link in it followed.
-Path resolved(const Path& path) {
-  std::error_code error;
-  Path result = std::filesystem::weakly_canonical(path, error);
-  if (error) fail<IoError>("cannot follow the path {}: {}", in_quotes(path.native()), error.message());
-  return result;
-}
 
 bool lies_in(const Path& path, const Path& folder) { return std::ranges::mismatch(folder, path).in1 == folder.end(); }
 
