@@ -12,8 +12,6 @@ if(TENSLET_SANITIZE)
   add_link_options(-fsanitize=${TENSLET_SANITIZE})
 endif()
 
-
-
 function(tenslet_set_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
                          $<$<BOOL:${TENSLET_WARNINGS_AS_ERRORS}>:-Werror>)

@@ -5,6 +5,7 @@
 #include <tenslet/model.h>
 #include <tenslet/tenslet.h>
 
+#include <algorithm>
 #include "command_line.h"
 
 namespace tl = tenslet;

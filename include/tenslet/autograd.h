@@ -14,6 +14,7 @@ namespace tenslet {
 namespace detail {
 struct Node;
 struct FunctionAccess;
+struct GraphAccess;
 }  // namespace detail
 
 /// Whether this thread records ops for gradients. Each thread starts with it on.
@@ -90,8 +91,6 @@ struct GraphValue;
 /// One recorded op. It keeps the graph behind it alive.
 class GraphNode {
  public:
-  explicit GraphNode(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
-
   /// The op's name.
   std::string op() const;
   /// The op's attributes as text; empty if it has none.
@@ -102,6 +101,10 @@ class GraphNode {
   friend bool operator==(const GraphNode&, const GraphNode&) = default;
 
  private:
+  friend struct detail::GraphAccess;
+
+  explicit GraphNode(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
+
   std::shared_ptr<detail::Node> node_;
 };
 

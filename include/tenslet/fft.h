@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "tenslet/fft_attributes.h"
 #include "tenslet/tensor.h"
 
 // Discrete Fourier transforms of any length, in n log n time, over any view. All have gradients.

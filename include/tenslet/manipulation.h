@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "tenslet/op_attributes.h"
+#include "tenslet/modes.h"
 #include "tenslet/tensor.h"
 
 namespace tenslet {

@@ -62,7 +62,7 @@ class Model {
   /// a wrong shape a ShapeError; each says what the model expects. An error from inside the model names the node.
   TensorDict run(const TensorDict& inputs) const;
   /// The same into the caller's tensors, which must have the outputs' names, shapes and dtypes.
-  void run(const TensorDict& inputs, const TensorDict& outputs) const;
+  void run(const TensorDict& inputs, const TensorDict& out) const;
 
   /// Runs the model once, and gives the time of each step in order.
   std::vector<NodeTime> profile(const TensorDict& inputs) const;
@@ -91,7 +91,7 @@ class Model {
   Model& unfreeze(const std::string& pattern = "*");
 
   /// These act on the parameters as a module's do.
-  void zero_grad();
+  void zero_grad(bool set_to_none = true);
   TensorDict state_dict() const;
   nn::IncompatibleKeys load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {});
   nn::IncompatibleKeys check_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {}) const;

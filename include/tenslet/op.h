@@ -19,6 +19,7 @@ namespace tenslet {
 struct OpDef;
 
 namespace detail {
+struct GradientAccess;
 struct Node;
 struct OpEntry;
 struct ShapeAccess;
@@ -81,10 +82,6 @@ class ShapeContext {
 /// What a gradient rule reads and writes. Written in public ops, a rule is itself differentiable.
 class GradientContext {
  public:
-  GradientContext(const std::shared_ptr<detail::Node>& node, std::span<const Tensor> output_grads,
-                  std::span<const bool> needed, std::span<Tensor> input_grads)
-      : node_(&node), output_grads_(output_grads), needed_(needed), input_grads_(input_grads) {}
-
   /// The gradient that arrived at an output; zeros if none did.
   const Tensor& grad(std::size_t output = 0) const { return output_grads_[output]; }
   /// A value that the op keeps. Throws AutogradError if it has been written or freed since.
@@ -106,10 +103,13 @@ class GradientContext {
   /// input was broadcast, and converted to the input's dtype; a real input takes the real part.
   void set(std::size_t input, Tensor gradient) { input_grads_[input] = std::move(gradient); }
 
-  /// The recorded op.
-  const std::shared_ptr<detail::Node>& node() const { return *node_; }
-
  private:
+  friend struct detail::GradientAccess;
+
+  GradientContext(const std::shared_ptr<detail::Node>& node, std::span<const Tensor> output_grads,
+                  std::span<const bool> needed, std::span<Tensor> input_grads)
+      : node_(&node), output_grads_(output_grads), needed_(needed), input_grads_(input_grads) {}
+
   const Attributes& all_attributes() const;
 
   const std::shared_ptr<detail::Node>* node_;

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tenslet/dtype.h"
+#include "tenslet/modes.h"
 #include "tenslet/scalar.h"
 #include "tenslet/shape.h"
 
@@ -66,14 +67,6 @@ struct IndexAttributes {
 struct CountAttributes {
   std::int64_t count = 0;
   auto fields() const { return std::tie(count); }
-};
-
-/// How "pad" fills the border. Shown for `[a, b, c]` with a width of 2 on each side.
-enum class PadMode : std::uint8_t {
-  constant,  ///< `v v a b c v v`
-  reflect,   ///< `c b a b c b a`
-  edge,      ///< `a a a b c c c`
-  wrap,      ///< `b c a b c a b`
 };
 
 /// For "pad". `before` and `after` have an entry for each axis.

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tenslet/sorting_attributes.h"
+#include "tenslet/modes.h"
 #include "tenslet/tensor.h"
 
 // Sorting, searching and sets. They share one order, in which NaN is greater than every number and -0 equals +0.

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <tuple>
 
+#include "tenslet/modes.h"
+
 // The attributes of the sorting and searching ops, as op_attributes.h has those of the others.
 
 namespace tenslet {
@@ -23,9 +25,6 @@ struct TopKAttributes {
 
   auto fields() const { return std::tie(k, axis, largest); }
 };
-
-/// Whether "searchsorted" places a value before the elements that equal it, or after them.
-enum class Side : std::uint8_t { left, right };
 
 /// For "searchsorted".
 struct SearchAttributes {

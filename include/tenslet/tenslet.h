@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole public interface, but for the optional MPI component in distributed.h.
+// The whole public interface, but for the optional MPI component in distributed.h, and for the built-in ops' attributes
+// in the headers named `*_attributes.h`, which only those who run or replace a kernel need.
 
 // IWYU pragma: begin_exports
 #include "tenslet/attributes.h"
@@ -23,9 +24,9 @@
 #include "tenslet/manipulation.h"
 #include "tenslet/matmul.h"
 #include "tenslet/model.h"
+#include "tenslet/modes.h"
 #include "tenslet/nn.h"
 #include "tenslet/op.h"
-#include "tenslet/op_attributes.h"
 #include "tenslet/optim.h"
 #include "tenslet/optimize.h"
 #include "tenslet/random.h"

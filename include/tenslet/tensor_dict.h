@@ -23,7 +23,7 @@ class TensorDict {
 
   std::size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
-  bool contains(const std::string& name) const { return positions_.contains(name); }
+  bool contains(const std::string& name) const;
 
   /// The tensor of that name. Throws ArgumentError if there is none.
   const Tensor& at(const std::string& name) const;

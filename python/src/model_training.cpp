@@ -93,7 +93,8 @@ void bind_state(nb::class_<Model>& kind) {
           nb::sig("def check_state_dict(self, state_dict: Mapping[str, _Operand], strict: bool = True) "
                   "-> tuple[list[str], list[str]]"),
           "Raises or returns as `load_state_dict` would, and changes nothing.")
-      .def("zero_grad", &Model::zero_grad, "Clears the parameters' gradients.");
+      .def("zero_grad", &Model::zero_grad, "set_to_none"_a = true,
+           "Clears the parameters' gradients, to None or else to zeros.");
 }
 
 }  // namespace

@@ -209,7 +209,7 @@ class BackwardPass {
     TensorList input_gradients;
     input_gradients.resize(node.inputs.size());
 
-    GradientContext context(task.node, task.gradients, needed, input_gradients);
+    GradientContext context = detail::GradientAccess::make(task.node, task.gradients, needed, input_gradients);
     node.op->gradient(context);
     if (!retain_graph_) node.release();
     if (!task.wanted) task.gradients.clear();

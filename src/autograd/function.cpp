@@ -38,13 +38,14 @@ std::optional<std::size_t> position_in(const TensorList& tensors, const Tensor& 
 }
 
 void function_gradient(GradientContext& context) {
-  const Node& node = *context.node();
+  const std::shared_ptr<Node>& recorded = detail::GradientAccess::node(context);
+  const Node& node = *recorded;
   const auto& record = static_cast<const FunctionRecord&>(*node.extension);
 
   TensorList saved;
   for (const FunctionRecord::Kept& item : record.kept) {
     Edge edge;
-    if (item.output) edge = {context.node(), *item.output};
+    if (item.output) edge = {recorded, *item.output};
     if (item.input) edge = node.inputs[*item.input].edge;
     saved.push_back(restore(node, item.saved, edge, "saved tensor", saved.size()));
   }

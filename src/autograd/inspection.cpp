@@ -9,13 +9,18 @@
 #include "tenslet/autograd.h"
 
 namespace tenslet {
+
+struct detail::GraphAccess {
+  static GraphNode make(std::shared_ptr<Node> node) { return GraphNode(std::move(node)); }
+};
+
 namespace {
 
 using detail::Node;
 using detail::text;
 
 std::optional<GraphNode> as_op(const std::shared_ptr<Node>& node) {
-  return node && node->op != nullptr ? std::optional(GraphNode(node)) : std::nullopt;
+  return node && node->op != nullptr ? std::optional(detail::GraphAccess::make(node)) : std::nullopt;
 }
 
 std::string escaped(std::string_view label) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tenslet/dtype.h"
+#include "tenslet/op_attributes.h"
 #include "tenslet/shape.h"
 
 namespace tenslet::detail {

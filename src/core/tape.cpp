@@ -127,16 +127,16 @@ bool is_grad_enabled() { return detail::grad_enabled; }
 bool set_grad_enabled(bool enabled) { return std::exchange(detail::grad_enabled, enabled); }
 
 Tensor GradientContext::input(std::size_t index) const {
-  const detail::Node::Input& input = node()->inputs[index];
-  return detail::restore(*node(), input.saved, input.edge, "input", index);
+  const detail::Node::Input& input = (*node_)->inputs[index];
+  return detail::restore(**node_, input.saved, input.edge, "input", index);
 }
 
 Tensor GradientContext::output(std::size_t index) const {
-  return detail::restore(*node(), node()->outputs[index].saved, {node(), index}, "output", index);
+  return detail::restore(**node_, (*node_)->outputs[index].saved, {*node_, index}, "output", index);
 }
 
-const TensorSpec& GradientContext::input_spec(std::size_t index) const { return node()->inputs[index].spec; }
-const Attributes& GradientContext::all_attributes() const { return node()->attributes; }
+const TensorSpec& GradientContext::input_spec(std::size_t index) const { return (*node_)->inputs[index].spec; }
+const Attributes& GradientContext::all_attributes() const { return (*node_)->attributes; }
 
 bool Tensor::requires_grad() const { return impl_of(*this).grad != nullptr; }
 bool Tensor::is_leaf() const { return !requires_grad() || impl_->grad->edge.node->op == nullptr; }

@@ -102,6 +102,15 @@ inline bool is_recorded(const Tensor& input) {
   return ((impl.grad || is_stale(impl)) && grad_enabled) || (active_tracer != nullptr && active_tracer->sees_views());
 }
 
+struct GradientAccess {
+  static GradientContext make(const std::shared_ptr<Node>& node, std::span<const Tensor> output_grads,
+                              std::span<const bool> needed, std::span<Tensor> input_grads) {
+    return {node, output_grads, needed, input_grads};
+  }
+
+  static const std::shared_ptr<Node>& node(const GradientContext& context) { return *context.node_; }
+};
+
 /// Whether a call on these inputs is to be recorded. Throws AutogradError for a view that a write has made stale.
 bool must_record(std::string_view op, std::span<const Tensor> inputs);
 

@@ -15,6 +15,8 @@ TensorDict::TensorDict(std::initializer_list<value_type> entries) {
   }
 }
 
+bool TensorDict::contains(const std::string& name) const { return positions_.contains(name); }
+
 const Tensor& TensorDict::at(const std::string& name) const {
   const auto found = positions_.find(name);
   if (found == positions_.end()) fail<ArgumentError>("at: none of the {} tensors is named {}", size(), in_quotes(name));

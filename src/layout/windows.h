@@ -17,7 +17,7 @@ struct Positions {
 };
 
 /// The elements of a window that lie inside the input. They are `axis.dilation` apart, and there may be none.
-inline Positions window_at(const nn::PoolAxis& axis, std::int64_t index) {
+inline Positions window_at(const PoolAxis& axis, std::int64_t index) {
   if (axis.size == 0) {
     // The quotient is split off so that the products cannot overflow.
     const std::int64_t whole = axis.input / axis.output;
@@ -36,7 +36,7 @@ inline Positions window_at(const nn::PoolAxis& axis, std::int64_t index) {
 }
 
 /// A bound on the count of every window.
-inline std::int64_t widest_window(const nn::PoolAxis& axis) {
+inline std::int64_t widest_window(const PoolAxis& axis) {
   if (axis.size != 0) return std::min(axis.size, divide_up(axis.input, axis.dilation));
   return std::min(axis.input, axis.input / axis.output + (axis.input % axis.output == 0 ? 0 : 2));
 }

@@ -70,18 +70,18 @@ const std::map<std::string, std::string>& Model::metadata() const { return state
 
 TensorDict Model::run(const TensorDict& inputs) const { return run_model(*state_, inputs, nullptr); }
 
-void Model::run(const TensorDict& inputs, const TensorDict& outputs) const {
-  check_destination_names(state_->outputs, outputs);
-  if (run_plan_into(*state_, inputs, outputs)) return;
+void Model::run(const TensorDict& inputs, const TensorDict& out) const {
+  check_destination_names(state_->outputs, out);
+  if (run_plan_into(*state_, inputs, out)) return;
   TensorDict results = run(inputs);
-  for (const auto& [name, destination] : outputs) {
+  for (const auto& [name, destination] : out) {
     Tensor& result = results[name];
     check_destination(name, result, destination);
     // A result may be a view of an input, which may in turn be where another result goes.
-    if (std::ranges::any_of(outputs, [&](const auto& entry) { return entry.second.shares_storage(result); }))
+    if (std::ranges::any_of(out, [&](const auto& entry) { return entry.second.shares_storage(result); }))
       result = result.copy();
   }
-  for (const auto& [name, destination] : outputs) Tensor(destination).assign(results.at(name));
+  for (const auto& [name, destination] : out) Tensor(destination).assign(results.at(name));
 }
 
 std::vector<NodeTime> Model::profile(const TensorDict& inputs) const {

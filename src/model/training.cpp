@@ -104,7 +104,7 @@ std::unordered_map<std::string_view, onnx::Declaration> declarations_of(const on
 TensorList Model::parameters() const { return module_of(*state_).parameters(); }
 TensorDict Model::named_parameters() const { return module_of(*state_).named_parameters(); }
 TensorDict Model::state_dict() const { return module_of(*state_).state_dict(); }
-void Model::zero_grad() { module_of(*state_).zero_grad(); }
+void Model::zero_grad(bool set_to_none) { module_of(*state_).zero_grad(set_to_none); }
 
 nn::IncompatibleKeys Model::load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options) {
   return module_of(*state_).load_state_dict(tensors, options);

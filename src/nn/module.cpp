@@ -11,6 +11,7 @@
 #include "base/system.h"
 #include "core/trace.h"
 #include "nn/module_state.h"
+#include "tenslet/creation.h"
 
 namespace tenslet {
 namespace {
@@ -265,8 +266,9 @@ Module& Module::train(bool mode) {
   return *this;
 }
 
-void Module::zero_grad() {
-  for (Tensor& parameter : parameters()) parameter.set_grad(std::nullopt);
+void Module::zero_grad(bool set_to_none) {
+  for (Tensor& parameter : parameters())
+    parameter.set_grad(set_to_none || !parameter.grad() ? std::nullopt : std::optional(zeros_like(parameter)));
 }
 
 Module& Module::requires_grad_(bool requires_grad) {

@@ -317,10 +317,10 @@ TransformerEncoder::TransformerEncoder(const TransformerEncoderLayer& encoder_la
   norm_ = &register_module("norm", std::move(norm));
 }
 
-Tensor TransformerEncoder::operator()(const Tensor& src, const EncodeOptions& options) const {
+Tensor TransformerEncoder::operator()(const Tensor& src, const EncodeStackOptions& options) const {
+  const EncodeOptions masks{options.mask, options.src_key_padding_mask, options.is_causal};
   Tensor x = src;
-  for (std::int64_t index = 0; index < layers.size(); ++index)
-    x = layers.at<TransformerEncoderLayer>(index)(x, options);
+  for (std::int64_t index = 0; index < layers.size(); ++index) x = layers.at<TransformerEncoderLayer>(index)(x, masks);
   return norm_ != nullptr ? (*norm_)(x) : x;
 }
 

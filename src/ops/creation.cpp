@@ -1,5 +1,6 @@
 #include "tenslet/creation.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/fail.h"
@@ -10,6 +11,7 @@
 #include "ops/families.h"
 #include "tenslet/binary.h"
 #include "tenslet/manipulation.h"
+#include "tenslet/op_attributes.h"
 #include "tenslet/unary.h"
 
 namespace tenslet {

@@ -12,6 +12,7 @@
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/fft.h"
+#include "tenslet/fft_attributes.h"
 #include "tenslet/manipulation.h"
 
 namespace tenslet::fft {

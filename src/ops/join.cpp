@@ -10,6 +10,7 @@
 #include "ops/families.h"
 #include "ops/view_attributes.h"
 #include "tenslet/manipulation.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet {
 namespace {

@@ -14,6 +14,7 @@
 #include "tenslet/indexing.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/reduction.h"
+#include "tenslet/sorting_attributes.h"
 
 namespace tenslet {
 namespace {

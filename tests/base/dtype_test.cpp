@@ -2,6 +2,7 @@
 
 #include "base/cast.h"
 #include "support/checks.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet::testing {
 namespace {

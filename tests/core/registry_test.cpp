@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "support/checks.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet::testing {
 namespace {

@@ -3,6 +3,7 @@
 //
 //   TENSLET_ULP_STRIDE=1 test_cpu --gtest_filter='*Accuracy*'
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>

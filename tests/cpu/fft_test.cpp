@@ -1,4 +1,5 @@
 #include <tenslet/fft.h>
+#include <tenslet/fft_attributes.h>
 
 #include <complex>
 #include <numbers>

@@ -2,6 +2,7 @@
 
 #include <tenslet/nn/pooling.h>
 #include <tenslet/nn/resampling.h>
+#include <tenslet/nn/spatial_attributes.h>
 
 #include <functional>
 
@@ -113,10 +114,10 @@ TEST(SpatialKernels, PaddingMayDifferBeforeAndAfter) {
   const Tensor x = make({1, 5, 2, 4, 3}, {1, 1, 5});
   EXPECT_TRUE(holds(F::max_pool1d(x, 2), {1, 1, 2}, {5, 4}));
   const OpDef& op = KernelRegistry::global().op("max_pool");
-  const nn::PoolAxis axis{.input = 5, .output = 3, .size = 2, .stride = 2, .padding_before = 1};
-  EXPECT_TRUE(holds(apply(op, nn::MaxPoolAttributes{{axis}}, {x})[0], {1, 1, 3}, {1, 5, 4}));
-  const nn::PoolAxis too_many{.input = 5, .output = 9, .size = 2, .stride = 2};
-  EXPECT_ERROR(ShapeError, "max_pool: expected windows", apply(op, nn::MaxPoolAttributes{{too_many}}, {x}));
+  const PoolAxis axis{.input = 5, .output = 3, .size = 2, .stride = 2, .padding_before = 1};
+  EXPECT_TRUE(holds(apply(op, MaxPoolAttributes{{axis}}, {x})[0], {1, 1, 3}, {1, 5, 4}));
+  const PoolAxis too_many{.input = 5, .output = 9, .size = 2, .stride = 2};
+  EXPECT_ERROR(ShapeError, "max_pool: expected windows", apply(op, MaxPoolAttributes{{too_many}}, {x}));
 }
 
 }  // namespace

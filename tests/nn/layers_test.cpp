@@ -104,7 +104,9 @@ TEST_F(Layers, AnEncoderCopiesItsLayerAndDrawsNothing) {
   EXPECT_FALSE(encoder.get_parameter("layers.1.linear1.weight").shares_storage(layer.linear1.weight));
   const Tensor x = input({2, 3, 4});
   const EncodeOptions causal{.is_causal = true};
-  EXPECT_TRUE(agrees(encoder(x, causal), F::rms_norm(layer(layer(x, causal), causal), {4}), 1e-12));
+  EXPECT_TRUE(agrees(encoder(x, {.is_causal = true}), F::rms_norm(layer(layer(x, causal), causal), {4}), 1e-12));
+  const Tensor later = triu(ones({3, 3}), 1) > 0;
+  EXPECT_TRUE(agrees(encoder(x, {.mask = later}), encoder(x, {.is_causal = true}), 1e-12));
 }
 
 TEST_F(Layers, EachCallsItsFunctionWithItsOptions) {
@@ -116,6 +118,7 @@ TEST_F(Layers, EachCallsItsFunctionWithItsOptions) {
   };
   check(Identity(), x, x);
   check(ReLU(), x, maximum(x, 0));
+  EXPECT_TRUE(agrees(F::relu(x), maximum(x, 0), 0));
   check(ReLU6(), x, clip(x, 0, 6));
   check(LeakyReLU(0.3), x, maximum(x, 0.3 * x));
   check(ELU(2), x, where(x > 0, x, 2 * expm1(x)));

@@ -159,6 +159,8 @@ TEST(Module, ModesGradientsAndFreezingReachTheChildren) {
   net.first.requires_grad_(false);
   net(ones({1, 2})).backward();
   EXPECT_TRUE(net.last.weight.grad() && !net.first.weight.grad());
+  net.zero_grad(false);
+  EXPECT_TRUE(!any(*net.last.weight.grad() != 0).item<bool>() && !net.first.weight.grad());
   net.zero_grad();
   EXPECT_FALSE(net.last.weight.grad());
   EXPECT_TRUE(net.train().training() && net.norm.training());

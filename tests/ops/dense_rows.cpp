@@ -54,7 +54,7 @@ std::vector<OpRow> dense_rows() {
           [](In in) {
             const Tensor logits = matrix_of(in[0]);
             const Tensor gradient = real(logits).select(1, 0).astype(detail::computed_dtype(real(logits).dtype()));
-            return apply(KernelRegistry::global().op("cross_entropy_backward"), nn::CrossEntropyAttributes{1},
+            return apply(KernelRegistry::global().op("cross_entropy_backward"), CrossEntropyAttributes{1},
                          {logits, classes_for(logits), gradient})[0];
           },
           false),

@@ -1,4 +1,5 @@
 #include "support/checks.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet::testing {
 namespace {

@@ -31,7 +31,7 @@ Tensor unless_bytes(X x) { return x.dtype() == DType::uint8 ? x.astype(DType::in
 /// The op that is the gradient of `max_pool`, with places that overlapping windows share.
 Tensor unpooled(X x) {
   const std::int64_t count = x.size(-1);
-  const nn::MaxPoolAttributes attributes{{{2 * count + 1, count, 3, 2}}, true, true};
+  const MaxPoolAttributes attributes{{{2 * count + 1, count, 3, 2}}, true, true};
   const Tensor values = x.reshape({1, -1, count});
   const Tensor places = (arange(x.size()) * 2 % 3).astype(DType::uint8).reshape(values.shape());
   return apply(KernelRegistry::global().op("max_unpool"), attributes, {values, places})[0];

@@ -247,6 +247,8 @@ def test_freezing():
     assert [name for name, now in model.state_dict().items() if not np.array_equal(now, before[name])] == [
         "head.weight"
     ]
+    model.zero_grad(set_to_none=False)
+    assert not np.asarray(dict(model.named_parameters())["head.weight"].grad).any()
     model.zero_grad()
     assert all(parameter.grad is None for parameter in model.parameters())
     assert trainable(model.unfreeze()) == PARAMETERS

@@ -2,6 +2,7 @@
 
 #include <tenslet/tenslet.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-
 #include <initializer_list>
 #include <iterator>
 #include <memory>
@@ -103,7 +101,7 @@ class SmallVector {
 
   T* erase(const T* position) {
     T* const slot = begin() + (position - data_);
-    std::move(slot + 1, end(), slot);
+    for (T* next = slot + 1; next != end(); ++next) next[-1] = std::move(*next);
     pop_back();
     return slot;
   }

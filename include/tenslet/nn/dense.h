@@ -3,13 +3,27 @@
 #include <cstdint>
 #include <optional>
 
+#include "tenslet/indexing.h"
 #include "tenslet/random.h"
+#include "tenslet/reduction.h"
 #include "tenslet/tensor.h"
+#include "tenslet/unary.h"
 
-// The layers that have no spatial axes, and the activations that only networks use. The others, such as `relu` and
-// `gelu`, are in unary.h.
+// The layers that have no spatial axes, and the activations.
 
 namespace tenslet::nn::functional {
+
+using tenslet::elu;
+using tenslet::gelu;
+using tenslet::leaky_relu;
+using tenslet::log_softmax;
+using tenslet::one_hot;
+using tenslet::relu;
+using tenslet::sigmoid;
+using tenslet::silu;
+using tenslet::softmax;
+using tenslet::softplus;
+using tenslet::tanh;
 
 /// `x @ weight.t() + bias`, for a weight of shape [out, in] and any leading axes. Throws DTypeError unless all have one
 /// dtype.

@@ -6,7 +6,7 @@
 
 // The attributes of the ops behind dense.h and losses.h, for those who run or replace their kernels.
 
-namespace tenslet::nn {
+namespace tenslet {
 
 /// For "dropout". The element at row-major position `i` is dropped if the 16 bits numbered `i` of the draw's stream are
 /// below `p` times 65536.
@@ -29,4 +29,4 @@ struct CrossEntropyAttributes {
   auto fields() const { return std::tie(ignore_index); }
 };
 
-}  // namespace tenslet::nn
+}  // namespace tenslet

@@ -135,8 +135,8 @@ class Module {
   Module& train() { return train(true); }
   Module& eval() { return train(false); }
 
-  /// Clears the parameters' gradients.
-  void zero_grad();
+  /// Clears the parameters' gradients, to nothing or else to zeros.
+  void zero_grad(bool set_to_none = true);
   /// Freezes the parameters with `false`, and thaws them with `true`.
   Module& requires_grad_(bool requires_grad = true);
   /// Converts the floating parameters, their gradients and the floating buffers to a floating dtype, keeping ties and

@@ -60,7 +60,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape,
                   const std::optional<Tensor>& weight = std::nullopt, const std::optional<Tensor>& bias = std::nullopt,
                   const LayerNormOptions& options = {});
 
-struct RmsNormOptions {
+struct RMSNormOptions {
   /// By default, the machine epsilon of float64 for a float64 input, and of float32 for any other.
   std::optional<double> eps = std::nullopt;
 };
@@ -68,7 +68,7 @@ struct RmsNormOptions {
 /// Divides by `sqrt(mean(input^2) + eps)` over the last axes, whose extents are `normalized_shape`. The weight has that
 /// shape.
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const std::optional<Tensor>& weight = std::nullopt,
-                const RmsNormOptions& options = {});
+                const RMSNormOptions& options = {});
 
 struct NormalizeOptions {
   /// The order of the norm.

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tenslet/modes.h"
 #include "tenslet/nn/extents.h"
-#include "tenslet/nn/spatial_attributes.h"
 #include "tenslet/tensor.h"
 
 // Reading a tensor of shape (batch, channels, ...) between its elements. The result keeps the input's dtype, and is

@@ -4,18 +4,13 @@
 #include <tuple>
 #include <vector>
 
+#include "tenslet/modes.h"
 #include "tenslet/shape.h"
 
 // The attributes of pooling and resampling. Each op takes (batch, channels, ...) with 1 to 3 spatial axes. Its result
 // is row-major, or with `channels_last` has the channels moved innermost in memory.
 
-namespace tenslet::nn {
-
-/// How a value between elements is found. `linear`, `bilinear` and `trilinear` are one rule, for 1, 2 and 3 axes.
-enum class Interpolation : std::uint8_t { nearest, nearest_exact, linear, bilinear, trilinear, bicubic, area };
-
-/// What `grid_sample` finds outside its input: zeros, the nearest element, or the input mirrored at its edges.
-enum class GridPadding : std::uint8_t { zeros, border, reflection };
+namespace tenslet {
 
 /// The windows along one axis, which has `input` elements and `output` windows.
 struct PoolAxis {
@@ -85,8 +80,8 @@ struct ResampleAttributes {
 struct GridSampleAttributes {
   /// The spatial extents of the image or volume.
   Shape extents = {};
-  Interpolation mode = Interpolation::bilinear;
-  GridPadding padding_mode = GridPadding::zeros;
+  nn::Interpolation mode = nn::Interpolation::bilinear;
+  nn::GridPadding padding_mode = nn::GridPadding::zeros;
   bool align_corners = false;
   /// For each spatial axis, how many times the weights are differentiated by the grid's coordinate along it.
   Shape derivatives = {};
@@ -99,4 +94,4 @@ struct GridSampleAttributes {
   }
 };
 
-}  // namespace tenslet::nn
+}  // namespace tenslet

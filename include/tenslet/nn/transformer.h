@@ -100,7 +100,7 @@ struct TransformerEncoderLayerOptions {
   DType dtype = DType::float32;
 };
 
-/// The masks of an encoder, which are those of AttendOptions.
+/// The masks of an encoder layer, which are those of AttendOptions.
 struct EncodeOptions {
   std::optional<Tensor> src_mask = std::nullopt;
   std::optional<Tensor> src_key_padding_mask = std::nullopt;
@@ -132,6 +132,13 @@ class TransformerEncoderLayer : public Module {
   TransformerEncoderLayerOptions options_;
 };
 
+/// The masks that an encoder gives each of its layers. `mask` is their `src_mask`.
+struct EncodeStackOptions {
+  std::optional<Tensor> mask = std::nullopt;
+  std::optional<Tensor> src_key_padding_mask = std::nullopt;
+  bool is_causal = false;
+};
+
 /// `num_layers` layers, each made with the arguments of `encoder_layer` and a copy of its weights, and then `norm`.
 class TransformerEncoder : public Module {
  public:
@@ -142,7 +149,7 @@ class TransformerEncoder : public Module {
   TransformerEncoder(const TransformerEncoderLayer& encoder_layer, std::int64_t num_layers, Norm norm)
       : TransformerEncoder(encoder_layer, num_layers, std::make_shared<Norm>(std::move(norm))) {}
 
-  Tensor operator()(const Tensor& src, const EncodeOptions& options = {}) const;
+  Tensor operator()(const Tensor& src, const EncodeStackOptions& options = {}) const;
   Tensor forward(const Tensor& input) override { return (*this)(input); }
 
   ModuleList& layers = add<ModuleList>("layers");

@@ -115,7 +115,7 @@ void bind_state(nb::class_<NativeModule>& native) {
              return tensors;
            })
       .def("load_state_dict", load_state, "tensors"_a.none(), "strict"_a, "check_only"_a)
-      .def("zero_grad", [](Self self) { self.module->zero_grad(); })
+      .def("zero_grad", [](Self self, bool set_to_none) { self.module->zero_grad(set_to_none); })
       .def("requires_grad_", [](Self self, bool requires_grad) { self.module->requires_grad_(requires_grad); })
       .def("to", [](Self self, DType dtype) { self.module->to(dtype); })
       .def_static("set_drawing_weights", detail::set_drawing_weights);

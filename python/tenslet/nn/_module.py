@@ -277,12 +277,7 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clears the parameters' gradients, to None or else to zeros."""
-        if set_to_none:
-            self._native.zero_grad()
-            return
-        for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = _core.zeros_like(parameter)
+        self._native.zero_grad(bool(set_to_none))
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:
         """Freezes the parameters with False, and thaws them with True."""

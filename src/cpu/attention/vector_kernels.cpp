@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "cpu/generate/philox.h"
 #include "cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -31,10 +32,10 @@ void draw_bits(Rows<std::uint16_t> bits, std::int64_t rows, std::int64_t keys, c
     const auto joined = hn::OddEven(hn::BitCast(words, hn::ShiftLeft<32>(high)), hn::BitCast(words, low));
     hn::StoreU(hn::BitCast(halves, joined), halves, to);
   };
-  V round_keys[10][2];
-  for (std::uint64_t round = 0; round < 10; ++round) {
-    round_keys[round][0] = hn::Set(d, dropout.seed + round * 0x9E3779B9U);
-    round_keys[round][1] = hn::Set(d, (dropout.seed >> 32U) + round * 0xBB67AE85U);
+  V round_keys[philox_rounds][2];
+  for (std::uint64_t round = 0; round < philox_rounds; ++round) {
+    round_keys[round][0] = hn::Set(d, dropout.seed + round * philox_key_steps[0]);
+    round_keys[round][1] = hn::Set(d, (dropout.seed >> 32U) + round * philox_key_steps[1]);
   }
   const V steps = hn::Iota(d, 0);
   const auto start = [&](V* state, std::uint64_t block) HWY_ATTR {
@@ -44,8 +45,8 @@ void draw_bits(Rows<std::uint16_t> bits, std::int64_t rows, std::int64_t keys, c
     state[3] = hn::Set(d, dropout.draw >> 32U);
   };
   const auto mix = [&](V* state, const V* key) HWY_ATTR {
-    const V first = times(state[0], 0xD2511F53);
-    const V second = times(state[2], 0xCD9E8D57);
+    const V first = times(state[0], philox_factors[0]);
+    const V second = times(state[2], philox_factors[1]);
     state[0] = hn::Xor(hn::Xor(state[1], key[0]), hn::ShiftRight<32>(second));
     state[2] = hn::Xor(hn::Xor(state[3], key[1]), hn::ShiftRight<32>(first));
     state[1] = second;

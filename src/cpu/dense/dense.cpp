@@ -45,7 +45,7 @@ void scan_rows(const KernelCall& call, Scan scan, T* results, Finish finish) {
   auto* const classes = reinterpret_cast<std::int64_t*>(memory.data());
   copy_tensor({{DType::int64, {rows}, {1}}, classes}, call.input(1), context);
   for (std::int64_t& target : std::span(classes, classes + rows)) {
-    if (target == call.attributes<nn::CrossEntropyAttributes>().ignore_index) {
+    if (target == call.attributes<CrossEntropyAttributes>().ignore_index) {
       target = -1;
     } else {
       check_class(target, columns);

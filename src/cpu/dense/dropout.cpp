@@ -19,7 +19,7 @@ namespace tenslet::detail::HWY_NAMESPACE {
 /// Drops from a range of row-major positions, which starts at a multiple of 8: a block of the stream serves that many.
 template <class T>
 void drop_range(void* output, const void* input, std::int64_t begin, std::int64_t end,
-                const nn::DropoutAttributes& attributes) {
+                const DropoutAttributes& attributes) {
   constexpr std::int64_t piece = 512;
   alignas(64) std::uint16_t draws[piece];
   const std::int32_t threshold = attributes.threshold();
@@ -47,7 +47,7 @@ namespace tenslet::detail {
 namespace {
 
 void dropout_kernel(const KernelCall& call) {
-  static constexpr std::array droppers{TENSLET_PER_TARGET(droppers)};
+  static constexpr auto droppers = std::to_array({TENSLET_PER_TARGET(droppers)});
   constexpr std::int64_t grain = 8192;
   const DType lane = computed_dtype(call.dtype());
   const RowMajor input(call.input(), lane, call.context());
@@ -56,7 +56,7 @@ void dropout_kernel(const KernelCall& call) {
   call.context().parallel_for(divide_up(size, grain), 1, [&](std::int64_t begin, std::int64_t end) {
     droppers[target_index()][lane == DType::float64 ? 1 : 0](output.raw().data, input.raw().data, begin * grain,
                                                              std::min(end * grain, size),
-                                                             call.attributes<nn::DropoutAttributes>());
+                                                             call.attributes<DropoutAttributes>());
   });
   output.store(call.context());
 }

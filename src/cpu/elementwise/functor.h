@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/dtype_dispatch.h"
+#include "tenslet/op_attributes.h"
 
 // An elementwise kernel is a functor: a struct with the op's `name` and a `scalar` function template, which defines
 // the op for one element. The reference kernel calls it. The SIMD kernel loops over it and lets the compiler vectorise,

@@ -30,6 +30,10 @@ inline constexpr std::int64_t row_size = 2 * lanes<T>;
 
 template <class T>
 struct Points {
+  // NOLINTNEXTLINE(modernize-use-equals-default): GCC compiles a defaulted constructor for no target.
+  HWY_INLINE Points() {}
+  HWY_INLINE Points(Vector<T> real_part, Vector<T> imag_part) : real(real_part), imag(imag_part) {}
+
   Vector<T> real;
   Vector<T> imag;
 };

@@ -39,7 +39,7 @@ class Convolution {
                                 .dilation = convolution.dilation[axis],
                                 .padding_before = convolution.padding_before[axis]};
     }
-    const nn::PoolAxis& across = axes_[2];
+    const PoolAxis& across = axes_[2];
     shape_ = {.channels = result_.shape[1],
               .width = result_.shape[4],
               .input_width = across.input,
@@ -69,7 +69,7 @@ class Convolution {
  private:
   /// The taps along the depth or the height that a position of the result reads; moves the row to the first.
   TapRun enter(std::size_t index, std::int64_t position, Row& row) const {
-    const nn::PoolAxis& axis = axes_[index];
+    const PoolAxis& axis = axes_[index];
     const Positions window = window_at(axis, position);
     if (window.count == 0) return {};
     const std::int64_t weight_step = shape_.channels * shape_.taps * (index == 0 ? axes_[1].size : 1);
@@ -99,7 +99,7 @@ class Convolution {
   RawTensor input_;
   RawTensor result_;
   RawTensor residual_;
-  std::array<nn::PoolAxis, 3> axes_;
+  std::array<PoolAxis, 3> axes_;
   RowShape shape_;
 };
 

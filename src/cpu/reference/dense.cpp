@@ -25,7 +25,7 @@ void linear_kernel(const KernelCall& call) {
 }
 
 void dropout_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<nn::DropoutAttributes>();
+  const auto& attributes = call.attributes<DropoutAttributes>();
   std::uint64_t position = 0;
   for_each_index(call.output().shape, [&](const Shape& index) {
     const std::uint32_t word = philox(attributes.seed, attributes.draw, position / 8).at(position % 8 / 2);
@@ -43,7 +43,7 @@ void for_each_counted_row(const KernelCall& call, Visit visit) {
   std::vector<std::pair<std::int64_t, std::int64_t>> counted;
   for (std::int64_t row = 0; row < logits.shape[0]; ++row) {
     const auto target = read(call.input(1), {row}).as<std::int64_t>();
-    if (target == call.attributes<nn::CrossEntropyAttributes>().ignore_index) continue;
+    if (target == call.attributes<CrossEntropyAttributes>().ignore_index) continue;
     check_class(target, logits.shape[1]);
     counted.emplace_back(row, target);
   }

@@ -35,7 +35,7 @@ class Sums {
 
 /// Calls `visit(index, place)` for each element of the window at `pooled`, in row-major order.
 template <class Visit>
-void for_each_in_window(const std::vector<nn::PoolAxis>& axes, const Shape& pooled, Visit visit) {
+void for_each_in_window(const std::vector<PoolAxis>& axes, const Shape& pooled, Visit visit) {
   Shape counts;
   for (std::size_t axis = 0; axis < axes.size(); ++axis)
     counts.push_back(window_at(axes[axis], pooled[axis + 2]).count);
@@ -60,13 +60,12 @@ void max_pool(const KernelCall& call) {
   for_each_index(call.output().shape, [&](const Shape& pooled) {
     Scalar best = -HUGE_VAL;
     std::int64_t best_place = 0;
-    for_each_in_window(call.attributes<nn::MaxPoolAttributes>().axes, pooled,
-                       [&](const Shape& index, std::int64_t place) {
-                         const Scalar value = read(call.input(), index);
-                         if (place > 0 && !beats(value, best, call.dtype())) return;
-                         best = value;
-                         best_place = place;
-                       });
+    for_each_in_window(call.attributes<MaxPoolAttributes>().axes, pooled, [&](const Shape& index, std::int64_t place) {
+      const Scalar value = read(call.input(), index);
+      if (place > 0 && !beats(value, best, call.dtype())) return;
+      best = value;
+      best_place = place;
+    });
     write(call.output(), pooled, best);
     if (call.output_count() > 1) write(call.output(1), pooled, best_place);
   });
@@ -76,21 +75,20 @@ void max_unpool(const KernelCall& call) {
   const Sums sums(call.output());
   for_each_index(call.input().shape, [&](const Shape& pooled) {
     const auto winner = read(call.input(1), pooled).as<std::int64_t>();
-    for_each_in_window(call.attributes<nn::MaxPoolAttributes>().axes, pooled,
-                       [&](const Shape& index, std::int64_t place) {
-                         if (place == winner) sums.add(index, read(call.input(), pooled).as<double>());
-                       });
+    for_each_in_window(call.attributes<MaxPoolAttributes>().axes, pooled, [&](const Shape& index, std::int64_t place) {
+      if (place == winner) sums.add(index, read(call.input(), pooled).as<double>());
+    });
   });
   sums.store();
 }
 
 void resample(const KernelCall& call) {
-  const auto& attributes = call.attributes<nn::ResampleAttributes>();
+  const auto& attributes = call.attributes<ResampleAttributes>();
   std::vector<spatial::Taps> taps;
   taps.reserve(attributes.axes.size());
   for (const auto& axis : attributes.axes) taps.push_back(spatial::resampling_taps(axis, attributes.filter));
   const bool only_moves =
-      attributes.filter == nn::ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1;
+      attributes.filter == ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1;
   const Sums sums(call.output());
   for_each_index((attributes.transposed ? call.input() : call.output()).shape, [&](const Shape& sampled) {
     const auto row = [&](std::size_t axis) { return static_cast<std::size_t>(sampled[axis + 2]); };
@@ -117,7 +115,7 @@ struct Position {
   double slope;
 };
 
-Position padded(Position position, double last, const nn::GridSampleAttributes& attributes) {
+Position padded(Position position, double last, const GridSampleAttributes& attributes) {
   if (attributes.padding_mode == nn::GridPadding::zeros) return position;
   const double edge = attributes.align_corners ? 0 : -0.5;
   if (attributes.padding_mode == nn::GridPadding::reflection && last > 0) {
@@ -144,7 +142,7 @@ struct Neighbour {
 
 /// The neighbours along an axis that lie inside it and have some weight.
 std::vector<Neighbour> neighbours_along(std::size_t axis, double coordinate, const KernelCall& call) {
-  const auto& attributes = call.attributes<nn::GridSampleAttributes>();
+  const auto& attributes = call.attributes<GridSampleAttributes>();
   const auto last = static_cast<double>(attributes.extents[axis] - 1);
   Position position = call.dtype() == DType::float64 ? position_of<double>(coordinate, last, attributes.align_corners)
                                                      : position_of<float>(coordinate, last, attributes.align_corners);
@@ -176,7 +174,7 @@ std::vector<Neighbour> neighbours_along(std::size_t axis, double coordinate, con
 }
 
 void grid_sample(const KernelCall& call) {
-  const bool transposed = call.attributes<nn::GridSampleAttributes>().transposed;
+  const bool transposed = call.attributes<GridSampleAttributes>().transposed;
   const RawTensor& grid = call.input(1);
   const std::size_t rank = grid.shape.size() - 2;
   const Sums sums(call.output());

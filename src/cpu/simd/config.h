@@ -15,5 +15,7 @@
 #define TENSLET_PER_TARGET(name) N_SSE4::name, N_AVX2::name, N_AVX3::name
 #else
 #define HWY_COMPILE_ONLY_STATIC
+// The kernels keep vectors in arrays and structs, which scalable vectors do not allow.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #define TENSLET_PER_TARGET(name) HWY_STATIC_DISPATCH(name)
 #endif

@@ -14,7 +14,7 @@ inline constexpr double farthest_coordinate = 0x1p30;
 /// the same order: channels-first or channels-last.
 template <class T>
 struct GridJob {
-  const nn::GridSampleAttributes* attributes;
+  const GridSampleAttributes* attributes;
   /// The weight of each neighbour along each axis, as a polynomial in the fraction of the position, constant term
   /// first.
   std::array<std::array<std::array<T, 4>, 4>, 3> polynomials;

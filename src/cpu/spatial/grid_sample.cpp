@@ -37,7 +37,7 @@ struct Neighbours {
 
 /// Moves positions inside an axis as the padding asks, and multiplies their slopes by the derivative of that move.
 template <class D, class V, class T = hn::TFromD<D>>
-HWY_INLINE V move_inside(D d, V position, V& slope, T last, const nn::GridSampleAttributes& attributes) {
+HWY_INLINE V move_inside(D d, V position, V& slope, T last, const GridSampleAttributes& attributes) {
   if (attributes.padding_mode == GridPadding::zeros) return position;
   const T span = attributes.align_corners ? last : last + 1;
   if (attributes.padding_mode == GridPadding::reflection && span > 0) {
@@ -59,7 +59,7 @@ HWY_INLINE void add_axis(Neighbours<T>& found, const T* coordinates, const GridJ
   const hn::ScalableTag<T> d;
   const hn::RebindToSigned<decltype(d)> integers;
   using V = hn::Vec<decltype(d)>;
-  const nn::GridSampleAttributes& attributes = *job.attributes;
+  const GridSampleAttributes& attributes = *job.attributes;
   const auto last = static_cast<T>(attributes.extents[axis] - 1);
   const bool cubic = job.neighbours == 4;
 
@@ -253,7 +253,7 @@ RawTensor with_channels_last(RawTensor tensor) {
 }
 
 template <class T>
-void set_polynomials(GridJob<T>& job, const nn::GridSampleAttributes& attributes) {
+void set_polynomials(GridJob<T>& job, const GridSampleAttributes& attributes) {
   using nn::Interpolation;
   job.neighbours = attributes.mode == Interpolation::nearest ? 1 : attributes.mode == Interpolation::bicubic ? 4 : 2;
   for (std::size_t axis = 0; axis < attributes.extents.size(); ++axis) {
@@ -272,7 +272,7 @@ void set_polynomials(GridJob<T>& job, const nn::GridSampleAttributes& attributes
 template <class T>
 void grid_sample(const KernelCall& call) {
   static constexpr PerTarget<void (*)(const GridJob<T>&)> per_target{TENSLET_PER_TARGET(run_job<T>)};
-  const auto& attributes = call.attributes<nn::GridSampleAttributes>();
+  const auto& attributes = call.attributes<GridSampleAttributes>();
   const KernelContext& context = call.context();
   const std::int64_t samples = call.output().shape[0];
   const std::int64_t channels = call.output().shape[1];
@@ -323,7 +323,7 @@ void grid_sample(const KernelCall& call) {
 
 void grid_sample_kernel(const KernelCall& call) {
   // Lanes of float32 hold positions up to 2^24, and offsets of 32 bits.
-  const Shape& extents = call.attributes<nn::GridSampleAttributes>().extents;
+  const Shape& extents = call.attributes<GridSampleAttributes>().extents;
   const bool is_huge =
       std::ranges::max(extents) > (1 << 23) || TensorSpec{.shape = extents}.size() * call.output().shape[1] > INT32_MAX;
   return call.dtype() == DType::float64 || is_huge ? grid_sample<double>(call) : grid_sample<float>(call);

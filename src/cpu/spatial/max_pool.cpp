@@ -85,7 +85,7 @@ class Pooling {
         source_(as_volumes(call.input())),
         result_(as_volumes(call.output())),
         places_(has_places_ ? as_volumes(unpools ? call.input(1) : call.output(1)) : result_) {
-    const auto axes = as_three_axes(call.attributes<nn::MaxPoolAttributes>().axes);
+    const auto axes = as_three_axes(call.attributes<MaxPoolAttributes>().axes);
     std::int64_t place_step = 1;
     for (std::size_t axis = 3; axis-- > 0;) {
       windows_[axis] = windows_along(axes[axis]);
@@ -120,7 +120,7 @@ class Pooling {
   }
 
   /// Halves the outermost axis that is still longer than a window until the tile is small enough.
-  void plan_tiles(const std::array<nn::PoolAxis, 3>& axes) {
+  void plan_tiles(const std::array<PoolAxis, 3>& axes) {
     const std::int64_t channels = result_.shape[1];
     const bool are_neighbours = (unpools_ ? result_ : source_).strides[1] == 1;
     // Too few planes to fill a vector are not worth transposing.
@@ -210,7 +210,7 @@ CachedVector<std::int64_t> sums_of(const std::array<CachedVector<std::int64_t>, 
 /// one holds, so it wins where vectors along the channels would be short or would need transposes.
 template <class T>
 void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int64_t place_step) {
-  const auto& attributes = call.attributes<nn::MaxPoolAttributes>();
+  const auto& attributes = call.attributes<MaxPoolAttributes>();
   const auto axes = as_three_axes(attributes.axes);
   const RawTensor& source = call.input();
   const RawTensor& places = call.input(1);
@@ -257,7 +257,7 @@ void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int
 }
 
 void max_unpool_kernel(const KernelCall& call) {
-  const bool fills_vectors = call.attributes<nn::MaxPoolAttributes>().channels_last && call.output().shape[1] >= 8;
+  const bool fills_vectors = call.attributes<MaxPoolAttributes>().channels_last && call.output().shape[1] >= 8;
   const auto value_step = step_within_planes(call.input());
   const auto place_step = step_within_planes(call.input(1));
   if (fills_vectors || !value_step || !place_step || is_half_dtype(call.dtype()) || call.input(1).dtype != DType::uint8)

@@ -31,7 +31,7 @@ constexpr std::int64_t longest_float_sum = 1024;
 /// The result as dense lines of `width` elements, each of `channels` numbers, and where their sources lie.
 struct Lines {
   explicit Lines(const KernelCall& call) : source(as_volumes(call.input())), result(as_volumes(call.output())) {
-    const auto& attributes = call.attributes<nn::ResampleAttributes>();
+    const auto& attributes = call.attributes<ResampleAttributes>();
     const auto axes = as_three_axes(attributes.axes);
     for (std::size_t axis = 0; axis < 3; ++axis) {
       taps[axis] = resampling_taps(axes[axis], attributes.filter);
@@ -322,9 +322,9 @@ void pick_nearest(const Lines& lines, const KernelContext& context) {
 std::int64_t longest_row(const Taps& taps) { return std::ranges::max(taps.rows, {}, &Positions::count).count; }
 
 void resample_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<nn::ResampleAttributes>();
+  const auto& attributes = call.attributes<ResampleAttributes>();
   Lines lines(call);
-  if (attributes.filter == nn::ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1)
+  if (attributes.filter == ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1)
     return visit_size(itemsize(call.dtype()), [&]<class T>() { pick_nearest<T>(lines, call.context()); });
   const std::int64_t longest_sum =
       std::max(longest_row(lines.taps[0]) * longest_row(lines.taps[1]), longest_row(lines.taps[2]));

@@ -7,8 +7,6 @@
 namespace tenslet::detail::spatial {
 namespace {
 
-using nn::ResampleFilter;
-
 /// Up to this extent, float32 finds a position to within a quarter of an element.
 constexpr std::int64_t float_extent_limit = std::int64_t{1} << 21U;
 
@@ -18,13 +16,13 @@ std::int64_t element_at(double position, std::int64_t extent) {
   return position < static_cast<double>(extent - 1) ? static_cast<std::int64_t>(position) : extent - 1;
 }
 
-double position_of(const nn::ResampleAxis& axis, std::int64_t index) {
+double position_of(const ResampleAxis& axis, std::int64_t index) {
   return (static_cast<double>(index) + axis.shift) * axis.step + axis.origin;
 }
 
 /// A position on the edge between two elements falls to one side by rounding. It is found in float32, as PyTorch and
 /// ONNX Runtime find it, so that their models pick the same element here.
-Positions add_nearest(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_nearest(CachedVector<double>& weights, const ResampleAxis& axis, std::int64_t index) {
   double position = position_of(axis, index);
   if (std::max(axis.windows.input, axis.windows.output) <= float_extent_limit) {
     position = static_cast<float>(static_cast<double>(index) + axis.shift) * static_cast<float>(axis.step) +
@@ -34,7 +32,7 @@ Positions add_nearest(CachedVector<double>& weights, const nn::ResampleAxis& axi
   return {element_at(position, axis.windows.input), 1};
 }
 
-Positions add_linear(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_linear(CachedVector<double>& weights, const ResampleAxis& axis, std::int64_t index) {
   const double position = position_of(axis, index);
   const std::int64_t first = element_at(position, axis.windows.input);
   const double fraction = position - static_cast<double>(first);
@@ -47,7 +45,7 @@ Positions add_linear(CachedVector<double>& weights, const nn::ResampleAxis& axis
   return {first, 2};
 }
 
-Positions add_cubic(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index) {
+Positions add_cubic(CachedVector<double>& weights, const ResampleAxis& axis, std::int64_t index) {
   const double position = position_of(axis, index);
   double neighbour = std::floor(position) - 1;
   const double t = position - std::floor(position);
@@ -69,7 +67,7 @@ double smooth_weight(double distance, bool cubic) {
   return distance < 2 ? ((2.5 - 0.5 * distance) * distance - 4) * distance + 2 : 0;
 }
 
-Positions add_smooth(CachedVector<double>& weights, const nn::ResampleAxis& axis, std::int64_t index, bool cubic) {
+Positions add_smooth(CachedVector<double>& weights, const ResampleAxis& axis, std::int64_t index, bool cubic) {
   const double position = position_of(axis, index);
   const double width = std::max(axis.step, 1.0);
   const double radius = cubic ? 2 * width : width;
@@ -84,8 +82,7 @@ Positions add_smooth(CachedVector<double>& weights, const nn::ResampleAxis& axis
 }
 
 /// All the elements of a window share one weight.
-Positions add_window(CachedVector<double>& weights, const nn::PoolAxis& axis, std::int64_t index,
-                     ResampleFilter filter) {
+Positions add_window(CachedVector<double>& weights, const PoolAxis& axis, std::int64_t index, ResampleFilter filter) {
   const Positions window = window_at(axis, index);
   std::int64_t divisor = filter == ResampleFilter::sum ? 1 : window.count;
   if (filter == ResampleFilter::padded_mean && axis.size != 0)
@@ -94,7 +91,7 @@ Positions add_window(CachedVector<double>& weights, const nn::PoolAxis& axis, st
   return window;
 }
 
-Positions add_row(Taps& taps, const nn::ResampleAxis& axis, std::int64_t index, ResampleFilter filter) {
+Positions add_row(Taps& taps, const ResampleAxis& axis, std::int64_t index, ResampleFilter filter) {
   // An axis that is left alone is copied, since a weight of 0 would spread an infinity as NaN.
   const bool is_kept = axis.step == 1 && axis.shift + axis.origin == 0;
   switch (filter) {
@@ -112,7 +109,7 @@ Positions add_row(Taps& taps, const nn::ResampleAxis& axis, std::int64_t index, 
 
 }  // namespace
 
-Taps resampling_taps(const nn::ResampleAxis& axis, ResampleFilter filter) {
+Taps resampling_taps(const ResampleAxis& axis, ResampleFilter filter) {
   Taps taps;
   const auto count = static_cast<std::size_t>(axis.windows.output);
   taps.rows.reserve(count);
@@ -145,7 +142,7 @@ Taps transposed(const Taps& taps, std::int64_t columns) {
   return result;
 }
 
-CachedVector<Positions> windows_along(const nn::PoolAxis& axis) {
+CachedVector<Positions> windows_along(const PoolAxis& axis) {
   CachedVector<Positions> windows(static_cast<std::size_t>(axis.output));
   std::int64_t index = 0;
   for (Positions& window : windows) window = window_at(axis, index++);

@@ -29,12 +29,12 @@ struct Taps {
 };
 
 /// The matrix that takes the axis's `input` elements to its `output` ones.
-Taps resampling_taps(const nn::ResampleAxis& axis, nn::ResampleFilter filter);
+Taps resampling_taps(const ResampleAxis& axis, ResampleFilter filter);
 
 /// The transpose of such a matrix, which has `columns` columns.
 Taps transposed(const Taps& taps, std::int64_t columns);
 
-CachedVector<Positions> windows_along(const nn::PoolAxis& axis);
+CachedVector<Positions> windows_along(const PoolAxis& axis);
 
 /// For each of `extent` elements, the windows from the first to the last that holds it.
 CachedVector<Positions> covering_windows(std::span<const Positions> windows, std::int64_t extent,

@@ -80,9 +80,9 @@ Terms sorted(Builder& out, const Site& site) {
 }
 
 Term cross_entropy(Builder& out, const Site& site) {
-  return out.emit("SoftmaxCrossEntropyLoss", {widened(out, site), site.input(1)},
-                  {{"reduction", std::string("none")},
-                   {"ignore_index", site.attributes<nn::CrossEntropyAttributes>().ignore_index}});
+  return out.emit(
+      "SoftmaxCrossEntropyLoss", {widened(out, site), site.input(1)},
+      {{"reduction", std::string("none")}, {"ignore_index", site.attributes<CrossEntropyAttributes>().ignore_index}});
 }
 
 }  // namespace

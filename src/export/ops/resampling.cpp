@@ -13,11 +13,6 @@
 namespace tenslet::detail::exporting {
 namespace {
 
-using nn::PoolAxis;
-using nn::ResampleAttributes;
-using nn::ResampleAxis;
-using nn::ResampleFilter;
-
 /// How far the last window, which `ceil_mode` may have added, reaches past the padding.
 std::int64_t overhang(const PoolAxis& axis) {
   const std::int64_t end = (axis.output - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
@@ -74,7 +69,7 @@ Tensor window_positions(const Site& site, const PoolAxis& axis) {
 
 Term max_pool(Builder& out, const Site& site) {
   if (site.output_count() > 1) site.refuse("with indices");
-  const std::vector<PoolAxis>& axes = site.attributes<nn::MaxPoolAttributes>().axes;
+  const std::vector<PoolAxis>& axes = site.attributes<MaxPoolAttributes>().axes;
   Term x = site.operand();
   if (auto attributes = window_attributes(axes, false); attributes && is_floating(x.dtype))
     return out.emit("MaxPool", {x}, std::move(*attributes));
@@ -196,7 +191,7 @@ Term unscaled_resample(Builder& out, const Site& site) {
 }
 
 Term grid_sample(Builder& out, const Site& site) {
-  const auto& attributes = site.attributes<nn::GridSampleAttributes>();
+  const auto& attributes = site.attributes<GridSampleAttributes>();
   if (site.rank() != 4) site.refuse("of a volume");
   if (attributes.transposed || std::ranges::max(attributes.derivatives) > 0) site.refuse("as a gradient");
   std::string mode = attributes.mode == nn::Interpolation::nearest ? "nearest" : "bilinear";

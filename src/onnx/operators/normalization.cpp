@@ -204,10 +204,10 @@ TensorList local_response_normalization(const NodeCall& node) {
   const Tensor x = computed_input(node);
   // The channels are pooled as the rows of a picture.
   const Tensor squares = square(x).reshape({x.size(0), 1, x.size(1), -1});
-  const nn::PoolAxis channels{x.size(1), x.size(1), size, 1, 1, (size - 1) / 2, size / 2};
-  const nn::PoolAxis pixels{squares.size(3), squares.size(3), 1};
+  const PoolAxis channels{x.size(1), x.size(1), size, 1, 1, (size - 1) / 2, size / 2};
+  const PoolAxis pixels{squares.size(3), squares.size(3), 1};
   const Tensor sums = resample(squares, {.axes = {{channels}, {pixels}},
-                                         .filter = nn::ResampleFilter::sum,
+                                         .filter = ResampleFilter::sum,
                                          .scale = node.real("alpha", 1e-4F) / static_cast<double>(size)});
   return {(x * pow(sums.reshape(x.shape()) + node.real("bias", 1), -node.real("beta", 0.75F))).astype(given.dtype())};
 }

@@ -20,9 +20,6 @@
 namespace tenslet::detail::onnx {
 namespace {
 
-using nn::PoolAxis;
-using nn::ResampleFilter;
-
 std::vector<PoolAxis> pool_axes(const NodeCall& node) {
   const Shape extents = spatial_extents(node.input().shape());
   const Windows windows = windows_of(node, extents, node.integers("kernel_shape"));
@@ -93,7 +90,7 @@ Tensor pooled_along(const Tensor& x, std::size_t axis, const PoolAxis& windows, 
 
 Tensor pooled(const Tensor& x, const std::vector<PoolAxis>& axes, ResampleFilter filter) {
   if (axes.size() <= 3 && std::ranges::all_of(axes, [](const PoolAxis& axis) { return axis.dilation == 1; })) {
-    nn::ResampleAttributes attributes{.filter = filter};
+    ResampleAttributes attributes{.filter = filter};
     for (const PoolAxis& axis : axes) attributes.axes.push_back({axis});
     return resample(x, std::move(attributes));
   }

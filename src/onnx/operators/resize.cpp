@@ -111,8 +111,8 @@ std::int64_t clamped(double element, const Axis& axis) {
 // The fast path.
 
 /// The axis as "resample" takes it; nothing if that op cannot pick the same elements.
-std::optional<nn::ResampleAxis> resample_axis(const Axis& axis, const Method& method) {
-  nn::ResampleAxis result{{axis.input, axis.output}};
+std::optional<ResampleAxis> resample_axis(const Axis& axis, const Method& method) {
+  ResampleAxis result{{axis.input, axis.output}};
   if (axis.is_kept()) return result;
   if (method.coordinates == Coordinates::tf_crop_and_resize) return std::nullopt;
   result.origin = position_of<double>(0, axis, method.coordinates);
@@ -138,8 +138,8 @@ std::optional<nn::ResampleAxis> resample_axis(const Axis& axis, const Method& me
 
 /// Nothing unless one op can do it. Any two axes that stay as they are serve as its batch and channels.
 std::optional<Tensor> resampled(const Tensor& x, const ResizedAxes& axes, const Method& method) {
-  constexpr std::array filters{nn::ResampleFilter::nearest, nn::ResampleFilter::linear, nn::ResampleFilter::cubic};
-  nn::ResampleAttributes attributes{.filter = filters[static_cast<std::size_t>(method.mode)]};
+  constexpr std::array filters{ResampleFilter::nearest, ResampleFilter::linear, ResampleFilter::cubic};
+  ResampleAttributes attributes{.filter = filters[static_cast<std::size_t>(method.mode)]};
   Axes leading;
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
     if (leading.size() < 2 && axes[axis].is_kept()) {

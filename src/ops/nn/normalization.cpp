@@ -357,7 +357,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Opti
 }
 
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const OptionalTensor& weight,
-                const RmsNormOptions& options) {
+                const RMSNormOptions& options) {
   const double epsilon =
       input.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   return normalize_last_axes("rms_norm", false, input, normalized_shape, weight, std::nullopt,

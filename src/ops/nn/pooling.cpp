@@ -287,11 +287,11 @@ MaxPoolResult adaptive_max_pool3d_with_indices(const Tensor& x, const Extents& o
 
 namespace tenslet::detail {
 
-Tensor window_maxima(const Tensor& x, std::vector<nn::PoolAxis> axes) {
+Tensor window_maxima(const Tensor& x, std::vector<PoolAxis> axes) {
   return std::move(nn::functional::run_max_pool(x, std::move(axes), is_grad_enabled() && x.requires_grad())[0]);
 }
 
-nn::functional::MaxPoolResult indexed_window_maxima(const Tensor& x, const std::vector<nn::PoolAxis>& axes) {
+nn::functional::MaxPoolResult indexed_window_maxima(const Tensor& x, const std::vector<PoolAxis>& axes) {
   const TensorList results = nn::functional::run_max_pool(x, axes, true);
   return {results[0], nn::functional::indices_at(results[1], axes)};
 }

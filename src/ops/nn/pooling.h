@@ -8,7 +8,7 @@
 namespace tenslet::detail {
 
 /// The op "max_pool" on a tensor of shape (batch, channels, ...), for callers that place the windows themselves.
-Tensor window_maxima(const Tensor& x, std::vector<nn::PoolAxis> axes);
-nn::functional::MaxPoolResult indexed_window_maxima(const Tensor& x, const std::vector<nn::PoolAxis>& axes);
+Tensor window_maxima(const Tensor& x, std::vector<PoolAxis> axes);
+nn::functional::MaxPoolResult indexed_window_maxima(const Tensor& x, const std::vector<PoolAxis>& axes);
 
 }  // namespace tenslet::detail

@@ -53,7 +53,7 @@ void check_spatial_input(const ShapeContext& context, const Shape& extents) {
     fail<ShapeError>("{}: expected a batch, channels and the extents {}, got shape {}", context.op(), extents, shape);
 }
 
-void check_windows(std::string_view op, const nn::PoolAxis& axis) {
+void check_windows(std::string_view op, const PoolAxis& axis) {
   const auto is_within = [](std::int64_t value, std::int64_t least, std::int64_t most = INT32_MAX) {
     return value >= least && value <= most;
   };
@@ -297,7 +297,7 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, const AffineGridOptio
 
 namespace tenslet::detail {
 
-Tensor resample(const Tensor& x, nn::ResampleAttributes attributes) {
+Tensor resample(const Tensor& x, ResampleAttributes attributes) {
   register_spatial();
   attributes.channels_last = has_channels_innermost(x);
   return apply_one(nn::functional::resample_op, std::move(attributes), list_of(x));

@@ -27,11 +27,11 @@ void add_spatial_output(ShapeContext& context, DType dtype, const Shape& extents
 void check_spatial_input(const ShapeContext& context, const Shape& extents);
 
 /// Throws ShapeError for windows that are malformed, or whose positions could overflow.
-void check_windows(std::string_view op, const nn::PoolAxis& axis);
+void check_windows(std::string_view op, const PoolAxis& axis);
 
 void check_real_floating(std::string_view op, DType dtype);
 
 /// Applies "resample" to a tensor of shape (batch, channels, ...), and keeps it channels-last if it is.
-Tensor resample(const Tensor& x, nn::ResampleAttributes attributes);
+Tensor resample(const Tensor& x, ResampleAttributes attributes);
 
 }  // namespace tenslet::detail
