@@ -47,10 +47,13 @@ FAMILIES = {
     "Dtypes": "astype promote_types result_type can_cast isdtype finfo iinfo",
     "Files": "save load load_metadata save_checkpoint load_checkpoint",
     "Graphs": "compile export optimize",
-    "Gradients": "grad is_grad_enabled set_grad_enabled to_dot",
+    "Gradients": "grad no_grad enable_grad is_grad_enabled set_grad_enabled to_dot",
     "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
     "set_cache_limit empty_cache",
 }
+
+# A tensor has properties of these names, which mean something else.
+NAMESAKES = {"grad", "version"}
 
 
 def functions_of(owner: Any, prefix: str = "") -> dict[str, Any]:
@@ -79,7 +82,7 @@ def section(title: str, rows: list[tuple[str, str]]) -> str:
 
 
 def page() -> str:
-    left = functions_of(tl)
+    left = functions_of(tl) | {"no_grad": tl.no_grad, "enable_grad": tl.enable_grad}
     methods = {
         name: method for name, method in functions_of(tl.Tensor).items() if name not in left or name == "squeeze"
     }
@@ -89,7 +92,7 @@ def page() -> str:
         for name in names.split():
             module, is_module, _ = name.partition(".*")
             functions |= functions_of(attrgetter(module)(tl), f"{module}.") if is_module else {name: left.pop(name)}
-        marks = {name: " †" * (hasattr(tl.Tensor, name) and name not in methods) for name in functions}
+        marks = {name: " †" * (hasattr(tl.Tensor, name) and name not in {*methods, *NAMESAKES}) for name in functions}
         sections.append(
             section(title, [(call(name, item) + marks[name], summary(item)) for name, item in functions.items()])
         )
@@ -101,8 +104,10 @@ def page() -> str:
             [(call(f"x.{name}", item), summary(item)) for name, item in methods.items()],
         )
     )
-    model = functions_of(tl.Model)
-    sections.append(section("Models", [(call(f"Model.{name}", item), summary(item)) for name, item in model.items()]))
+    model = [(call(f"Model.{name}", item), summary(item)) for name, item in functions_of(tl.Model).items()]
+    properties = inspect.getmembers(tl.Model, lambda member: isinstance(member, property))
+    model += [(f"`Model.{name}`", summary(item.fget)) for name, item in properties]
+    sections.append(section("Models", model))
     return "\n\n".join(sections) + "\n"
 
 
