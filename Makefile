@@ -14,11 +14,12 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev pkg-config python3-dev python3-venv
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
+ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user-static
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test test-models test-tailored test-packages demo demo-mpi sanitize sanitize-threads fuzz
+.PHONY: build test test-models test-tailored test-packages test-arm demo demo-mpi sanitize sanitize-threads fuzz
 .PHONY: packages lint format reference docs bench deps configure clean
 
 build: configure
@@ -39,6 +40,13 @@ test-tailored: build
 	  -DTENSLET_TAILOR=build/models/ocr_classifier.onnx
 	cmake --build build/tailored -j $(JOBS) --target run_tailored
 	$(VENV)/bin/python -m pytest -q tests/tailored
+
+test-arm:
+	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(ARM_PACKAGES)
+	tools/fetch_arm_libraries.sh build/arm-libraries
+	cmake --preset arm
+	cmake --build build/arm -j $(JOBS)
+	ctest --test-dir build/arm --output-on-failure --timeout 7200 -j $(JOBS)
 
 demo:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(DEMO_PACKAGES)

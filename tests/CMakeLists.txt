@@ -27,7 +27,7 @@ set(tenslet_local_mpi
     OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_plm=isolated OMPI_MCA_oob_tcp_if_include=lo
     OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_odls_base_sigkill_timeout=0)
 
-if(NOT TENSLET_SANITIZE )
+if(NOT TENSLET_SANITIZE)
   # A program of its own, since it replaces the allocator.
   add_executable(test_allocations allocations/heap.cpp allocations/failure_test.cpp allocations/reuse_test.cpp)
   target_include_directories(test_allocations PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
@@ -40,6 +40,9 @@ if(NOT TENSLET_SANITIZE )
   if(TENSLET_WITH_MPI)
     add_subdirectory(dist)
   endif()
+endif()
+
+if(NOT TENSLET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME package
            COMMAND "${CMAKE_COMMAND}" "-DSOURCE_DIR=${PROJECT_SOURCE_DIR}" "-DBUILD_DIR=${PROJECT_BINARY_DIR}"
                    "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}"
