@@ -10,8 +10,8 @@
 #include "base/fail.h"
 #include "base/system.h"
 #include "core/trace.h"
+#include "core/zero_grad.h"
 #include "nn/module_state.h"
-#include "tenslet/creation.h"
 
 namespace tenslet {
 namespace {
@@ -267,8 +267,7 @@ Module& Module::train(bool mode) {
 }
 
 void Module::zero_grad(bool set_to_none) {
-  for (Tensor& parameter : parameters())
-    parameter.set_grad(set_to_none || !parameter.grad() ? std::nullopt : std::optional(zeros_like(parameter)));
+  for (Tensor& parameter : parameters()) detail::zero_grad(parameter, set_to_none);
 }
 
 Module& Module::requires_grad_(bool requires_grad) {

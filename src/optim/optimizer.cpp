@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/write.h"
+#include "core/zero_grad.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 #include "ops/optimizer_steps.h"
@@ -313,10 +314,7 @@ void Optimizer::step() {
 
 void Optimizer::zero_grad(bool set_to_none) {
   for (ParameterGroup& group : state_->groups) {
-    for (TrainedParameter& parameter : group.parameters) {
-      Tensor& tensor = parameter.tensor;
-      tensor.set_grad(set_to_none || !tensor.grad() ? std::nullopt : std::optional(zeros_like(tensor)));
-    }
+    for (TrainedParameter& parameter : group.parameters) detail::zero_grad(parameter.tensor, set_to_none);
   }
 }
 
