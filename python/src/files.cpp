@@ -5,6 +5,7 @@
 #include "interpreter_lock.h"
 #include "paths.h"
 #include "sharing.h"
+#include "state_dicts.h"
 
 namespace tenslet::python {
 namespace {
@@ -78,9 +79,7 @@ nb::object load_object(nb::handle source, bool mmap) {
       "load", source, [&](const auto& path) { return load(path, {.mmap = mmap}); },
       [](auto bytes) { return load(bytes); });
   if (contents.is_tensor()) return from_tensor(contents.tensor());
-  nb::dict tensors;
-  for (const auto& [name, tensor] : contents.tensors()) tensors[nb::cast(name)] = from_tensor(tensor);
-  return tensors;
+  return from_state(contents.tensors());
 }
 
 nb::dict load_metadata_object(nb::handle source) {

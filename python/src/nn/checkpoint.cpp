@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "bindings.h"
-#include "nn/state_dicts.h"
+#include "state_dicts.h"
 
 namespace tenslet::python {
 namespace {

@@ -11,6 +11,7 @@
 #include "nn/construction.h"
 #include "nn/layers.h"
 #include "nn/module_state.h"
+#include "state_dicts.h"
 #include "tenslet/nn/init.h"
 
 namespace tenslet::python {
@@ -108,12 +109,7 @@ void bind_state(nb::class_<NativeModule>& native) {
       .def("put_child", put_child, "name"_a, "child"_a.none(), "owner"_a.none())
       .def("withdraw", [](Self self, std::string_view name) { detail::withdraw(*self.module, name); })
       .def("paths", paths_of)
-      .def("state_dict",
-           [](Self self) {
-             nb::typed<nb::dict, nb::str, Tensor> tensors;
-             for (const auto& [key, tensor] : self.module->state_dict()) tensors[nb::cast(key)] = from_tensor(tensor);
-             return tensors;
-           })
+      .def("state_dict", [](Self self) { return from_state(self.module->state_dict()); })
       .def("load_state_dict", load_state, "tensors"_a.none(), "strict"_a, "check_only"_a)
       .def("zero_grad", [](Self self, bool set_to_none) { self.module->zero_grad(set_to_none); })
       .def("requires_grad_", [](Self self, bool requires_grad) { self.module->requires_grad_(requires_grad); })

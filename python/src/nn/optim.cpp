@@ -6,9 +6,9 @@
 
 #include "base/fail.h"
 #include "bindings.h"
-#include "nn/state_dicts.h"
 #include "ops/optimizer_steps.h"
 #include "optim/optimizer.h"
+#include "state_dicts.h"
 #include "tenslet/schedules.h"
 
 namespace tenslet::python {
