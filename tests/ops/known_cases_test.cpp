@@ -85,6 +85,8 @@ TEST(KnownCases, SixteenBitFloatsAccumulateWider) {
 TEST(KnownCases, LongFloatSumsDoNotStall) {
   const Tensor many = ones({}).broadcast_to({1 << 25});
   EXPECT_TRUE(holds(sum(many), {}, {1 << 25}));
+  // Added up as floats throughout, these would be off in the fourth digit.
+  EXPECT_NEAR(sum(full({1 << 24}, 0.1F)).item<double>(), double{0.1F} * (1 << 24), 8);
   EXPECT_TRUE(holds(var(make({1e7, 1e7 + 1, 1e7 + 2, 1e7 + 3})), {}, {1.25}));
   EXPECT_TRUE(holds(vector_norm(make({0x3p100, 0x4p100})), {}, {0x5p100}));
 }

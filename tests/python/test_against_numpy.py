@@ -192,6 +192,22 @@ def test_reductions(data):
 
 
 @pytest.mark.usefixtures("each_target")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint64"])
+def test_reductions_of_rows_far_longer_than_a_tile(dtype):
+    array = np.random.default_rng(0).uniform(5, 100, (2, 1_000_003)).astype(dtype)
+    array[0, [8192, 31_295]] = array[1, [-1, 16_383]] = [1, 200]
+    tensor, wide = tl.asarray(array), array.astype("float64")
+    for axis in (1, None):
+        check(tensor.sum(axis), wide.sum(axis), dtype)
+        check(tensor.vector_norm(axis=axis), np.linalg.vector_norm(wide, axis=axis), floating(array.dtype))
+        for name in ["min", "max", "argmin", "argmax"]:
+            check(getattr(tensor, name)(axis), getattr(array, name)(axis))
+    if dtype != "uint64":
+        array[1, 9000] = np.nan
+        check(tl.asarray(array).max(1), array.max(1))
+
+
+@pytest.mark.usefixtures("each_target")
 @given(st.data())
 def test_ops_along_an_axis(data):
     tensor, array = view(data.draw)

@@ -98,14 +98,6 @@ HWY_INLINE hn::TFromD<D> fold_tail(D /*d*/, hn::Vec<D> value, const T* from, std
   }
 }
 
-/// On AMD's cores the usual lead slows a long sum by a tenth or more, and a short one costs nothing.
-HWY_INLINE std::int64_t fold_lead_bytes() {
-#if HWY_ARCH_X86
-  if (__builtin_cpu_is("amd")) return 512;
-#endif
-  return stream_lead_bytes;
-}
-
 template <class Fold, class T>
 HWY_INLINE typename Fold::Lane fold_row(const T* from, std::int64_t count) {
   const hn::ScalableTag<typename Fold::Lane> d;
@@ -113,13 +105,14 @@ HWY_INLINE typename Fold::Lane fold_row(const T* from, std::int64_t count) {
   auto value = hn::Set(d, Fold::identity);
   std::int64_t index = 0;
   if (count >= 4 * lanes) {
-    const std::int64_t lead = fold_lead_bytes();
+    const bool prefetches = prefetch_helps_bare_reads();
     // Four chains hide the latency of the combining instruction.
     decltype(value) chains[4] = {value, value, value, value};
     for (; index + 4 * lanes <= count; index += 4 * lanes) {
 #pragma GCC unroll 4
       for (int chain = 0; chain < 4; ++chain) {
-        if (chain * lanes * std::int64_t{sizeof(T)} % 64 == 0) prefetch(from + index + chain * lanes, lead);
+        if (prefetches && chain * lanes * std::int64_t{sizeof(T)} % 64 == 0)
+          prefetch(from + index + chain * lanes, stream_lead_bytes);
         chains[chain] = Fold::combine(chains[chain], Fold::load(d, from + index + chain * lanes));
       }
     }

@@ -113,7 +113,11 @@ class TiledReduction {
     if (plan_.vectors_along) {
       // Rows that lie closer together than their own elements are read together.
       const std::int64_t together = is_faster(rows, reduced_) ? std::min(rows.extent, wide_tile_rows) : 1;
-      width = balanced_part(reduced_.extent, staged_ ? tile_elements / together : 2 * tile_elements, 64);
+      std::int64_t widest = staged_ ? tile_elements / together : 2 * tile_elements;
+      // Loads stall between tiles, so a long row is cut only as finely as the threads need.
+      if (!staged_ && together == 1 && reducer_.takes_long_rows)
+        widest = std::max(widest, reduced_.extent / enough_tasks);
+      width = balanced_part(reduced_.extent, widest, 64);
       height = std::clamp(tile_elements / width, together, widest_tile);
     } else {
       const std::int64_t least_rows =

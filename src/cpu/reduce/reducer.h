@@ -38,6 +38,8 @@ struct Reducer {
   void (*merge)(Partials into, Partials from, std::int64_t count, std::int64_t seen, std::int64_t added);
   /// Turns `count` partial results into final ones; null if they are final already.
   void (*finish)(Partials results, std::int64_t count, double divisor) = nullptr;
+  /// Whether `rows` is as fast and as accurate on a row that outgrows the cache.
+  bool takes_long_rows = false;
 };
 
 /// The code for the target in use.

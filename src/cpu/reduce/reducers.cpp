@@ -29,10 +29,19 @@ struct Folding {
   using T = typename Fold::Element;
   using Kept = typename Fold::Kept;
 
+  /// This many elements are folded as lanes, which bounds the rounding error of a sum of floats.
+  static constexpr std::int64_t longest_run = 8192;
+
   static void rows(const ReduceTile& tile, Partials results) {
+    const hn::CappedTag<Kept, 1> one;
     for (std::int64_t row = 0; row < tile.rows; ++row) {
-      array_of<Kept>(results.first)[row] =
-          fold_row<Fold>(static_cast<const T*>(tile.data) + row * tile.row_stride, tile.columns);
+      const T* const from = static_cast<const T*>(tile.data) + row * tile.row_stride;
+      auto total = hn::Set(one, Fold::identity);
+      for (std::int64_t begin = 0; begin < tile.columns; begin += longest_run) {
+        const Kept run = fold_row<Fold>(from + begin, std::min(longest_run, tile.columns - begin));
+        total = Fold::combine(total, hn::Set(one, run));
+      }
+      array_of<Kept>(results.first)[row] = hn::GetLane(total);
     }
   }
 
@@ -79,7 +88,7 @@ struct Folding {
     merge_vectors(hn::CappedTag<Kept, 1>(), array_of<Kept>(into.first), array_of<Kept>(from.first), done, count);
   }
 
-  static constexpr Reducer reducer{dtype_of<T>, dtype_of<Kept>, rows, columns, merge};
+  static constexpr Reducer reducer{dtype_of<T>, dtype_of<Kept>, rows, columns, merge, nullptr, true};
 };
 
 /// A tile gives its mean and its sum of squared deviations, and tiles combine by Chan's formula. Deviations are taken

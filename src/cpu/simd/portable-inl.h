@@ -31,6 +31,15 @@ inline constexpr bool has_float16_conversion = HWY_ARCH_X86 && HWY_TARGET != HWY
 /// How far ahead a loop asks for the memory that it streams through. The hardware stops at the end of every page.
 inline constexpr std::int64_t stream_lead_bytes = 2048;
 
+/// On AMD's cores, prefetching slows a loop that does little but read, such as a sum, by a tenth or more.
+HWY_INLINE bool prefetch_helps_bare_reads() {
+#if HWY_ARCH_X86
+  return !__builtin_cpu_is("amd");
+#else
+  return true;
+#endif
+}
+
 /// Asks for the cache line `bytes` from `address`, which need not exist.
 template <int locality = 3>
 HWY_INLINE void prefetch(const void* address, std::int64_t bytes) {
