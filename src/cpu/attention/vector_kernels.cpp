@@ -274,7 +274,7 @@ namespace tenslet::detail::attention {
 
 template <class T>
 const VectorKernels<T>& vector_kernels() {
-  static constexpr PerTarget<VectorKernels<T>> per_target{TENSLET_PER_TARGET(kernels<T>)};
+  static constexpr auto per_target = TENSLET_PER_TARGET(kernels<T>);
   return per_target[target_index()];
 }
 

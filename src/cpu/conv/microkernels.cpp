@@ -283,7 +283,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::ConvKernels tenslet::detail::find_conv_kernels(DType dtype) {
-  static constexpr std::array finders{TENSLET_PER_TARGET(conv_kernels_for)};
+  static constexpr auto finders = TENSLET_PER_TARGET(conv_kernels_for);
   return finders[target_index()](dtype);
 }
 #endif

@@ -135,7 +135,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::WinogradTransforms tenslet::detail::find_winograd_transforms() {
-  static constexpr std::array transforms{TENSLET_PER_TARGET(winograd_transforms)};
+  static constexpr auto transforms = TENSLET_PER_TARGET(winograd_transforms);
   return transforms[target_index()];
 }
 #endif

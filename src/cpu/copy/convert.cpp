@@ -145,7 +145,7 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 
 void convert_row(void* to, DType to_dtype, const void* from, DType from_dtype, std::int64_t count) {
-  static constexpr auto converters = std::to_array({TENSLET_PER_TARGET(converters)});
+  static constexpr auto converters = TENSLET_PER_TARGET(converters);
   const auto convert = converters[target_index()][index_of(to_dtype)][index_of(from_dtype)];
   if (!is_tailored || convert != nullptr) return convert(to, from, count);
   // A tailored build converts the dtypes that it leaves out one element at a time.

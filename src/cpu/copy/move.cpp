@@ -245,7 +245,7 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 
 void move_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  static constexpr auto movers = std::to_array({TENSLET_PER_TARGET(movers)});
+  static constexpr auto movers = TENSLET_PER_TARGET(movers);
   const auto size = static_cast<std::size_t>(std::countr_zero(static_cast<std::uint64_t>(itemsize(to.dtype))));
   movers[target_index()][size](to, from, rows, columns);
 }

@@ -47,7 +47,7 @@ namespace tenslet::detail {
 namespace {
 
 void dropout_kernel(const KernelCall& call) {
-  static constexpr auto droppers = std::to_array({TENSLET_PER_TARGET(droppers)});
+  static constexpr auto droppers = TENSLET_PER_TARGET(droppers);
   constexpr std::int64_t grain = 8192;
   const DType lane = computed_dtype(call.dtype());
   const RowMajor input(call.input(), lane, call.context());

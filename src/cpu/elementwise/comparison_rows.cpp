@@ -10,6 +10,6 @@
 
 #if HWY_ONCE
 void tenslet::detail::list_comparison_rows(RowKernelList& list) {
-  list_rows<TENSLET_PER_TARGET(PlainRows)>(functors::ComparisonFunctors(), list);
+  list_rows<TENSLET_EACH_TARGET(PlainRows)>(functors::ComparisonFunctors(), list);
 }
 #endif

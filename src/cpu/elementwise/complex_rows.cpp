@@ -46,7 +46,7 @@ functors::Complex functors::complex_pow(Complex base, Complex exponent) {
 }
 
 void list_complex_rows(RowKernelList& list) {
-  list_rows<TENSLET_PER_TARGET(PlainRows)>(functors::ComplexFunctors(), list);
+  list_rows<TENSLET_EACH_TARGET(PlainRows)>(functors::ComplexFunctors(), list);
   // Calls to the C library gain nothing from wider vectors, so every target shares the lowest one's code.
   for_each_row_kernel<HWY_STATIC_DISPATCH(PlainRows)>(functors::ComplexMathFunctors(), [&](RowKernel kernel) {
     kernel.is_costly = true;

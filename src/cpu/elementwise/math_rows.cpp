@@ -244,6 +244,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 void tenslet::detail::list_math_rows(RowKernelList& list) {
-  list_rows<TENSLET_PER_TARGET(MathRows)>(functors::MathFunctors(), list, true);
+  list_rows<TENSLET_EACH_TARGET(MathRows)>(functors::MathFunctors(), list, true);
 }
 #endif

@@ -10,6 +10,6 @@
 
 #if HWY_ONCE
 void tenslet::detail::list_unary_rows(RowKernelList& list) {
-  list_rows<TENSLET_PER_TARGET(PlainRows)>(functors::UnaryFunctors(), list);
+  list_rows<TENSLET_EACH_TARGET(PlainRows)>(functors::UnaryFunctors(), list);
 }
 #endif

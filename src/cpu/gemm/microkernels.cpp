@@ -209,7 +209,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::GemmKernels tenslet::detail::find_gemm_kernels(DType dtype) {
-  static constexpr std::array finders{TENSLET_PER_TARGET(gemm_kernels_for)};
+  static constexpr auto finders = TENSLET_PER_TARGET(gemm_kernels_for);
   return finders[target_index()](dtype);
 }
 #endif

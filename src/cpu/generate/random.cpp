@@ -101,9 +101,9 @@ void dispatch(const KernelCall& call) {
 }  // namespace
 
 void list_simd_random(KernelList& list) {
-  add_kernels(list, "uniform", floating_dtypes, dispatch<TENSLET_PER_TARGET(uniform_kernel)>);
-  add_kernels(list, "normal", floating_dtypes, dispatch<TENSLET_PER_TARGET(normal_kernel)>);
-  add_kernels(list, "integers", integer_dtypes, dispatch<TENSLET_PER_TARGET(integers_kernel)>);
+  add_kernels(list, "uniform", floating_dtypes, dispatch<TENSLET_EACH_TARGET(uniform_kernel)>);
+  add_kernels(list, "normal", floating_dtypes, dispatch<TENSLET_EACH_TARGET(normal_kernel)>);
+  add_kernels(list, "integers", integer_dtypes, dispatch<TENSLET_EACH_TARGET(integers_kernel)>);
 }
 
 }  // namespace tenslet::detail

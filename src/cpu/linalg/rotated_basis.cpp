@@ -57,7 +57,7 @@ constexpr std::int64_t grain_work = 65536;
 }  // namespace
 
 void rotate_strip(double* strip, std::int64_t height, std::span<const Rotation> rotations) {
-  static constexpr std::array kernels{TENSLET_PER_TARGET(rotate_strip)};
+  static constexpr auto kernels = TENSLET_PER_TARGET(rotate_strip);
   kernels[target_index()](strip, height, rotations);
 }
 

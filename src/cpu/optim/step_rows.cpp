@@ -118,7 +118,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::StepRowFunctions tenslet::detail::find_step_rows(DType lane) {
-  static constexpr std::array finders{TENSLET_PER_TARGET(step_rows_for)};
+  static constexpr auto finders = TENSLET_PER_TARGET(step_rows_for);
   return finders[target_index()](lane);
 }
 #endif

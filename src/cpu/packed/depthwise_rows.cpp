@@ -210,7 +210,7 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail::depthwise {
 
 RowLoop row_loop(const RowShape& shape) {
-  static constexpr std::array choosers{TENSLET_PER_TARGET(choose_loop)};
+  static constexpr auto choosers = TENSLET_PER_TARGET(choose_loop);
   return choosers[target_index()](shape);
 }
 

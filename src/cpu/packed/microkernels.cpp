@@ -266,7 +266,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::PanelKernel tenslet::detail::find_panel_kernel() {
-  static constexpr std::array kernels{TENSLET_PER_TARGET(panel_kernel)};
+  static constexpr auto kernels = TENSLET_PER_TARGET(panel_kernel);
   return kernels[target_index()];
 }
 #endif

@@ -210,7 +210,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::TileTransforms tenslet::detail::find_tile_transforms(const WinogradForm& form) {
-  static constexpr std::array finders{TENSLET_PER_TARGET(tile_transforms_for)};
+  static constexpr auto finders = TENSLET_PER_TARGET(tile_transforms_for);
   return finders[target_index()](form);
 }
 #endif

@@ -137,7 +137,7 @@ constexpr std::int64_t shortest_row = 64;
 
 template <bool quantizes>
 void convert(const KernelCall& call) {
-  static constexpr std::array row_functions{TENSLET_PER_TARGET(convert_row)};
+  static constexpr auto row_functions = TENSLET_PER_TARGET(convert_row);
   const auto convert_row = row_functions[target_index()];
   const RawTensor& scale = call.input(1);
   const RawTensor& zero_point = call.input(2);
@@ -158,7 +158,7 @@ void convert(const KernelCall& call) {
 }
 
 void quantization_parameters(const KernelCall& call) {
-  static constexpr std::array range_functions{TENSLET_PER_TARGET(range_of)};
+  static constexpr auto range_functions = TENSLET_PER_TARGET(range_of);
   const RawTensor& input = call.input();
   ValueRange range;
   std::mutex mutex;

@@ -194,7 +194,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::IntegerPanelKernel tenslet::detail::find_integer_panel_kernel() {
-  static constexpr std::array kernels{TENSLET_PER_TARGET(multiply_integer_panel)};
+  static constexpr auto kernels = TENSLET_PER_TARGET(multiply_integer_panel);
   return kernels[target_index()];
 }
 #endif

@@ -45,8 +45,8 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 
 CellStep find_cell_step(bool is_lstm) {
-  static constexpr PerTarget<CellStep> lstm{TENSLET_PER_TARGET(lstm_step)};
-  static constexpr PerTarget<CellStep> gru{TENSLET_PER_TARGET(gru_step)};
+  static constexpr auto lstm = TENSLET_PER_TARGET(lstm_step);
+  static constexpr auto gru = TENSLET_PER_TARGET(gru_step);
   return (is_lstm ? lstm : gru)[target_index()];
 }
 

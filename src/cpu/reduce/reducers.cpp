@@ -404,7 +404,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::Reducer tenslet::detail::find_reducer(Reduction reduction, DType dtype) {
-  static constexpr auto finders = std::to_array({TENSLET_PER_TARGET(reducer_finders)});
+  static constexpr auto finders = TENSLET_PER_TARGET(reducer_finders);
   return finders[target_index()][index_of(dtype)](reduction);
 }
 #endif

@@ -281,7 +281,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenslet::detail::Scanner tenslet::detail::find_scanner(Scan scan, DType dtype) {
-  static constexpr std::array finders{TENSLET_PER_TARGET(scanner_for)};
+  static constexpr auto finders = TENSLET_PER_TARGET(scanner_for);
   return finders[target_index()](scan, dtype);
 }
 #endif

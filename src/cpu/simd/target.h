@@ -18,6 +18,12 @@ inline constexpr std::array<std::string_view, 1> target_names{"baseline"};
 template <class T>
 using PerTarget = std::array<T, target_names.size()>;
 
+template <class T, class... Others>
+constexpr PerTarget<T> one_per_target(T first, Others... others) {
+  static_assert(1 + sizeof...(Others) == target_names.size());
+  return {first, others...};
+}
+
 /// The position of the target in use, or -1 before it has been chosen.
 extern std::atomic<int> chosen_target;
 

@@ -76,7 +76,7 @@ bool encode_keys(const Ordering& ordering, void* keys, const std::byte* elements
   std::atomic<bool> is_lossless = true;
   context.parallel_for(count, pass_grain, [&](std::int64_t begin, std::int64_t end) {
     visit_key_map(ordering.dtype, [&]<class Map>() {
-      static constexpr std::array rows{TENSLET_PER_TARGET(encode_row<Map>)};
+      static constexpr auto rows = TENSLET_PER_TARGET(encode_row<Map>);
       if (!rows[target_index()](Map(ordering.dtype, ordering.descending), static_cast<typename Map::Key*>(keys) + begin,
                                 reinterpret_cast<const typename Map::Bits*>(elements) + begin, end - begin)) {
         is_lossless.store(false, std::memory_order_relaxed);
@@ -90,7 +90,7 @@ void decode_keys(const Ordering& ordering, std::byte* elements, const void* keys
                  const KernelContext& context) {
   context.parallel_for(count, pass_grain, [&](std::int64_t begin, std::int64_t end) {
     visit_key_map(ordering.dtype, [&]<class Map>() {
-      static constexpr std::array rows{TENSLET_PER_TARGET(decode_row<Map>)};
+      static constexpr auto rows = TENSLET_PER_TARGET(decode_row<Map>);
       rows[target_index()](Map(ordering.dtype, ordering.descending),
                            reinterpret_cast<typename Map::Bits*>(elements) + begin,
                            static_cast<const typename Map::Key*>(keys) + begin, end - begin);

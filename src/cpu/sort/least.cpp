@@ -85,7 +85,7 @@ class Candidates {
         context_(context) {}
 
   void read(const Ordering& ordering, const std::byte* line, std::int64_t begin, std::int64_t end) {
-    static constexpr std::array filters{TENSLET_PER_TARGET(keep_up_to<Key>)};
+    static constexpr auto filters = TENSLET_PER_TARGET(keep_up_to<Key>);
     for (std::int64_t passed = wanted_; begin < end && !is_settled_; begin += chunk_keys) {
       const std::int64_t size = std::min(chunk_keys, end - begin);
       Key* const chunk = keys_.data() + count_;
@@ -112,7 +112,7 @@ class Candidates {
   /// For the first chunk, and for a line that keeps falling. The minima of some groups are keys of the line, so the
   /// last that is wanted of them is a bound; and with twice as many groups as are wanted, it is a close one.
   void tighten_bound(const Key* chunk, std::int64_t size) {
-    static constexpr std::array finders{TENSLET_PER_TARGET(find_minima<Key>)};
+    static constexpr auto finders = TENSLET_PER_TARGET(find_minima<Key>);
     const std::int64_t groups = round_up(2 * wanted_, 16);
     if (groups > size) return;
     finders[target_index()](spare_.data(), chunk, size / groups, groups);

@@ -95,7 +95,7 @@ class PositionSort {
  public:
   PositionSort(const Key* keys, const Lines& lines, const KernelContext& context)
       : keys_(keys), lines_(lines), context_(context), position_bits_(bits_for(lines.length - 1)) {
-    static constexpr std::array finders{TENSLET_PER_TARGET(find_bounds<Key>)};
+    static constexpr auto finders = TENSLET_PER_TARGET(find_bounds<Key>);
     Key high = low_;
     std::mutex mutex;
     context.parallel_for(lines.size(), pass_grain, [&](std::int64_t begin, std::int64_t end) {
@@ -126,8 +126,8 @@ class PositionSort {
   template <class Word>
   void run_in(Word* words, std::int64_t* positions) const {
     using Pack = void (*)(Word*, const Key*, Lines, std::int64_t, std::int64_t, Key, int, int);
-    static constexpr PerTarget<Pack> packers{TENSLET_PER_TARGET(pack)};
-    static constexpr std::array unpackers{TENSLET_PER_TARGET(unpack<Word>)};
+    static constexpr PerTarget<Pack> packers{TENSLET_EACH_TARGET(pack)};
+    static constexpr auto unpackers = TENSLET_PER_TARGET(unpack<Word>);
     const int dropped_bits = excess_of(key_bits_);
     context_.parallel_for(lines_.size(), pass_grain, [&](std::int64_t begin, std::int64_t end) {
       packers[target_index()](words, keys_, lines_, begin, end, low_, dropped_bits, position_bits_);
@@ -140,7 +140,7 @@ class PositionSort {
   }
 
   std::int64_t next_tie(const std::int64_t* words, std::int64_t begin, std::int64_t end) const {
-    static constexpr std::array finders{TENSLET_PER_TARGET(find_tie)};
+    static constexpr auto finders = TENSLET_PER_TARGET(find_tie);
     return finders[target_index()](words, begin, end, lines_.step(), position_bits_);
   }
 

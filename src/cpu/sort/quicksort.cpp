@@ -222,7 +222,7 @@ struct Steps {
 
 template <class Key>
 Steps<Key> find_steps() {
-  static constexpr std::array all{TENSLET_PER_TARGET(steps<Key>)};
+  static constexpr auto all = TENSLET_PER_TARGET(steps<Key>);
   return std::apply([](auto... functions) { return Steps<Key>{functions...}; }, all[target_index()]);
 }
 

@@ -271,7 +271,7 @@ void set_polynomials(GridJob<T>& job, const GridSampleAttributes& attributes) {
 
 template <class T>
 void grid_sample(const KernelCall& call) {
-  static constexpr PerTarget<void (*)(const GridJob<T>&)> per_target{TENSLET_PER_TARGET(run_job<T>)};
+  static constexpr auto per_target = TENSLET_PER_TARGET(run_job<T>);
   const auto& attributes = call.attributes<GridSampleAttributes>();
   const KernelContext& context = call.context();
   const std::int64_t samples = call.output().shape[0];

@@ -245,7 +245,7 @@ namespace {
 
 template <class T>
 PoolFunction pooling_function_for(bool places) {
-  static constexpr PerTarget<std::array<PoolFunction, 2>> per_target{TENSLET_PER_TARGET(pooling<T>)};
+  static constexpr auto per_target = TENSLET_PER_TARGET(pooling<T>);
   return per_target[target_index()][places ? 1 : 0];
 }
 
@@ -262,14 +262,14 @@ PoolFunction pooling_function(DType lane, bool places) {
 }
 
 PoolFunction unpooling_function(DType lane) {
-  static constexpr PerTarget<PoolFunction> for_floats{TENSLET_PER_TARGET(unpooling<float>)};
-  static constexpr PerTarget<PoolFunction> for_doubles{TENSLET_PER_TARGET(unpooling<double>)};
+  static constexpr auto for_floats = TENSLET_PER_TARGET(unpooling<float>);
+  static constexpr auto for_doubles = TENSLET_PER_TARGET(unpooling<double>);
   return (lane == DType::float32 ? for_floats : for_doubles)[target_index()];
 }
 
 template <class T>
 const ResampleFunctions<T>& resample_functions() {
-  static constexpr PerTarget<ResampleFunctions<T>> per_target{TENSLET_PER_TARGET(resampling<T>)};
+  static constexpr auto per_target = TENSLET_PER_TARGET(resampling<T>);
   return per_target[target_index()];
 }
 
