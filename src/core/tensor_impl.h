@@ -20,13 +20,18 @@ inline constexpr int longest_lineage = 16;
 /// one to its root: a recorded write through a view has to change the root's history.
 struct TensorImpl {
   /// The shape has been checked.
-  TensorImpl(DType dtype, const Shape& shape, const Strides& strides)
-      : raw{{dtype, shape, strides}}, size(raw.size()), row_major(is_row_major(shape, strides)) {}
+  TensorImpl(DType dtype, const Shape& shape, const Strides& strides) : row_major(is_row_major(shape, strides)) {
+    // Field by field, since GCC zeroes all of an aggregate before it initialises one.
+    raw.dtype = dtype;
+    raw.shape = shape;
+    raw.strides = strides;
+    size = raw.size();
+  }
 
   std::atomic<std::int64_t> references = 1;
   /// Never changes, so that threads can share it.
   RawTensor raw;
-  std::int64_t size;
+  std::int64_t size = 0;
   bool row_major;
   Storage* storage = nullptr;
   /// Set in a root.

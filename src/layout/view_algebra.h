@@ -15,8 +15,13 @@ namespace tenslet::detail {
 
 /// A view's shape and strides, and how many elements its origin lies from its source's.
 struct ViewLayout {
-  Shape shape = {};
-  Strides strides = {};
+  // Not an aggregate: GCC would zero all of one first, which is a twentieth of the cost of a view.
+  ViewLayout() = default;
+  ViewLayout(const Shape& extents, const Strides& steps, std::int64_t distance = 0)
+      : shape(extents), strides(steps), offset(distance) {}
+
+  Shape shape;
+  Strides strides;
   std::int64_t offset = 0;
 
   auto fields() const { return std::tie(shape, strides, offset); }

@@ -18,7 +18,7 @@ struct Reshape {
 
   auto fields() const { return std::tie(shape); }
   ViewLayout layout(std::string_view op, const TensorSpec& source) const {
-    ViewLayout result{resolve_shape(op, shape, source.shape, source.size())};
+    ViewLayout result{resolve_shape(op, shape, source.shape, source.size()), {}};
     if (!reshape_strides(source, result.shape, result.strides)) {
       fail<ShapeError>("{}: no strides can show shape {} with strides {} as {}; use reshape, which copies when it must",
                        op, source.shape, source.strides, result.shape);
