@@ -9,6 +9,7 @@ from networks import NETWORKS
 VIEWS, DENSE, OTHER_DTYPES, SMALL, GRADIENT = "Views", "Dense work", "Other dtypes", "Small tensors", "Gradient"
 ARRAYS, TRAINING = "Array functions", "Training"
 INFERENCE, QUANTIZED, COMPILED = "Inference", "Inference in int8", "Inference of a compiled function"
+COMPILED_CALLS = "Compiled calls on small tensors"
 
 Shape = tuple[int, ...]
 
@@ -240,24 +241,34 @@ def fourier_cases() -> list[Case]:
 
 
 def file_cases() -> list[Case]:
-    """`load` is Tenslet's, or the safetensors package's for that library, and reads a file of 64 matrices."""
+    """`load` is Tenslet's, or the safetensors package's for that library, and takes a file of 64 matrices."""
+    total = "xp.stack([w.sum() for _, w in sorted({}.items())])"
+    # The PyTorch loader only maps, so it has read the file once it has copied the tensors.
+    read = code("load()['63']", torch="{name: w.clone() for name, w in load().items()}['63']")
     return [
-        Case(ARRAYS, "load 1 GB of safetensors", (), code("load()['63']")),
+        Case(ARRAYS, "read 1 GB of safetensors", (), read, traffic=2**31),
+        Case(ARRAYS, "map it", (), code("load()['63']", tenslet="load(mmap=True)['63']")),
         Case(
             ARRAYS,
-            "load it and sum each tensor",
+            "map it and sum each tensor",
             (),
-            code("xp.stack([w.sum() for _, w in sorted(load().items())])"),
+            code(total.format("load()"), tenslet=total.format("load(mmap=True)")),
             traffic=2**30,
         ),
     ]
 
 
-def chain_case() -> Case:
+def compiled_cases() -> list[Case]:
     """Tenslet compiles the expression, and PyTorch runs it eagerly."""
-    shape = (4096, 4096)
+    large, small = (4096, 4096), (4, 4)
     chain = code("xp.tanh((x * y + 0.5) * x - y) * 1.5 + xp.abs(x)")
-    return Case(COMPILED, "eight elementwise ops, 2^24", (shape, shape), chain, traffic=12 * prod(shape))
+    layers = code("xp.tanh(xp.tanh(xp.tanh(x @ y + 0.5) @ y + 0.5) @ y + 0.5).sum(1)")
+    return [
+        Case(COMPILED, "eight elementwise ops, 2^24", (large, large), chain, traffic=12 * prod(large)),
+        Case(COMPILED_CALLS, "eight elementwise ops", (small, small), chain),
+        Case(COMPILED_CALLS, "three layers and a sum, ten ops", (small, small), layers),
+        Case(COMPILED_CALLS, "two elementwise ops", (small, small), code("x * y + 0.5")),
+    ]
 
 
 CASES = [
@@ -275,7 +286,7 @@ CASES = [
     *(Case(TRAINING, name, (), {}) for name in NETWORKS),
     *(Case(INFERENCE, name, (), {}) for name in MODELS),
     *(Case(QUANTIZED, name, (), {}) for name in QUANTIZED_MODELS),
-    chain_case(),
+    *compiled_cases(),
 ]
 
 
@@ -285,6 +296,8 @@ def libraries(case: Case) -> tuple[str, ...]:
         return ("tenslet", "torch", "torch tuned")
     if case.group in (INFERENCE, QUANTIZED):
         return ("tenslet", "onnxruntime")
+    if case.group == COMPILED_CALLS:
+        return ("tenslet eager", "tenslet", "tenslet frozen")
     if case.group in (GRADIENT, OTHER_DTYPES, COMPILED):
         return ("tenslet", "torch")
     return ("tenslet", "numpy", "torch", "jax") if case.group == VIEWS else ("tenslet", "numpy", "torch")

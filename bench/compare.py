@@ -47,7 +47,7 @@ class Worker:
 
     def __init__(self, library: str, threads: int, options: argparse.Namespace) -> None:
         self.library = library
-        python, build = sys.executable if library == "tenslet" else options.peer_python, options.build
+        python, build = sys.executable if library.startswith("tenslet") else options.peer_python, options.build
         script = Path(__file__).with_name("worker.py")
         command = [python, script, library, str(threads), build / LARGE_FILE, options.models]
         pipe = subprocess.PIPE

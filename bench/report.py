@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from cases import ARRAYS, CASES, COMPILED, DENSE, GRADIENT, INFERENCE, OTHER_DTYPES, QUANTIZED, SMALL, TRAINING, VIEWS
+from cases import ARRAYS, CASES, COMPILED, COMPILED_CALLS, DENSE, GRADIENT, INFERENCE, OTHER_DTYPES, QUANTIZED, SMALL, TRAINING, VIEWS
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 from models import WORKLOADS
@@ -106,6 +106,10 @@ class Report:
         ]
         return table(["Case", "Tenslet", "PyTorch", "Of Tenslet's float32 rate"], rows)
 
+    def compiled_calls(self) -> str:
+        rows = [[result["name"], *map(microseconds, result["times"].values())] for result in self.results(COMPILED_CALLS)]
+        return table(["Case", "Eager", "Compiled", "Frozen"], rows)
+
     def training(self) -> str:
         rows = [
             [
@@ -178,6 +182,7 @@ def main() -> None:
         "inference": report.cases(INFERENCE, QUANTIZED),
         "starts": report.starts(),
         "compiled": report.cases(COMPILED),
+        "calls": report.compiled_calls(),
         "small": report.cases(SMALL, GRADIENT),
         "cpp": report.cpp(),
     }

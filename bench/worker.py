@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from cases import CASES, COMPILED, GRADIENT, TRAINING, Case
+from cases import CASES, COMPILED, COMPILED_CALLS, GRADIENT, TRAINING, Case
 from models import WORKLOADS, load, save_results
 from networks import training_step
 
@@ -44,7 +44,7 @@ class Runner:
     def __init__(self, library: str, threads: int, large_file: Path, models: Path) -> None:
         library, _, variant = library.partition(" ")
         self.library = library
-        self.tuned = variant == "tuned"
+        self.variant = variant
         self.threads = threads
         self.large_file = large_file
         self.models = models
@@ -70,7 +70,7 @@ class Runner:
         if case.group != TRAINING:
             self.add_timer(self.checked_expression(case))
             return []
-        step = training_step(self.xp, case.name, self.tuned)
+        step = training_step(self.xp, case.name, self.variant == "tuned")
         losses = [step().item() for _ in range(3)]
         self.add_timer(timeit.Timer(step))
         return losses
@@ -127,7 +127,7 @@ class Runner:
             precise[name] = eval(expression, {"random": random})
             names[name] = self.convert(precise[name], precise[name].dtype.name)
         statement = case.code[self.library]
-        if "load()" in statement:
+        if "load(" in statement:
             names["load"], precise["load"] = loader(self.library, self.large_file), loader("numpy", self.large_file)
         if case.group == GRADIENT:
             names["x"].requires_grad = True
@@ -135,9 +135,11 @@ class Runner:
             inputs = ", ".join(names)
             names["run"] = self.package.jit(eval(f"lambda {inputs}: {statement}", {"xp": self.xp, "jax": self.package}))
             statement = f"run({inputs}).block_until_ready()"
-        if case.group == COMPILED and self.library == "tenslet":
+        if case.group in (COMPILED, COMPILED_CALLS) and self.library == "tenslet":
             inputs = ", ".join(names)
-            names["run"] = self.package.compile(eval(f"lambda {inputs}: {statement}", {"xp": self.xp}))
+            names["run"] = eval(f"lambda {inputs}: {statement}", {"xp": self.xp})
+            if self.variant != "eager":
+                names["run"] = self.package.compile(names["run"], frozen=self.variant == "frozen")
             statement = f"run({inputs})"
         names["xp"] = self.xp
 

@@ -55,6 +55,31 @@ std::string describe(const T& value) {
   }
 }
 
+/// Whether two values of a field have the same bits.
+template <class T>
+bool same_field(const T& first, const T& second) {
+  if constexpr (AttributeStruct<T>) {
+    const auto left = first.fields();
+    const auto right = second.fields();
+    return [&]<std::size_t... index>(std::index_sequence<index...>) {
+      return (same_field(std::get<index>(left), std::get<index>(right)) && ...);
+    }(std::make_index_sequence<std::tuple_size_v<decltype(first.fields())>>());
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T> || std::is_same_v<T, IndexItem> ||
+                       std::is_same_v<T, std::string>) {
+    return first == second;
+  } else if constexpr (std::is_convertible_v<T, Scalar>) {
+    return Scalar(first) == Scalar(second);
+  } else if constexpr (requires { first.has_value(); }) {
+    return first && second ? same_field(*first, *second) : !first && !second;
+  } else {
+    auto other = std::begin(second);
+    for (const auto& item : first) {
+      if (other == std::end(second) || !same_field(item, *other++)) return false;
+    }
+    return other == std::end(second);
+  }
+}
+
 [[noreturn]] void throw_wrong_attributes(const std::type_info& expected, const std::type_info& actual);
 
 }  // namespace detail
@@ -105,8 +130,11 @@ class Attributes {
   /// Equal attributes have equal hashes.
   std::size_t hash() const;
 
-  /// True for the same type and the same fields; NaN equals itself.
-  bool operator==(const Attributes& other) const;
+  /// True for the same type and fields of the same bits, so NaN equals itself.
+  bool operator==(const Attributes& other) const {
+    if (type_ == nullptr || other.type_ == nullptr) return type_ == other.type_;
+    return (type_ == other.type_ || *type_->id == *other.type_->id) && type_->equal(buffer_, other.buffer_);
+  }
 
  private:
   static constexpr std::size_t capacity = 192;
@@ -132,6 +160,7 @@ class Attributes {
     void (*copy)(void* to, const void* from);
     void (*destroy)(void* buffer);
     std::string (*describe)(const void* buffer);
+    bool (*equal)(const void* first, const void* second);
   };
 
   template <class T>
@@ -142,6 +171,7 @@ class Attributes {
       },
       [](void* buffer) { std::destroy_at(static_cast<Held<T>*>(buffer)); },
       [](const void* buffer) { return detail::describe(unwrap<T>(buffer)); },
+      [](const void* first, const void* second) { return detail::same_field(unwrap<T>(first), unwrap<T>(second)); },
   };
 
   void reset() noexcept {

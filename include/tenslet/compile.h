@@ -17,16 +17,19 @@
 namespace tenslet {
 
 struct CompileOptions {
-  /// The most plans that are kept. There is one for each set of input dtypes, shapes and strides.
+  /// The most plans that are kept. There is one for each sequence of ops, with its dtypes, shapes and strides.
   std::size_t max_plans = 64;
-  /// Throws ArgumentError, with the reason, where the function would otherwise run eagerly.
+  /// Throws ArgumentError, with the reason, where a part of the function would otherwise run eagerly.
   bool strict = false;
+  /// Your word that the function depends on its arguments and the tensors that it captures alone, and has no side
+  /// effects that matter. It is then skipped once there is a plan for its inputs.
+  bool frozen = false;
 };
 
 namespace detail {
 
 namespace graph {
-class PlanCache;
+struct CompiledFunction;
 }
 
 /// The part of a Compiled that does not depend on the function's type.
@@ -42,8 +45,7 @@ class CompiledState {
   std::size_t plan_count() const;
 
  private:
-  std::shared_ptr<graph::PlanCache> plans_;
-  bool is_strict_;
+  std::shared_ptr<graph::CompiledFunction> function_;
 };
 
 }  // namespace detail
@@ -65,7 +67,8 @@ class Compiled {
     }
   }
 
-  /// The same into the caller's tensors, which have the results' shapes and dtypes. Repeating it allocates nothing.
+  /// The same into the caller's tensors, which have the results' shapes and dtypes. If the function is frozen,
+  /// repeating it allocates nothing.
   template <std::convertible_to<Tensor>... Tensors>
   void run_into(const TensorList& outputs, const Tensors&... inputs) const {
     if (outputs.empty()) throw ArgumentError("run_into: expected at least one output, got none");
@@ -104,10 +107,9 @@ class Compiled {
   detail::CompiledState state_;
 };
 
-/// A function of tensors that runs as an optimised graph, which is traced at its first call with each set of input
-/// layouts. Only what it does with tensors is repeated. Writes to the tensors that it captures are seen by the next
-/// call. Where it cannot be traced, as when it writes to an input, reads a float, draws random numbers or records
-/// gradients, it runs eagerly. docs/compiling.md has the rules.
+/// A function of tensors that gives what `function` would, faster. Each call runs the function once, with its ops put
+/// off until their values are needed, and then runs them as an optimised graph, which is cached. docs/compiling.md has
+/// the rules.
 template <class Function>
 Compiled<Function> compile(Function function, const CompileOptions& options = {}) {
   return {std::move(function), options};

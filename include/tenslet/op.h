@@ -144,6 +144,9 @@ struct OpFlags {
   bool updates_input = false;
   /// The attributes hold an extent that was counted from the inputs' values, such as the size of a mask's selection.
   bool data_dependent_shape = false;
+  /// The kernel throws for some values, such as a singular matrix. `compile` runs it at once, so that the error arises
+  /// where the function can handle it.
+  bool checks_values = false;
 };
 
 /// An op. Define it as a constant that lives as long as the program, and add it to the KernelRegistry.

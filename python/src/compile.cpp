@@ -1,43 +1,223 @@
+// The base of tenslet.Compiled. A call whose arguments are plain runs no Python of ours, since that would cost more
+// than a small function does; _compile.py and _frozen.py take the others apart.
 
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings.h"
-#include "graph/plan_cache.h"
+#include "graph/compiled_function.h"
 
 namespace tenslet::python {
 namespace {
 
-using detail::graph::PlanCache;
+using detail::graph::CompiledFunction;
+using detail::graph::Isolate;
 using detail::graph::Results;
+using detail::graph::StepTime;
 
-/// `body` takes a list of tensors, and gives another with a note. This gives the same pair, or None if the function
-/// has to run eagerly; with `names_ops`, it gives the op of each step instead.
-nb::object run_plan(PlanCache& plans, nb::handle body, const TensorList& inputs, std::int64_t variant, bool strict,
-                    bool names_ops) {
-  const auto trace = [&](const TensorList& placeholders) {
-    const nb::object pair = body(placeholders);
-    return Results{nb::cast<TensorList>(pair[0]), std::make_shared<const nb::object>(pair[1])};
-  };
-  Results results;
-  std::vector<detail::graph::StepTime> times;
-  if (!plans.run(trace, inputs, results, {variant, names_ops ? &times : nullptr, strict})) return nb::none();
-  if (!names_ops)
-    return nb::make_tuple(std::move(results.tensors), *static_cast<const nb::object*>(results.note.get()));
+/// Containers are searched for tensors to this depth, which also ends the search of one that holds itself.
+constexpr int deepest_nesting = 8;
+
+/// Interned once.
+nb::handle function_name;
+
+/// The items of a tuple or a list, or the values of a dict; nothing for any other object.
+template <class Visit>
+void for_each_item(nb::handle container, Visit visit) {
+  if (PyTuple_Check(container.ptr())) {
+    for (const nb::handle item : items_of(container)) visit(item);
+  } else if (PyList_CheckExact(container.ptr())) {
+    for (const nb::handle item : nb::borrow<nb::list>(container)) visit(item);
+  } else if (PyDict_CheckExact(container.ptr())) {
+    for (const auto& [key, item] : nb::borrow<nb::dict>(container)) visit(item);
+  }
+}
+
+/// The tensors among a call's arguments.
+struct Arguments {
+  void search(nb::handle container, int depth = 0) {
+    for_each_item(container, [&](nb::handle item) {
+      if (const Tensor* const tensor = tensor_in(item)) {
+        tensors.push_back(*tensor);
+      } else if (PyObject_CheckBuffer(item.ptr()) != 0) {
+        may_hold_arrays = may_hold_arrays || !(PyFloat_Check(item.ptr()) || PyBytes_Check(item.ptr()));
+      } else if (depth < deepest_nesting) {
+        search(item, depth + 1);
+      }
+    });
+  }
+
+  TensorList tensors;
+  bool may_hold_arrays = false;
+};
+
+/// A result with its tensors isolated. A list or a dict is changed only if the function made it and kept none of it.
+class Isolation {
+ public:
+  explicit Isolation(Isolate isolate) : isolate_(isolate) {}
+
+  nb::object of(nb::object result, int depth = 0) {
+    if (const Tensor* const tensor = tensor_in(result))
+      return depth == 0 ? of_tensor(result, *tensor) : once(result, *tensor);
+    if (depth == deepest_nesting || Py_REFCNT(result.ptr()) > (depth == 0 ? 1 : 2)) return result;
+    if (PyDict_CheckExact(result.ptr())) {
+      for (const auto& [key, item] : nb::borrow<nb::dict>(result)) result[key] = of(nb::borrow(item), depth + 1);
+    } else if (PyList_CheckExact(result.ptr()) || PyTuple_Check(result.ptr())) {
+      // Even a tuple may be changed while nobody else has it.
+      for (PyObject*& item : std::span(PySequence_Fast_ITEMS(result.ptr()), nb::len(result)))
+        nb::steal(std::exchange(item, of(nb::borrow(item), depth + 1).release().ptr())).reset();
+    }
+    return result;
+  }
+
+ private:
+  nb::object of_tensor(const nb::object& object, const Tensor& tensor) {
+    Tensor isolated = isolate_(tensor);
+    return detail::same_tensor(isolated, tensor) ? object : from_tensor(std::move(isolated));
+  }
+
+  /// A tensor that is returned twice stays one object.
+  nb::object once(const nb::object& object, const Tensor& tensor) {
+    if (Py_REFCNT(object.ptr()) == 2 && !seen_.is_valid()) return of_tensor(object, tensor);
+    if (!seen_.is_valid()) seen_ = nb::dict();
+    const nb::int_ key(reinterpret_cast<std::uintptr_t>(object.ptr()));
+    if (!nb::borrow<nb::dict>(seen_).contains(key)) seen_[key] = nb::make_tuple(of_tensor(object, tensor), object);
+    return seen_[key][0];
+  }
+
+  Isolate isolate_;
+  nb::object seen_;
+};
+
+/// One call of a compiled function.
+class Call {
+ public:
+  Call(nb::handle self, nb::handle args, nb::handle kwargs, std::vector<StepTime>* times)
+      : self_(self), args_(args), kwargs_(kwargs), times_(times) {
+    if (!nb::inst_ready(self)) throw nb::type_error("Compiled: expected an object that tenslet.compile has made");
+    compiled_ = nb::inst_ptr<CompiledFunction>(self);
+    is_strict_ = compiled_->options.strict || times != nullptr;
+    arguments_.search(args);
+    if (kwargs) arguments_.search(kwargs);
+  }
+
+  bool may_hold_arrays() const { return arguments_.may_hold_arrays; }
+
+  nb::object run() {
+    nb::object result;
+    if (compiled_->options.frozen && run_frozen(result)) return result;
+    const nb::object function = nb::getattr(self_, function_name);
+    const auto body = [&](Isolate isolate) {
+      result = nb::steal(PyObject_Call(function.ptr(), args_.ptr(), kwargs_.ptr()));
+      if (!result.is_valid() && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw detail::graph::Interruption();
+      if (!result.is_valid()) throw nb::python_error();
+      result = Isolation(isolate).of(std::move(result));
+    };
+    try {
+      compiled_->deferred.run(body, arguments_.tensors, {.times = times_, .strict = is_strict_});
+    } catch (const detail::graph::Interruption&) {
+      throw nb::python_error();
+    }
+    return result;
+  }
+
+  /// The same through `_run_with_arrays`, which calls back with tensors in their place.
+  nb::object run_with_arrays() const {
+    const nb::object again =
+        nb::cpp_function([self = self_, times = times_](const nb::tuple& args, const nb::dict& kwargs) {
+          return Call(self, args, kwargs, times).run();
+        });
+    return self_.attr("_run_with_arrays")(again, args_, keywords());
+  }
+
+ private:
+  nb::object keywords() const { return kwargs_ ? nb::borrow(kwargs_) : nb::dict(); }
+
+  /// Whether the arguments are a few distinct tensors by position, and nothing else.
+  bool is_plain() const {
+    const std::span<PyObject* const> items = items_of(args_);
+    const auto is_distinct_tensor = [&](PyObject* item) {
+      return tensor_in(item) != nullptr && std::ranges::count(items, item) == 1;
+    };
+    return (!kwargs_ || nb::len(kwargs_) == 0) && items.size() <= 16 && std::ranges::all_of(items, is_distinct_tensor);
+  }
+
+  bool run_frozen(nb::object& result) {
+    if (detail::active_tracer != nullptr) return false;
+    nb::object outline = nb::none();
+    std::int64_t variant = 0;
+    TensorList flattened;
+    const bool plain = is_plain();
+    if (!plain) {
+      const nb::object parts = self_.attr("_frozen").attr("flatten")(args_, keywords(), is_strict_);
+      if (parts.is_none()) return false;
+      flattened = nb::cast<TensorList>(parts[0]);
+      variant = nb::cast<std::int64_t>(parts[1]);
+      outline = parts[2];
+    }
+    const auto trace = [&](const TensorList& placeholders) {
+      const nb::object pair =
+          self_.attr("_frozen").attr("trace")(nb::getattr(self_, function_name), outline, placeholders);
+      return Results{nb::cast<TensorList>(pair[0]), std::make_shared<const nb::object>(pair[1])};
+    };
+    Results results;
+    if (!compiled_->frozen.run(trace, plain ? arguments_.tensors : flattened, results, {variant, times_, is_strict_}))
+      return false;
+    const nb::object& form = *static_cast<const nb::object*>(results.note.get());
+    result = form.is_none() ? from_tensor(std::move(results.tensors[0])) : form(std::move(results.tensors));
+    return true;
+  }
+
+  nb::handle self_;
+  nb::handle args_;
+  /// May be null.
+  nb::handle kwargs_;
+  std::vector<StepTime>* times_;
+  CompiledFunction* compiled_ = nullptr;
+  bool is_strict_ = false;
+  Arguments arguments_;
+};
+
+nb::object call(nb::handle self, nb::handle args, nb::handle kwargs, std::vector<StepTime>* times) {
+  Call one(self, args, kwargs, times);
+  return one.may_hold_arrays() ? one.run_with_arrays() : one.run();
+}
+
+PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) noexcept {
+  try {
+    return call(self, args, kwargs, nullptr).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+nb::list ops_of(nb::handle self, const nb::tuple& args, const nb::dict& kwargs) {
+  std::vector<StepTime> times;
+  call(self, args, kwargs, &times);
   nb::list ops;
-  for (const auto& step : times) ops.append(step.op);
+  for (const StepTime& step : times) ops.append(step.op);
   return ops;
 }
 
 }  // namespace
 
 void bind_compile(nb::module_& module) {
-  nb::class_<PlanCache>(module, "_PlanCache")
-      .def(nb::init<std::size_t>())
-      .def("run", run_plan,
-           nb::sig(
-               "def run(self, body: Any, inputs: list[Tensor], variant: int, strict: bool, names_ops: bool, /) -> Any"))
-      .def("__len__", &PlanCache::size);
+  function_name = PyUnicode_InternFromString("_function");
+  static const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}}};
+  nb::class_<CompiledFunction>(module, "_Compiled", nb::type_slots(slots.data()))
+      .def(
+          "__init__",
+          [](CompiledFunction* self, std::size_t max_plans, bool strict, bool frozen) {
+            std::construct_at(self, CompileOptions{max_plans, strict, frozen});
+          },
+          "max_plans"_a, "strict"_a, "frozen"_a)
+      .def("_ops", ops_of, nb::sig("def _ops(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> list[str]"))
+      .def_prop_ro("plan_count", &CompiledFunction::plan_count, "How many plans it holds.");
+  module.def("_abandon_trace", [](std::string_view reason) {
+    if (detail::active_tracer != nullptr) detail::active_tracer->abandon(reason);
+  });
 }
 
 }  // namespace tenslet::python

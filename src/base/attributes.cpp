@@ -7,14 +7,7 @@
 
 namespace tenslet {
 
-// Comparing and hashing go through the text: it is exact, and neither happens in an eager call.
-
 std::size_t Attributes::hash() const { return std::hash<std::string>()(to_string()); }
-
-bool Attributes::operator==(const Attributes& other) const {
-  if (type_ == nullptr || other.type_ == nullptr) return type_ == other.type_;
-  return *type_->id == *other.type_->id && to_string() == other.to_string();
-}
 
 std::string detail::describe_item(const IndexItem& item) {
   if (const auto* position = std::get_if<std::int64_t>(&item)) return std::to_string(*position);

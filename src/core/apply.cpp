@@ -27,13 +27,17 @@ const Tensor* find_reusable(const TensorList& inputs, const TensorSpec& output) 
 }  // namespace
 
 TensorList apply(const OpDef& op, const Attributes& attributes, TensorList inputs) {
+  TensorList outputs;
+  if (detail::active_tracer != nullptr && detail::active_tracer->repeat(op, attributes, inputs, outputs))
+    return outputs;
+
   detail::Call call(op, attributes, inputs);
   auto& declared = call.declared_outputs();
   const bool differentiable =
       std::ranges::any_of(declared, [](const auto& output) { return is_inexact(output.spec.dtype); });
   const bool recording = differentiable && detail::must_record(op.name, inputs);
+  if (recording && detail::active_tracer != nullptr) detail::active_tracer->abandon("records gradients");
 
-  TensorList outputs;
   if (op.flags.view) {
     for (auto& output : declared) {
       detail::check_in_storage(op.name, inputs[0], output.spec, output.offset);

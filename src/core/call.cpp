@@ -68,21 +68,37 @@ bool Call::is_contiguous(const TensorList& outputs) const {
   return std::ranges::all_of(inputs_, fits) && std::ranges::all_of(outputs, fits);
 }
 
+void Call::fail_without_kernel() const { fail<DTypeError>("{}: there is no kernel for {}", op_.name, kernel_dtype_); }
+
+void Call::check_has_kernel() const {
+  if (OpEntry::of(op_).best[index_of(kernel_dtype_)].contiguous.load(std::memory_order_acquire) == nullptr)
+    fail_without_kernel();
+}
+
 const Kernel& Call::best_kernel(const TensorList& outputs) const {
   const OpEntry::Choice& choice = OpEntry::of(op_).best[index_of(kernel_dtype_)];
   const Kernel* const contiguous = choice.contiguous.load(std::memory_order_acquire);
   const Kernel* const strided = choice.strided.load(std::memory_order_acquire);
-  if (contiguous == nullptr) fail<DTypeError>("{}: there is no kernel for {}", op_.name, kernel_dtype_);
+  if (contiguous == nullptr) fail_without_kernel();
   return strided == contiguous || strided == nullptr || is_contiguous(outputs) ? *contiguous : *strided;
 }
 
 void Call::run(const TensorList& outputs, const Kernel* chosen) {
   if (active_tracer != nullptr && active_tracer->write(*this, outputs)) return;
-  if (std::ranges::any_of(inputs_, is_placeholder) || std::ranges::any_of(outputs, is_placeholder)) fail_escaped();
+  for (const Tensor& input : inputs_) settle(input);
+  for (const Tensor& output : outputs) settle(output, true);
   const Kernel& kernel = chosen != nullptr ? *chosen : best_kernel(outputs);
   if (std::ranges::all_of(outputs, [](const Tensor& output) { return impl_of(output).size == 0; })) return;
   if (converts(kernel) && kernel.layout == LayoutClass::strided) return invoke(kernel, raw_inputs_, outputs);
   run_adapted(kernel, outputs);
+}
+
+TensorList Call::run_untraced() {
+  TensorList outputs;
+  for (const auto& declared : declared_outputs()) outputs.push_back(allocate_tensor(declared.spec));
+  const Untraced untraced;
+  run(outputs);
+  return outputs;
 }
 
 /// A 16-bit kernel converts straight to float32, which would skip the rounding that promotion asks of an integer.

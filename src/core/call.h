@@ -35,6 +35,9 @@ class Call {
   /// Runs the best kernel, or the one given. The outputs must meet the contract of KernelCall.
   void run(const TensorList& outputs, const Kernel* chosen = nullptr);
 
+  /// Runs into new tensors, behind the back of this thread's tracer, which counts as having made them.
+  TensorList run_untraced();
+
   /// Runs into tensors of the declared shapes and dtypes that may be laid out in any way, and may overlap the inputs.
   void run_into(const TensorList& destinations, const Kernel* chosen = nullptr);
 
@@ -44,12 +47,14 @@ class Call {
   const ShapeContext& context() const { return context_; }
   DType kernel_dtype() const { return kernel_dtype_; }
 
-  /// The kernel that `run` would choose for these outputs. Throws DTypeError if there is none.
-  const Kernel& best_kernel(const TensorList& outputs) const;
+  /// Throws the DTypeError that `run` would, if the op has no kernel for these inputs.
+  void check_has_kernel() const;
   /// Whether the kernel takes the inputs as they are, whatever their dtypes.
   bool converts(const Kernel& kernel) const;
 
  private:
+  [[noreturn]] void fail_without_kernel() const;
+  const Kernel& best_kernel(const TensorList& outputs) const;
   bool is_contiguous(const TensorList& outputs) const;
   void run_adapted(const Kernel& kernel, const TensorList& outputs);
   void invoke(const Kernel& kernel, const RawList& inputs, const TensorList& outputs) const;

@@ -11,21 +11,24 @@
 namespace tenslet::detail {
 
 /// Drops one reference, and returns true if it was the last. A sole owner skips the locked instruction.
-inline bool drop_reference(std::atomic<std::int64_t>& count) noexcept {
+template <class Count>
+bool drop_reference(std::atomic<Count>& count) noexcept {
   return count.load(std::memory_order_acquire) == 1 || count.fetch_sub(1, std::memory_order_acq_rel) == 1;
 }
 
 /// A run of bytes that tensors share.
 struct Storage {
-  std::atomic<std::int64_t> references = 1;
+  std::atomic<std::int32_t> references = 1;
+  /// How many ops that `compile` has put off are still to read it.
+  std::atomic<std::int32_t> pending_readers = 0;
   /// Counts writes, so that a saved value can tell that it has changed.
   std::atomic<std::uint64_t> version = 0;
   std::byte* data = nullptr;
   std::int64_t bytes = 0;
   /// Keeps borrowed memory alive.
   std::shared_ptr<const void> owner = nullptr;
-  /// For a placeholder, which has no memory: the buffer that it stands for in its trace.
-  std::int32_t placeholder = -1;
+  /// For a placeholder, whose values only its tracer can supply: that tracer's number for it.
+  std::atomic<std::int32_t> placeholder = -1;
   /// The number of the trace that made it, or 0.
   std::uint32_t trace = 0;
   Target device = Target::cpu;

@@ -99,7 +99,7 @@ inline bool is_stale(const TensorImpl& impl) { return impl.base.defined() && imp
 /// Whether a view of this input has to go through `apply`: `must_record` would return true or throw, or a tracer asks.
 inline bool is_recorded(const Tensor& input) {
   const TensorImpl& impl = impl_of(input);
-  return ((impl.grad || is_stale(impl)) && grad_enabled) || (active_tracer != nullptr && active_tracer->sees_views());
+  return ((impl.grad || is_stale(impl)) && grad_enabled) || is_traced_by(Tracer::Kind::observing);
 }
 
 struct GradientAccess {

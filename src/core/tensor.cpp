@@ -22,9 +22,9 @@ using detail::impl_of;
 namespace {
 
 Tensor readable(const Tensor& tensor) {
-  if (detail::active_tracer != nullptr) return detail::active_tracer->read(tensor);
-  if (detail::is_placeholder(tensor)) detail::fail_escaped();
-  return tensor;
+  Tensor values = detail::active_tracer != nullptr ? detail::active_tracer->read(tensor) : tensor;
+  detail::settle(values);
+  return values;
 }
 
 void* exported_data(const Tensor& tensor, bool for_writing) {
@@ -53,7 +53,7 @@ void Tensor::mark_changed() const { impl_of(*this).storage->version.fetch_add(1,
 
 std::int64_t Tensor::offset() const {
   // A plan serves inputs at any offset.
-  if (detail::active_tracer != nullptr && detail::is_placeholder(*this))
+  if (detail::is_traced_by(detail::Tracer::Kind::symbolic) && detail::is_placeholder(*this))
     detail::active_tracer->abandon("asks where in its storage a traced tensor lies");
   const detail::TensorImpl& impl = impl_of(*this);
   return (static_cast<std::byte*>(impl.raw.data) - impl.storage->data) / itemsize(impl.raw.dtype);

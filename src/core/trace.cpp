@@ -1,41 +1,84 @@
 #include "core/trace.h"
 
 #include <atomic>
+#include <mutex>
+#include <vector>
 
 #include "base/fail.h"
+#include "base/immortal.h"
+#include "base/system.h"
 
 namespace tenslet::detail {
 namespace {
 
-std::atomic<std::uint64_t> epoch = 0;
-
-/// Never 0, which marks storage that no trace made.
+/// Even, and never 0, which marks storage that no trace made.
 std::uint32_t next_trace_number() {
   static std::atomic<std::uint32_t> last = 0;
-  return last.fetch_add(2, std::memory_order_relaxed) + 1;
+  const std::uint32_t number = last.fetch_add(2, std::memory_order_relaxed) + 2;
+  return number != 0 ? number : next_trace_number();
+}
+
+struct Backlogs {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<Backlog>> all;
+};
+
+Backlogs& backlogs() {
+  static const Immortal<Backlogs> instance;
+  [[maybe_unused]] static const bool fork_safe = [] {
+    const auto in_child = [] {
+      for (std::weak_ptr<Backlog>& each : instance->all) {
+        if (const auto backlog = each.lock(); backlog != nullptr && backlog->is_busy()) each.reset();
+      }
+      instance->mutex.unlock();
+    };
+    on_fork([] { instance->mutex.lock(); }, [] { instance->mutex.unlock(); }, in_child);
+    return true;
+  }();
+  return *instance;
 }
 
 }  // namespace
 
 thread_local constinit Tracer* active_tracer = nullptr;
 
-Tracer::Tracer(bool sees_views)
-    : outer_(std::exchange(active_tracer, this)), number_(next_trace_number()), sees_views_(sees_views) {}
+Tracer::Tracer(Kind kind) : outer_(std::exchange(active_tracer, this)), number_(next_trace_number()), kind_(kind) {}
 
 Tracer::~Tracer() { active_tracer = outer_; }
 
+void add_backlog(std::weak_ptr<Backlog> backlog) {
+  auto& [mutex, all] = backlogs();
+  const std::lock_guard lock(mutex);
+  if (all.size() == all.capacity()) {
+    std::erase_if(all, [](const std::weak_ptr<Backlog>& each) { return each.expired(); });
+    all.reserve(2 * all.size());
+  }
+  all.push_back(std::move(backlog));
+}
+
+void settle_in_backlogs(const Storage& storage, bool for_writing) {
+  std::vector<std::weak_ptr<Backlog>> all;
+  {
+    const std::lock_guard lock(backlogs().mutex);
+    all = backlogs().all;
+  }
+  for (const std::weak_ptr<Backlog>& each : all) {
+    if (storage.placeholder < 0 && (!for_writing || storage.pending_readers == 0)) return;
+    if (const auto backlog = each.lock(); backlog != nullptr && backlog->settle(storage)) return;
+  }
+  if (storage.placeholder >= 0) fail_escaped();
+}
+
 void fail_escaped() {
   fail<ArgumentError>(
-      "compile: this tensor was kept from inside a compiled function, and has no values; return it from the function");
+      "compile: this tensor has no values, since it escaped from a frozen function or from a call that failed; return "
+      "it from the function");
 }
 
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {
   if (active_tracer != nullptr) active_tracer->expose(tensor, for_writing);
-  if (is_placeholder(tensor)) fail_escaped();
+  settle(tensor, for_writing);
   return impl_of(tensor).raw;
 }
-
-void invalidate_traces() noexcept { epoch.fetch_add(1, std::memory_order_relaxed); }
-std::uint64_t trace_epoch() noexcept { return epoch.load(std::memory_order_relaxed); }
 
 }  // namespace tenslet::detail

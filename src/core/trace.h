@@ -1,52 +1,78 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "core/tensor_impl.h"
 #include "tenslet/op.h"
 
 // Where a tracer, which lives above the core, steps into the running of ops. It may hand out placeholders: tensors
-// with a layout and no elements, whose views need no help from it.
+// with a layout and no values yet, whose views need no help from it. Whatever touches a tensor's memory calls `settle`.
 
 namespace tenslet::detail {
 
 class Call;
 
+/// What `Storage::trace` holds instead of a tracer's number for values that depend on the traced function's arguments.
+constexpr std::uint32_t varying_in(std::uint32_t trace) { return trace | 1U; }
+inline bool was_made_in(const Storage& storage, std::uint32_t trace) {
+  return varying_in(storage.trace) == varying_in(trace);
+}
+
 class Tracer {
  public:
+  enum class Kind : std::uint8_t {
+    /// Builds a graph, on placeholders that have no memory and cannot outlive it.
+    symbolic,
+    /// Puts ops off, and computes a placeholder when its values are needed.
+    deferring,
+    /// Runs each op as it comes, and is told of views too.
+    observing,
+  };
+
   /// Becomes this thread's tracer until it is destroyed.
-  explicit Tracer(bool sees_views);
+  explicit Tracer(Kind kind);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer();
 
+  /// Told of each op before its shape rule runs. Returns true if it knew the outputs from an earlier call.
+  virtual bool repeat(const OpDef& /*op*/, const Attributes& /*attributes*/, const TensorList& /*inputs*/,
+                      TensorList& /*outputs*/) {
+    return false;
+  }
   /// Takes the place of allocating an op's outputs and running its kernel.
   virtual TensorList apply(Call& call) = 0;
   /// Told of a kernel that is to run into existing tensors. Returns whether it has taken the kernel's place.
   virtual bool write(Call& call, const TensorList& destinations) = 0;
-  /// Told of each view, if `sees_views`.
+  /// Told of each view, if it is observing.
   virtual void view(const Call& /*call*/, const TensorList& /*outputs*/) {}
   /// A tensor that holds the values of one that the program is about to read.
   virtual Tensor read(const Tensor& tensor) = 0;
   /// Told that the address of a tensor's elements is about to be handed out.
   virtual void expose(const Tensor& tensor, bool for_writing) = 0;
-  /// Throws, since the program does what no trace can repeat. `reason` continues "the function ...".
-  [[noreturn]] virtual void abandon(std::string_view reason) = 0;
+  /// Told that the next random op has a new state of its generator.
+  virtual void draw() { abandon("draws random numbers"); }
+  /// Told that the program does what no trace can repeat; `reason` continues "the function ...". It throws, or else
+  /// computes what it has put off and stops being the thread's tracer.
+  virtual void abandon(std::string_view reason) = 0;
 
   /// Whether the storage was made on this thread since the trace began.
-  bool has_made(const Storage& storage) const { return storage.trace == number_; }
+  bool has_made(const Storage& storage) const { return was_made_in(storage, number_); }
   std::uint32_t number() const { return number_; }
-  bool sees_views() const { return sees_views_; }
+  Kind kind() const { return kind_; }
 
  private:
   Tracer* outer_;
   std::uint32_t number_;
-  bool sees_views_;
+  Kind kind_;
 };
 
 /// Null unless this thread is being traced.
 extern thread_local constinit Tracer* active_tracer;
+
+inline bool is_traced_by(Tracer::Kind kind) { return active_tracer != nullptr && active_tracer->kind() == kind; }
 
 /// While it lives, ops on this thread run as if there were no tracer.
 class Untraced {
@@ -60,17 +86,43 @@ class Untraced {
   Tracer* tracer_;
 };
 
-inline bool is_placeholder(const Tensor& tensor) { return impl_of(tensor).storage->placeholder >= 0; }
+inline bool is_placeholder(const Tensor& tensor) {
+  return impl_of(tensor).storage->placeholder.load(std::memory_order_acquire) >= 0;
+}
 
-/// Throws ArgumentError for a placeholder that has outlived its trace.
+/// The side of a tracer that any thread may reach, when it meets one of that tracer's placeholders.
+class Backlog {
+ public:
+  Backlog() = default;
+  Backlog(const Backlog&) = delete;
+  Backlog& operator=(const Backlog&) = delete;
+  virtual ~Backlog() = default;
+
+  /// Runs whatever it has put off that reads or writes the storage. Returns true if the storage stays a placeholder,
+  /// and this thread may use it all the same.
+  virtual bool settle(const Storage& storage) = 0;
+  /// Whether a thread is at work in it. The child of a fork, which lacks that thread, forgets it.
+  virtual bool is_busy() const { return false; }
+};
+
+/// Lets `settle` find a backlog for as long as it lives.
+void add_backlog(std::weak_ptr<Backlog> backlog);
+void settle_in_backlogs(const Storage& storage, bool for_writing);
+
+/// Sees to it that the tensor has its values and, before a write, that no op is still to read the old ones. Throws
+/// ArgumentError for a placeholder that can no longer be given any.
+inline void settle(const Tensor& tensor, bool for_writing = false) {
+  const Storage& storage = *impl_of(tensor).storage;
+  if (is_placeholder(tensor) || (for_writing && storage.pending_readers.load(std::memory_order_acquire) > 0))
+      [[unlikely]] {
+    settle_in_backlogs(storage, for_writing);
+  }
+}
+
+/// Throws that error.
 [[noreturn]] void fail_escaped();
 
 /// The elements of a tensor that the library is about to read, or to write if `for_writing`, through their address.
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing = false);
-
-/// Counts a change that no tensor's version shows, such as a module's new parameter or mode. Traces from before it
-/// are made again.
-void invalidate_traces() noexcept;
-std::uint64_t trace_epoch() noexcept;
 
 }  // namespace tenslet::detail

@@ -6,12 +6,13 @@
 
 namespace tenslet::detail {
 
-/// Marks reads that only check arguments, and steer nothing. A tracer that follows views runs on real tensors, so the
-/// check is made behind its back, and stays out of its graph.
+/// Marks reads that only check arguments, and steer nothing. Under a tracer whose tensors can be given values, the
+/// check is made behind its back, and stays out of its graph. Under a symbolic one each read becomes a guard of the
+/// plan, so a check reads a bool that is the same for all good arguments.
 class ValueCheck {
  public:
   ValueCheck() {
-    if (active_tracer != nullptr && active_tracer->sees_views()) untraced_.emplace();
+    if (!is_traced_by(Tracer::Kind::symbolic)) untraced_.emplace();
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 
 #include "base/fail.h"
@@ -24,11 +25,50 @@ Tensor untraced_copy(const Tensor& tensor) {
   return tensor.copy();
 }
 
+/// What another thread computes is not traced, and would be saved as a constant. So while the trace lasts, the storage
+/// that depends on its inputs counts as a placeholder, which only the tracing thread may use.
+class ThreadGuard final : public Backlog {
+ public:
+  explicit ThreadGuard(std::uint32_t trace) : trace_(trace) {}
+
+  void guard(const Tensor& tensor) {
+    if (is_placeholder(tensor)) return;
+    guarded_.push_back(tensor);
+    impl_of(tensor).storage->trace = trace_;
+    impl_of(tensor).storage->placeholder = 0;
+  }
+
+  void release() {
+    for (const Tensor& tensor : guarded_) impl_of(tensor).storage->placeholder = -1;
+  }
+
+  bool settle(const Storage& storage) override {
+    if (storage.trace != trace_ || storage.placeholder < 0) return false;
+    if (std::this_thread::get_id() == thread_) return true;
+    was_crossed_ = true;
+    fail<ArgumentError>("export: the function {}", crossing);
+  }
+
+  bool was_crossed() const { return was_crossed_; }
+
+  static constexpr std::string_view crossing =
+      "hands a tensor that depends on the inputs to another thread, whose ops are not traced";
+
+ private:
+  std::uint32_t trace_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  TensorList guarded_;
+  std::atomic<bool> was_crossed_ = false;
+};
+
 /// Runs each op as it comes, and notes it. A write gives its storage a new value, of which the storage's views are
 /// taken again when they are next used.
 class Recorder final : public Tracer {
  public:
-  explicit Recorder(Trace& trace) : Tracer(true), trace_(trace) {}
+  explicit Recorder(Trace& trace) : Tracer(Kind::observing), trace_(trace) { add_backlog(threads_); }
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() override { threads_->release(); }
 
   ValueId add_input(const Tensor& tensor) {
     const ValueId id = add_value({tensor.dtype(), tensor.shape(), Origin::input});
@@ -55,15 +95,11 @@ class Recorder final : public Tracer {
   /// The function may have caught the error.
   void check_not_abandoned() {
     if (abandonment_) abandon(*abandonment_);
+    if (threads_->was_crossed()) abandon(ThreadGuard::crossing);
   }
 
   TensorList apply(Call& call) override {
-    TensorList outputs;
-    for (const auto& declared : call.declared_outputs()) outputs.push_back(allocate_tensor(declared.spec));
-    {
-      const Untraced untraced;
-      call.run(outputs);
-    }
+    TensorList outputs = call.run_untraced();
     // A shape is a constant, whatever it is the shape of.
     if (call.op().name != "shape") bind_all(outputs, add_step(call, call.declared_outputs()));
     return outputs;
@@ -137,6 +173,7 @@ class Recorder final : public Tracer {
     memory.tensors.push_back(tensor);
     bindings_.emplace(&impl_of(tensor), Binding{tensor, id, memory.whole});
     keep_if_constant(id, tensor);
+    if (trace_.values[id].origin == Origin::input) threads_->guard(tensor);
     return memory;
   }
 
@@ -255,9 +292,11 @@ class Recorder final : public Tracer {
     }
     memory.whole = result;
     keep_if_constant(result, memory.tensors[0]);
+    if (trace_.values[result].origin == Origin::input) threads_->guard(destination);
   }
 
   Trace& trace_;
+  std::shared_ptr<ThreadGuard> threads_ = std::make_shared<ThreadGuard>(number());
   std::unordered_map<const TensorImpl*, Binding> bindings_;
   std::unordered_map<const Storage*, Memory> memories_;
   /// For each value that is a view, the step that took it.

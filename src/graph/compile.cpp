@@ -1,27 +1,33 @@
 #include "tenslet/compile.h"
 
-#include "base/fail.h"
-#include "graph/plan_cache.h"
+#include "graph/compiled_function.h"
 
 namespace tenslet::detail {
 
 CompiledState::CompiledState(const CompileOptions& options)
-    : plans_(std::make_shared<graph::PlanCache>(options.max_plans)), is_strict_(options.strict) {}
+    : function_(std::make_shared<graph::CompiledFunction>(options)) {}
 
 TensorList CompiledState::run(Body body, std::span<const Tensor> inputs, std::span<const Tensor> destinations,
                               std::vector<std::string>* ops) const {
   graph::Results results;
-  std::vector<graph::StepTime> times;
-  const graph::RunOptions options{
-      .times = ops != nullptr ? &times : nullptr, .strict = is_strict_ || ops != nullptr, .destinations = destinations};
-  if (!plans_->run([&](const TensorList& traced) { return graph::Results{body(traced)}; }, inputs, results, options)) {
-    results.tensors = body({inputs.begin(), inputs.end()});
+  std::vector<graph::StepTime> steps;
+  std::vector<graph::StepTime>* const times = ops != nullptr ? &steps : nullptr;
+  const bool strict = function_->options.strict || ops != nullptr;
+  const auto trace = [&](const TensorList& placeholders) { return graph::Results{body(placeholders)}; };
+  if (!function_->options.frozen ||
+      !function_->frozen.run(trace, inputs, results,
+                             {.times = times, .strict = strict, .destinations = destinations})) {
+    const auto call = [&](graph::Isolate isolate) {
+      results.tensors = body({inputs.begin(), inputs.end()});
+      for (Tensor& result : results.tensors) result = isolate(result);
+    };
+    function_->deferred.run(call, inputs, {.times = times, .strict = strict});
     if (!destinations.empty()) graph::write_results(destinations, results.tensors);
   }
-  for (const graph::StepTime& step : times) ops->emplace_back(step.op);
+  for (const graph::StepTime& step : steps) ops->emplace_back(step.op);
   return std::move(results.tensors);
 }
 
-std::size_t CompiledState::plan_count() const { return plans_->size(); }
+std::size_t CompiledState::plan_count() const { return function_->plan_count(); }
 
 }  // namespace tenslet::detail

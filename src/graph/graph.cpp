@@ -86,9 +86,8 @@ Value Graph::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   Storage& storage = *impl.storage;
   auto buffer = static_cast<BufferId>(storage.placeholder);
-  if (is_placeholder(tensor)) {
-    if (storage.trace != trace_) fail_escaped();
-  } else {
+  if (!is_placeholder(tensor) || storage.trace != trace_) {
+    settle(tensor);
     const auto [entry, is_new] = captured_.try_emplace(&storage, buffers.size());
     buffer = entry->second;
     if (is_new) {

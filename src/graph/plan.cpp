@@ -196,6 +196,31 @@ bool Plan::run_steps(Workspace& workspace, std::vector<StepTime>* times) const {
   return true;
 }
 
+void Plan::make_room(Workspace& workspace, std::int64_t arena_bytes) const {
+  if (workspace.arena.get() == nullptr || workspace.arena.get()->bytes < arena_bytes) {
+    workspace.arena = {};
+    workspace.arena = StorageRef::allocate(arena_bytes);
+  }
+  if (workspace.operands.size() < most_operands_) {
+    workspace.operands.resize(most_operands_);
+    workspace.pointers.clear();
+    for (const RawTensor& operand : workspace.operands) workspace.pointers.push_back(&operand);
+  }
+}
+
+bool Plan::execute(Workspace& workspace, std::vector<StepTime>* times) const {
+  bool has_passed = false;
+  const auto work = [&] { has_passed = run_steps(workspace, times); };
+  is_long_ ? run_as_long_kernel(work) : work();
+  return has_passed;
+}
+
+void Plan::run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const {
+  make_room(workspace, arena_bytes_);
+  workspace.regions[0] = workspace.arena.get()->data;
+  execute(workspace, times);
+}
+
 bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
                Workspace& workspace, std::vector<StepTime>* times) const {
   // The caller's tensors are filled from the arena once all has gone well, so that they may have any strides, may
@@ -211,15 +236,7 @@ bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinati
       results.push_back(allocate_tensor(output));
     }
   }
-  if (workspace.arena.get() == nullptr || workspace.arena.get()->bytes < bytes) {
-    workspace.arena = {};
-    workspace.arena = StorageRef::allocate(bytes);
-  }
-  if (workspace.operands.size() < most_operands_) {
-    workspace.operands.resize(most_operands_);
-    workspace.pointers.clear();
-    for (const RawTensor& operand : workspace.operands) workspace.pointers.push_back(&operand);
-  }
+  make_room(workspace, bytes);
 
   workspace.regions.assign(1, workspace.arena.get()->data);
   for (const Tensor& input : inputs) workspace.regions.push_back(static_cast<std::byte*>(elements_of(input).data));
@@ -229,10 +246,7 @@ bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinati
                                             : impl_of(results[index]).storage->data);
   }
 
-  bool has_passed = false;
-  const auto work = [&] { has_passed = run_steps(workspace, times); };
-  is_long_ ? run_as_long_kernel(work) : work();
-  if (!has_passed) return false;
+  if (!execute(workspace, times)) return false;
 
   if (!is_supplied) {
     outputs = std::move(results);

@@ -18,6 +18,9 @@ struct StepTime {
   double seconds = 0;
 };
 
+/// Plans that unroll a long loop, or hold a mask of their own, make room for each other once they take this much.
+inline constexpr std::int64_t most_own_bytes = std::int64_t{128} << 20U;
+
 /// What one run at a time needs, whichever plan it follows. It only grows, so a repeated run allocates nothing.
 struct Workspace {
   StorageRef arena;
@@ -44,6 +47,9 @@ class Plan {
   bool run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
            Workspace& workspace, std::vector<StepTime>* times = nullptr) const;
 
+  /// The same for a plan with no guards, where the workspace's regions have the addresses of the inputs and outputs.
+  void run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const;
+
  private:
   struct Operand : TensorSpec {
     /// Its address is fixed if there is one, and otherwise `offset` bytes into a region of the workspace.
@@ -67,6 +73,8 @@ class Plan {
   };
 
   void add_step(const Node& node);
+  void make_room(Workspace& workspace, std::int64_t arena_bytes) const;
+  bool execute(Workspace& workspace, std::vector<StepTime>* times) const;
   bool run_steps(Workspace& workspace, std::vector<StepTime>* times) const;
 
   std::vector<Step> steps_;

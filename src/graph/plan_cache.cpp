@@ -21,17 +21,12 @@ constexpr std::size_t most_branches = 8;
 constexpr int most_wasted_traces = 4;
 constexpr int calls_between_wasted_traces = 32;
 
-/// Plans that unroll a long loop, or hold a mask of their own, make room for each other before their count is reached.
-constexpr std::int64_t most_own_bytes = std::int64_t{128} << 20U;
-
 }  // namespace
 
 struct PlanCache::Entry {
   std::vector<TensorSpec> inputs;
   std::int64_t variant = 0;
   bool with_gradients = false;
-  /// Absent if modules do not matter.
-  std::optional<std::uint64_t> epoch = std::nullopt;
 
   /// Absent if the function runs eagerly, for the reason given.
   std::optional<Plan> plan = std::nullopt;
@@ -60,9 +55,7 @@ struct PlanCache::Entry {
 
   std::int64_t own_bytes() const { return plan ? plan->own_bytes() : 0; }
 
-  bool is_current() const {
-    return (!epoch || *epoch == trace_epoch()) && !is_for_one_run && (!plan || plan->is_current(with_gradients));
-  }
+  bool is_current() const { return !is_for_one_run && (!plan || plan->is_current(with_gradients)); }
 };
 
 /// A workspace, for the length of one run.
@@ -87,8 +80,7 @@ class PlanCache::Lease {
   std::list<Workspace> held_;
 };
 
-PlanCache::PlanCache(std::size_t capacity, bool follows_modules)
-    : capacity_(capacity), follows_modules_(follows_modules) {
+PlanCache::PlanCache(std::size_t capacity) : capacity_(capacity) {
   if (capacity == 0) fail<ArgumentError>("compile: expected max_plans to be at least 1, got 0");
 }
 
@@ -96,7 +88,6 @@ PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inpu
   auto entry = std::make_shared<Entry>();
   entry->variant = variant;
   entry->with_gradients = grad_enabled;
-  if (follows_modules_) entry->epoch = trace_epoch();
   for (const Tensor& input : inputs) entry->inputs.push_back(elements_of(input));
 
   Recorder recorder(constants_);

@@ -34,12 +34,12 @@ struct RunOptions {
   std::span<const Tensor> destinations = {};
 };
 
-/// The plans of one function, by the dtypes and layouts of its inputs. Any number of threads may call it.
+/// The plans of a frozen function, or of a model, by the dtypes and layouts of its inputs. Any number of threads may
+/// call it.
 class PlanCache {
  public:
-  /// The plans used longest ago make room for more than `capacity`. A function that can use no module need not
-  /// follow their changes.
-  explicit PlanCache(std::size_t capacity, bool follows_modules = true);
+  /// The plans used longest ago make room for more than `capacity`.
+  explicit PlanCache(std::size_t capacity);
 
   /// Runs a plan, having traced `body` if none fits.
   /// Returns false if the caller has to run the function eagerly instead.
@@ -57,7 +57,6 @@ class PlanCache {
   void store(const EntryPointer& entry, std::span<const EntryPointer> outdated);
 
   std::size_t capacity_;
-  bool follows_modules_;
   ConstantCache constants_;
   /// Never held while a tensor is dropped or a function runs, either of which may wait for Python's lock.
   mutable std::mutex mutex_;

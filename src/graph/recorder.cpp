@@ -11,11 +11,7 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// An op on a captured tensor of more elements waits until its result is needed, and plans share that result.
-constexpr std::int64_t largest_small_constant = 4096;
-
-/// What steers control flow is a few bools or integers, such as a condition or a shape, read a few times.
-constexpr std::int64_t most_guarded_elements = 64;
+/// What steers control flow is read a few times.
 constexpr int most_guards = 256;
 
 /// A node takes about a kilobyte. A loop that unrolls to more is better left as a loop.
@@ -67,31 +63,27 @@ bool Recorder::runs_at_once(const Call& call, const ValueList& operands) const {
   return true;
 }
 
+TensorList fold_shape(Call& call) {
+  TensorList outputs{allocate_tensor(call.declared_outputs()[0].spec)};
+  const Untraced untraced;
+  const TensorList stand_in{empty({}).broadcast_to(call.inputs()[0].shape())};
+  Call(call.op(), call.attributes(), stand_in).run(outputs);
+  return outputs;
+}
+
 TensorList Recorder::apply(Call& call) {
+  if (call.op().name == "shape") return fold_shape(call);
+  ValueList operands = operands_of(call);
+  if (runs_at_once(call, operands)) return call.run_untraced();
+  // An op with no kernel for this dtype fails here, as it does eagerly, and not in the middle of a run.
+  call.check_has_kernel();
   SmallVector<TensorSpec, 2> results;
   for (auto& declared : call.declared_outputs()) results.push_back(declared.spec);
   TensorList outputs;
-  if (call.op().name == "shape") {
-    outputs.push_back(allocate_tensor(results[0]));
-    const Untraced untraced;
-    const TensorList stand_in{empty({}).broadcast_to(call.inputs()[0].shape())};
-    Call(call.op(), call.attributes(), stand_in).run(outputs);
-    return outputs;
-  }
-
-  ValueList operands = operands_of(call);
-  if (runs_at_once(call, operands)) {
-    for (const TensorSpec& result : results) outputs.push_back(allocate_tensor(result));
-    const Untraced untraced;
-    call.run(outputs);
-    return outputs;
-  }
   for (const Value& operand : operands) graph_.buffers[operand.buffer].uses = 1;
   const Node& node =
       graph_.add_node(call.op(), call.attributes(), std::move(operands), results, call.kernel_dtype(), current_label);
   for (const Value& output : node.outputs) outputs.push_back(graph_.tensor_of(output));
-  // An op with no kernel for this dtype fails here, as it does eagerly, and not in the middle of a run.
-  call.best_kernel(outputs);
   return outputs;
 }
 
@@ -136,7 +128,7 @@ bool Recorder::write(Call& call, const TensorList& destinations) {
 Tensor Recorder::read(const Tensor& tensor) {
   if (const Value value = graph_.value_of(tensor); graph_.is_constant(value)) return graph_.evaluate(value);
   if (is_inexact(tensor.dtype())) abandon("reads a floating value");
-  if (tensor.size() > most_guarded_elements || ++guards_ > most_guards) abandon("reads too many values");
+  if (tensor.size() > most_steering_elements || ++guards_ > most_guards) abandon("reads too many values");
 
   const Value value = graph_.value_of(tensor.contiguous());
   const Tensor seen = graph_.evaluate(value);

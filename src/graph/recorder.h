@@ -10,11 +10,17 @@
 
 namespace tenslet::detail::graph {
 
-/// The tracer that builds a Graph. Ops on small constants run at once, which folds the arithmetic of shapes; all others
-/// become nodes, and give placeholders.
+/// An op on a tensor of more elements waits until its result is needed, and plans share that result.
+inline constexpr std::int64_t largest_small_constant = 4096;
+
+/// What steers control flow is a few bools or integers, such as a condition or a shape.
+inline constexpr std::int64_t most_steering_elements = 64;
+
+/// The tracer that builds a Graph, from a function that is safe to start again. Ops on small constants run at once,
+/// which folds the arithmetic of shapes; all others become nodes, and give placeholders.
 class Recorder final : public Tracer {
  public:
-  explicit Recorder(ConstantCache& cache) : Tracer(false), graph_(cache, number()) {}
+  explicit Recorder(ConstantCache& cache) : Tracer(Kind::symbolic), graph_(cache, number()) {}
 
   Graph& graph() { return graph_; }
   /// Why the trace was abandoned, if it was, even if the function caught that error.
@@ -42,6 +48,9 @@ class Recorder final : public Tracer {
   /// By live buffer: a hash of what it held when it was first read.
   std::unordered_map<BufferId, std::size_t> live_hashes_;
 };
+
+/// The result of the op "shape", whose input needs no values.
+TensorList fold_shape(Call& call);
 
 /// Names the nodes that this thread records from now on, in profiles. The text must outlive their plans.
 void label_nodes(std::string_view label);

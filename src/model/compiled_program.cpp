@@ -23,7 +23,7 @@ CompiledProgram::CompiledProgram(const onnx::Program& program, bool compiles) : 
     for (part.last = first; part.last < steps.size() && steps[part.last].depends_on_data == depends_on_data;)
       ++part.last;
     if (depends_on_data) continue;
-    part.plans = std::make_unique<graph::PlanCache>(CompileOptions().max_plans, false);
+    part.plans = std::make_unique<graph::PlanCache>(CompileOptions().max_plans);
     find_boundary(part, seen_in);
   }
 }

@@ -119,7 +119,7 @@ bool Model::training() const { return state_->training.is_on; }
 Model& Model::train(bool mode) {
   if (mode) parameters_of(*state_);
   // A compiled function that runs the model has captured the weights' other handles.
-  if (state_->training.is_on.exchange(mode) != mode) invalidate_traces();
+  state_->training.is_on = mode;
   return *this;
 }
 

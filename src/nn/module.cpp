@@ -9,7 +9,6 @@
 
 #include "base/fail.h"
 #include "base/system.h"
-#include "core/trace.h"
 #include "core/zero_grad.h"
 #include "nn/module_state.h"
 
@@ -132,7 +131,6 @@ Tensor& detail::put_tensor(std::string_view op, Module& module, std::string name
   }
   slot->role = role;
   slot->tensor = std::move(tensor);
-  invalidate_traces();
   return slot->tensor;
 }
 
@@ -151,7 +149,6 @@ void detail::put_child(std::string_view op, Module& module, std::string name, st
     withdraw(module, name);
     state.children.push_back({std::move(name), std::move(child)});
   }
-  invalidate_traces();
 }
 
 void detail::withdraw(Module& module, std::string_view name) {
@@ -161,12 +158,9 @@ void detail::withdraw(Module& module, std::string_view name) {
     slot->role = Role::attribute;
     slot->tensor = Tensor();
   }
-  invalidate_traces();
 }
 
-void detail::set_training(Module& module, bool mode) {
-  if (std::exchange(state_of(module).training, mode) != mode) invalidate_traces();
-}
+void detail::set_training(Module& module, bool mode) { state_of(module).training = mode; }
 
 std::vector<NamedSlot> detail::named_slots(const Module& module) {
   std::vector<NamedSlot> list;

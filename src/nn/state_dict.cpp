@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "base/fail.h"
-#include "core/trace.h"
 #include "core/write.h"
 #include "nn/module_state.h"
 #include "tenslet/autograd.h"
@@ -115,7 +114,6 @@ Module& Module::to(DType dtype) {
     const auto found = replacements.find(slot->tensor.id());
     if (found != replacements.end()) slot->tensor = found->second;
   }
-  if (!replacements.empty()) invalidate_traces();
   return *this;
 }
 

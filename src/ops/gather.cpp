@@ -5,6 +5,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/value_check.h"
 #include "core/write.h"
 #include "layout/overlap.h"
 #include "layout/selection.h"
@@ -78,10 +79,8 @@ TensorList followed_by(TensorList first, const TensorList& rest) {
   return first;
 }
 
-/// No kernel runs for an empty result, so the indices are checked by reading a stand-in that has the indexed axes
-/// alone.
-void check_if_empty(const Selector& selector, const Tensor& x, const Tensor& result) {
-  if (result.size() > 0) return;
+/// Reads a stand-in that has the indexed axes alone.
+void check_indices(const Selector& selector, const Tensor& x) {
   Shape extents;
   IndexAttributes attributes = selector.attributes;
   if (attributes.caller_axes.empty()) attributes.caller_axes = attributes.axes;
@@ -94,24 +93,32 @@ void check_if_empty(const Selector& selector, const Tensor& x, const Tensor& res
             followed_by({repeated(false, extents, DType::boolean)}, selector.indices));
 }
 
+/// The kernels check the indices, but none runs for an empty result, and one that is put off would fail too late.
+Tensor apply_selection(const OpDef& op, const Selector& selector, const Tensor& x, TensorList operands) {
+  const Attributes settings = selector.attributes;
+  TensorList inputs = followed_by(std::move(operands), selector.indices);
+  const bool is_deferred = is_traced_by(Tracer::Kind::deferring);
+  if (is_deferred) {
+    const Call shapes_fit(op, settings, inputs);
+    const ValueCheck check;
+    check_indices(selector, x);
+  }
+  Tensor result = apply_one(op, settings, std::move(inputs));
+  if (result.size() == 0 && !is_deferred) check_indices(selector, x);
+  return result;
+}
+
 Tensor updated(const OpDef& op, const Selector& selector, const Tensor& x, Operand values) {
   const std::string& caller = selector.attributes.caller;
   const DType dtype = values.is_scalar() ? promote_scalar(values.scalar(), x.dtype())
                                          : promote(caller, x.dtype(), values.tensor().dtype());
-  Tensor result = apply_one(
-      op, selector.attributes,
-      followed_by({x.astype(dtype), written_value(caller, std::move(values), dtype).astype(dtype)}, selector.indices));
-  check_if_empty(selector, x, result);
-  return result;
+  return apply_selection(op, selector, x,
+                         {x.astype(dtype), written_value(caller, std::move(values), dtype).astype(dtype)});
 }
 
 }  // namespace
 
-Tensor Selector::read(const Tensor& x) const {
-  Tensor result = apply_one(gather_op, attributes, followed_by({x}, indices));
-  check_if_empty(*this, x, result);
-  return result;
-}
+Tensor Selector::read(const Tensor& x) const { return apply_selection(gather_op, *this, x, {x}); }
 
 Tensor Selector::stored(const Tensor& x, Operand values) const {
   return updated(scatter_op, *this, x, std::move(values));
@@ -134,7 +141,7 @@ void Selector::write(Tensor x, Operand values) const {
     return;
   }
   Call(scatter_op, settings, inputs).run(list_of(x));
-  check_if_empty(*this, x, x);
+  if (x.size() == 0) check_indices(*this, x);
   x.mark_changed();
 }
 

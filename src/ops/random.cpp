@@ -88,7 +88,7 @@ Tensor draw(const OpDef& op, RandomAttributes attributes, const RandomOptions& o
 }  // namespace
 
 std::uint64_t Generator::next_draw() {
-  if (active_tracer != nullptr) active_tracer->abandon("draws random numbers");
+  if (active_tracer != nullptr) active_tracer->draw();
   return draws_++;
 }
 

@@ -45,7 +45,7 @@ TEST(Allocations, NoneInARepeatedRunOfAFunction) {
     const Tensor mixed = matmul(softmax(matmul(tokens, tokens.transpose(1, 2)), -1), tokens);
     return tanh(mean(matmul(mixed, head), 1) * 0.1) + 1;
   };
-  const auto fast = compile(network, {.strict = true});
+  const auto fast = compile(network, {.strict = true, .frozen = true});
   const Tensor images = randn({2, 3, 32, 32});
   const Tensor result = empty({32, 2}).t();
 

@@ -29,6 +29,51 @@ TEST(Compile, GivesATensorOrAList) {
   EXPECT_EQ(two.plan_count(), 1);
 }
 
+TEST(Compile, RunsTheFunctionOnceInEachCall) {
+  float scale = 2;
+  int calls = 0;
+  const auto function = [&](const Tensor& x) { return x * scale + ++calls + sum(x).item<float>(); };
+  const auto fast = compile(function);
+  EXPECT_EQ(fast(ones({2})).to_vector<float>(), (Floats{5, 5}));
+  scale = 3;
+  EXPECT_EQ(fast(ones({2})).to_vector<float>(), (Floats{7, 7}));
+  EXPECT_EQ(calls, 2);
+}
+
+TEST(Compile, SkipsAFrozenFunction) {
+  int calls = 0;
+  const auto fast = compile([&](const Tensor& x) { return ++calls, x * 2; }, {.frozen = true});
+  for (const float value : {1.F, 2.F, 3.F}) EXPECT_EQ(fast(full({}, value)).item<float>(), 2 * value);
+  EXPECT_EQ(calls, 1);
+}
+
+TEST(Compile, ReadsBorrowedMemoryBeforeItIsGone) {
+  const auto fast = compile([](Tensor x) {
+    for (const float value : {1.F, 2.F}) {
+      Floats memory(static_cast<std::size_t>(x.size()), value);
+      x = x + borrow(memory.data(), x.shape());
+    }
+    return x;
+  });
+  for (const std::int64_t size : {2, 1'000'000}) EXPECT_EQ(mean(fast(zeros({size}))).item<float>(), 3);
+}
+
+TEST(Compile, OtherThreadsMayUseWhatIsPending) {
+  const auto fast = compile([](const Tensor& x) {
+    Tensor total = x;
+    std::vector<float> seen(20);
+    {
+      std::vector<std::jthread> threads;
+      for (float& slot : seen) {
+        total = total + 1;
+        threads.emplace_back([&slot, total] { slot = sum(total).item<float>(); });
+      }
+    }
+    return total + tensor(std::move(seen));
+  });
+  for (int round = 0; round < 10; ++round) EXPECT_EQ(sum(fast(zeros({}))).item<float>(), 20 * 20 + 210);
+}
+
 TEST(Compile, WritesToTheCallersTensors) {
   const auto traced = [](const Tensor& x) { return x.flip() * 2; };
   const auto untraceable = [](const Tensor& x) { return x.flip() * (x.select(0, 0).item<float>() + 1); };
@@ -42,16 +87,23 @@ TEST(Compile, WritesToTheCallersTensors) {
     EXPECT_EQ(x.to_vector<float>(), (Floats{4, 2}));
     EXPECT_EQ(x.version(), 1);
   };
-  check(compile(traced));
-  check(compile(untraceable));
+  for (const bool frozen : {false, true}) {
+    check(compile(traced, {.frozen = frozen}));
+    check(compile(untraceable, {.frozen = frozen}));
+  }
 }
 
-TEST(Compile, SeesWritesThroughPointers) {
+class FrozenOrNot : public ::testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Compile, FrozenOrNot, ::testing::Bool());
+
+TEST_P(FrozenOrNot, SeesWritesThroughPointers) {
   Floats memory{1, 2};
   const Tensor borrowed = borrow(memory.data(), {2});
   const Tensor owned = ones({2});
-  const auto fast = compile([&](const Tensor& x) { return x * (borrowed + owned); }, {.strict = true});
-  const auto borrowing = compile([&](const Tensor& x) { return x * borrow(memory.data(), {2}); });
+  const auto fast =
+      compile([&](const Tensor& x) { return x * (borrowed + owned); }, {.strict = true, .frozen = GetParam()});
+  const auto borrowing =
+      compile([&](const Tensor& x) { return x * borrow(memory.data(), {2}); }, {.frozen = GetParam()});
   const Tensor x = ones({2});
   EXPECT_EQ(fast(x).to_vector<float>(), (Floats{2, 3}));
   EXPECT_EQ(borrowing(x).to_vector<float>(), (Floats{1, 2}));
@@ -64,9 +116,10 @@ TEST(Compile, SeesWritesThroughPointers) {
   EXPECT_EQ(borrowing(x).to_vector<float>(), (Floats{10, 2}));
 }
 
-TEST(Compile, ThreadsShareItsPlans) {
+TEST_P(FrozenOrNot, ThreadsShareItsPlans) {
   const Tensor weight = ones({80, 80});
-  const auto fast = compile([&](const Tensor& x) { return sum(matmul(x, weight)); }, {.max_plans = 2, .strict = true});
+  const auto fast = compile([&](const Tensor& x) { return sum(matmul(x, weight)); },
+                            {.max_plans = 2, .strict = true, .frozen = GetParam()});
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int thread = 0; thread < 4; ++thread) {

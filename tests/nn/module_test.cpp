@@ -4,7 +4,6 @@
 #include <memory>
 #include <type_traits>
 
-#include "core/trace.h"
 #include "support/checks.h"
 
 namespace tenslet::testing {
@@ -180,23 +179,6 @@ TEST(Module, RefusesBadRegistrations) {
   EXPECT_ERROR(ArgumentError, "no parameter \"count\"", net->get_parameter("count"));
   EXPECT_ERROR(ArgumentError, "ModuleList does not define", nn::ModuleList()(ones({1})));
   EXPECT_ERROR(IndexError, "index 1 is out of range", nn::ModuleList{nn::ReLU()}[1]);
-}
-
-TEST(Module, ChangesThatNoVersionShowsInvalidateTraces) {
-  Net net;
-  const auto invalidates = [](const auto& change) {
-    const std::uint64_t before = detail::trace_epoch();
-    change();
-    return detail::trace_epoch() != before;
-  };
-  const auto child = std::make_shared<nn::ReLU>();
-  EXPECT_FALSE(invalidates([&] { net.train().to(DType::float32)(ones({2, 2})); }));
-  EXPECT_TRUE(invalidates([&] { net.norm.eval(); }));
-  EXPECT_TRUE(invalidates([&] { net.train(); }));
-  EXPECT_TRUE(invalidates([&] { net.to(DType::float64); }));
-  EXPECT_TRUE(invalidates([&] { net.register_parameter("offset", ones({})); }));
-  EXPECT_TRUE(invalidates([&] { net.register_buffer("total", ones({})); }));
-  EXPECT_TRUE(invalidates([&] { net.register_module("child", child); }));
 }
 
 TEST(Module, PrintsItsTree) {

@@ -1,6 +1,7 @@
-"""`compile`: a compiled function gives what the function would, whatever has changed since it was traced."""
+"""`compile`, frozen and not: a compiled function gives what the function would, whatever has become of its tensors."""
 
 import collections
+import functools
 import gc
 import resource
 import threading
@@ -9,60 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compile_inputs import normal, own
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenslet as tl
 
-RNG = np.random.default_rng(0)
 
+@pytest.fixture(params=["deferred", "frozen"])
+def compile(request):
+    return functools.partial(tl.compile, frozen=request.param == "frozen")
 
-def normal(*shape):
-    return RNG.standard_normal(shape).astype(np.float32)
-
-
-def own(array):
-    """A tensor whose memory NumPy cannot reach."""
-    return tl.asarray(array).copy()
-
-
-def counted(function, **options):
-    calls = []
-
-    def counting(*args, **kwargs):
-        calls.append(None)
-        return function(*args, **kwargs)
-
-    return tl.compile(counting, **options), calls
-
-
-def test_traces_once_for_each_layout():
-    fast, calls = counted(lambda x: tl.tanh(x) * 2 + x.sum(), strict=True)
-    for shape in [(3, 4), (3, 4), (5,), (3, 4), (), (0, 2)]:
-        x = normal(*shape)
-        assert_allclose(fast(tl.asarray(x)), np.tanh(x) * 2 + x.sum(), rtol=1e-5, atol=1e-6)
-    assert len(calls) == fast.plan_count == 4
-
-
-def test_serves_any_strides_and_offset():
-    fast, calls = counted(lambda x: x[1:, ::-1] * 2, strict=True)
-    whole = normal(8, 8)
-    for view in [whole[:3, :3], whole[4:7, 2:5], whole[::-1, ::2], whole.T, np.broadcast_to(whole[0], (3, 8))]:
-        assert_array_equal(fast(view), view[1:, ::-1] * 2)
-    assert len(calls) == 4
-
-
-def test_the_cache_is_bounded():
-    fast, calls = counted(lambda x: x + 1, max_plans=3)
-    for size in [1, 2, 3, 1, 4, 1, 2]:
-        fast(tl.ones(size))
-    assert fast.plan_count == 3
-    assert len(calls) == 5
-
-
-def test_nested_arguments_and_results():
+def test_nested_arguments_and_results(compile):
     Pair = collections.namedtuple("Pair", "low high")
 
-    @tl.compile(strict=True)
+    @compile(strict=True)
     def fast(items, *, scale):
         return {"pair": Pair(items[0] * scale, items[1]["y"] + 1), "count": len(items), "none": None}
 
@@ -73,14 +34,14 @@ def test_nested_arguments_and_results():
         assert (result["pair"].high.tolist(), result["count"], result["none"]) == ([1, 2], 2, None)
 
 
-def test_the_sign_of_a_zero_argument_counts():
-    fast = tl.compile(lambda x, y: tl.copysign(x, y))
+def test_the_sign_of_a_zero_argument_counts(compile):
+    fast = compile(lambda x, y: tl.copysign(x, y))
     assert [fast(tl.ones(1), zero).item() for zero in (0.0, -0.0)] == [1, -1]
 
 
-def test_results_are_the_callers_own():
+def test_results_are_the_callers_own(compile):
     constant = tl.ones(3)
-    fast = tl.compile(lambda x: (x, constant, tl.zeros(2), (y := x + 1), y[:]), strict=True)
+    fast = compile(lambda x: (x, constant, tl.zeros(2), (y := x + 1), y[:]), strict=True)
     x = tl.zeros(3)
     for _ in range(2):
         results = fast(x)
@@ -92,10 +53,10 @@ def test_results_are_the_callers_own():
 
 @pytest.mark.parametrize("size", [4, 100])
 @pytest.mark.parametrize("change", ["in place", "through numpy", "shared from the start", "rebound"])
-def test_changed_weights_are_seen(change, size):
+def test_changed_weights_are_seen(compile, change, size):
     array, x = normal(size, size), normal(3, size)
     weights = [tl.asarray(array) if change == "shared from the start" else own(array)]
-    fast = tl.compile(lambda x: x @ (weights[0].T * 2), strict=True)
+    fast = compile(lambda x: x @ (weights[0].T * 2), strict=True)
     for _ in range(3):
         assert_allclose(fast(x), x @ (array.T * 2), rtol=1e-4, atol=1e-4)
         array += 1
@@ -107,46 +68,22 @@ def test_changed_weights_are_seen(change, size):
             weights[0] = own(array)
 
 
-def test_a_captured_number_that_is_read_is_watched():
+def test_a_captured_number_that_is_read_is_watched(compile):
     factor = tl.ones(())
-    fast = tl.compile(lambda x: x * factor.item(), strict=True)
+    fast = compile(lambda x: x * factor.item(), strict=True)
     assert fast(tl.ones(1)).item() == 1
     factor += 1
     assert fast(tl.ones(1)).item() == 2
 
 
-def test_changes_to_a_module_are_seen():
-    net = tl.nn.Sequential(tl.nn.Linear(4, 4), tl.nn.BatchNorm1d(4)).eval()
-    fast, x = tl.compile(net), own(normal(6, 4))
-    changes = [
-        lambda: None,
-        lambda: net.load_state_dict({name: value + 1 for name, value in net.state_dict().items()}),
-        lambda: setattr(net[0], "weight", tl.nn.Parameter(own(normal(4, 4)))),
-        net.train,
-        net.eval,
-    ]
-    with tl.no_grad():
-        for change in changes:
-            change()
-            assert_allclose(fast(x), net(x), rtol=1e-4, atol=1e-5)
-    assert net[1].num_batches_tracked.item() == 3
-
-
-def test_control_flow_is_guarded():
-    fast, calls = counted(lambda x: x * 2 if x.sum() > 0 else x[:1] - 1, strict=True)
-    for sign in [1, -1, 1, -1]:
-        assert fast(tl.full(2, sign)).tolist() == ([2, 2] if sign > 0 else [-2])
-    assert len(calls) == 2
-
-
-def test_shapes_that_depend_on_data():
-    fast = tl.compile(lambda x: x[x > 0] * 2)
+def test_shapes_that_depend_on_data(compile):
+    fast = compile(lambda x: x[x > 0] * 2)
     for _ in range(40):
         x = normal(30)
         assert_array_equal(fast(x), x[x > 0] * 2)
 
 
-def test_writes_to_temporaries():
+def test_writes_to_temporaries(compile):
     def function(x):
         y = x * 2
         row = y[0]
@@ -157,7 +94,7 @@ def test_writes_to_temporaries():
         constant[1] = 5
         return y + constant, row, before
 
-    fast = tl.compile(function, strict=True)
+    fast = compile(function, strict=True)
     for _ in range(2):
         x = own(normal(2, 3))
         for got, expected in zip(fast(x), function(x), strict=True):
@@ -181,13 +118,6 @@ def write_into_constant(x):
     return total
 
 
-def write_used_constant(x):
-    constant = tl.ones(3)
-    y = x + constant
-    constant += 1
-    return y * constant
-
-
 def swallow_the_error(x):
     try:
         return x * float(x[0])
@@ -201,17 +131,15 @@ def swallow_the_error(x):
         (write_input, "writes to an input"),
         (write_part, "writes to part of a traced tensor"),
         (write_into_constant, "writes a traced value into a constant"),
-        (write_used_constant, "writes to a constant that it has already used"),
         (lambda x: x * x[0].item(), "reads a floating value"),
         (swallow_the_error, "reads a floating value"),
         (lambda x: tl.asarray(np.asarray(x) * 2), "looks at the memory"),
         (lambda x: x * len(str(x)), "looks at the memory"),
-        (lambda x: x.as_strided((2,), (1,), 1), "asks where in its storage"),
         (lambda x: x + tl.rand(3), "draws random numbers"),
     ],
 )
-def test_what_cannot_be_traced_runs_eagerly(function, reason):
-    fast = tl.compile(function)
+def test_what_cannot_be_traced_runs_eagerly(compile, function, reason):
+    fast = compile(function)
     for seed in range(3):
         array = normal(3)
         first, second = own(array), own(array)
@@ -221,10 +149,38 @@ def test_what_cannot_be_traced_runs_eagerly(function, reason):
         assert_array_equal(got, function(second))
         assert_array_equal(first, second)
     with pytest.raises(tl.ArgumentError, match=reason):
-        tl.compile(function, strict=True)(tl.ones(3))
+        compile(function, strict=True)(tl.ones(3))
 
 
-def test_captured_state_is_written_once_a_call():
+def write_used_constant(x):
+    constant = tl.ones(3)
+    y = x + constant
+    constant += 1
+    return y * constant
+
+
+@pytest.mark.parametrize("function", [write_used_constant, lambda x: x.as_strided((2,), (1,), 1) * 2])
+def test_what_only_a_frozen_function_cannot_trace(compile, function):
+    fast = compile(function)
+    for _ in range(3):
+        x = own(normal(3))
+        assert_array_equal(fast(x), function(x))
+
+
+def test_an_embedding_of_random_ids_has_one_plan(compile):
+    table = tl.nn.Embedding(30_000, 8)
+    fast, weight = compile(table, strict=True), np.asarray(table.weight.detach().copy())
+    with tl.no_grad():
+        for ids in np.random.default_rng(0).integers(0, 30_000, (40, 2, 5)):
+            assert_array_equal(fast(own(ids)), weight[ids])
+        for bad in (-1, 30_000):
+            with pytest.raises(IndexError, match=str(bad)):
+                fast(tl.full((2, 5), bad))
+        assert fast.ops(own(ids))[-1] == "gather"
+    assert fast.plan_count == 1
+
+
+def test_captured_state_is_written_once_a_call(compile):
     count = tl.zeros(())
     state = {}
 
@@ -242,29 +198,13 @@ def test_captured_state_is_written_once_a_call():
         return x * state["step"]
 
     for function in (counting, starting_its_own_count, rebinding):
-        fast = tl.compile(function)
+        fast = compile(function)
         assert [fast(tl.ones(1)).item() for _ in range(12)] == list(range(1, 13))
 
 
-def test_a_kept_tensor_is_never_stale():
-    kept = []
-
-    def keeping(x):
-        kept.append(x * 2)
-        return x
-
-    fast = tl.compile(keeping)
-    for value in (1.0, 2.0):
-        fast(tl.full(1, value))
-        assert kept[-1].item() == 2 * value
-    for use in (lambda x: x + 1, lambda x: x.item(), np.asarray, lambda x: x.tolist(), tl.compile(lambda x: x + 1)):
-        with pytest.raises((tl.ArgumentError, BufferError), match="kept from inside a compiled function"):
-            use(kept[0])
-
-
-def test_gradients_run_eagerly():
+def test_gradients_run_eagerly(compile):
     weight = tl.full(3, 2.0)
-    fast = tl.compile(lambda x: (x * weight).sum())
+    fast = compile(lambda x: (x * weight).sum())
     x = tl.ones(3)
     fast(x)
     weight.requires_grad = True
@@ -276,42 +216,42 @@ def test_gradients_run_eagerly():
         assert fast.ops(x) == ["multiply", "sum"]
 
 
-def test_errors_are_the_functions_own():
+def test_errors_are_the_functions_own(compile):
     table = tl.arange(5)
-    fast = tl.compile(lambda index: table[index], strict=True)
+    fast = compile(lambda index: table[index], strict=True)
     assert fast(tl.asarray([4])).tolist() == [4]
     with pytest.raises(IndexError, match="7"):
         fast(tl.asarray([7]))
     with pytest.raises(tl.ShapeError, match="matmul"):
-        tl.compile(lambda x: x @ x)(tl.ones((2, 3)))
+        compile(lambda x: x @ x)(tl.ones((2, 3)))
     with pytest.raises(ZeroDivisionError):
-        tl.compile(lambda x: 1 / 0)(tl.ones(1))
+        compile(lambda x: 1 / 0)(tl.ones(1))
     assert fast(tl.asarray([2])).tolist() == [2]
 
 
-def test_arguments_that_may_change_unseen_run_eagerly():
+def test_arguments_that_may_change_unseen_run_eagerly(compile):
     class Settings:
         scale = 1
 
-    fast, settings = tl.compile(lambda x, settings: x * settings.scale), Settings()
+    fast, settings = compile(lambda x, settings: x * settings.scale), Settings()
     for settings.scale in (1, 2):
         assert fast(tl.ones(1), settings).item() == settings.scale
 
 
-def test_nesting_and_methods():
-    inner = tl.compile(tl.exp)
+def test_nesting_and_methods(compile):
+    inner = compile(tl.exp)
 
     class Net(tl.nn.Module):
-        @tl.compile
+        @compile
         def forward(self, x):
             return inner(x) + 1
 
     assert_allclose(Net()(tl.zeros(2)), [2, 2])
-    assert tl.compile(lambda x: inner(x) + 1).ops(tl.zeros(2)) == ["elementwise_chain"]
+    assert compile(lambda x: inner(x) + 1).ops(tl.zeros(2)) == ["elementwise_chain"]
 
 
-def test_a_preferred_kernel_runs():
-    fast, x = tl.compile(lambda x: tl.sum(x, axis=0), strict=True), normal(50, 7)
+def test_a_preferred_kernel_runs(compile):
+    fast, x = compile(lambda x: tl.sum(x, axis=0), strict=True), normal(50, 7)
     fast(x)
     tl.KernelRegistry.global_().prefer("reference")
     try:
@@ -320,10 +260,10 @@ def test_a_preferred_kernel_runs():
         tl.KernelRegistry.global_().prefer("")
 
 
-def test_threads_share_a_function():
+def test_threads_share_a_function(compile):
     array = normal(200, 200)
     weight = own(array)
-    fast = tl.compile(lambda x: tl.relu(x @ weight), max_plans=3, strict=True)
+    fast = compile(lambda x: tl.relu(x @ weight), max_plans=3, strict=True)
     inputs = [normal(rows, 200) for rows in range(1, 6)]
     errors = []
 
@@ -340,10 +280,10 @@ def test_threads_share_a_function():
     assert max(errors) < 1e-3
 
 
-def test_a_plan_keeps_no_input_alive():
+def test_a_plan_keeps_no_input_alive(compile):
     x = normal(4)
     alive = weakref.ref(x)
-    fast = tl.compile(lambda x: x + 1)
+    fast = compile(lambda x: x + 1)
     fast(x)
     del x
     gc.collect()
@@ -354,9 +294,9 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-def test_memory_stays_flat_at_changing_shapes():
+def test_memory_stays_flat_at_changing_shapes(compile):
     weight, table = own(normal(128, 128)), own(normal(512, 128))
-    fast = tl.compile(lambda x: tl.tanh((x + tl.exp(table[: len(x)])) @ weight), max_plans=8, strict=True)
+    fast = compile(lambda x: tl.tanh((x + tl.exp(table[: len(x)])) @ weight), max_plans=8, strict=True)
     sizes = []
     for call in range(3000):
         fast(tl.ones((1 + call * 7 % 500, 128)))
@@ -366,24 +306,17 @@ def test_memory_stays_flat_at_changing_shapes():
     assert sizes[-1] - sizes[0] < 8 << 20
 
 
-def test_plans_with_large_constants_make_room_for_each_other():
-    masked = tl.compile(lambda x: tl.ones((2**24 + len(x), 1), tl.int32)[-1] * x, strict=True)
-    for length in range(1, 6):
-        assert masked(tl.arange(length)).tolist() == list(range(length))
-    assert masked.plan_count == 1
-
-
-def test_a_long_function_compiles():
+def test_a_long_function_compiles(compile):
     def function(x):
         for _ in range(10_000):
             x = -tl.flip(x + 1)
         return x
 
-    assert tl.compile(function, strict=True)(tl.arange(3)).tolist() == [0, 1, 2]
+    assert compile(function, strict=True)(tl.arange(3)).tolist() == [0, 1, 2]
 
 
-def test_changes_to_arguments_reach_the_caller():
-    @tl.compile
+def test_changes_to_arguments_reach_the_caller(compile):
+    @compile
     def step(x, cache):
         cache["total"] = cache["total"] + x
         return cache["total"] * 1
@@ -392,10 +325,10 @@ def test_changes_to_arguments_reach_the_caller():
     assert [step(tl.ones(()), cache).item() for _ in range(3)] == [1, 2, 3]
 
 
-def test_gradients_are_never_taken_for_constants():
+def test_gradients_are_never_taken_for_constants(compile):
     parameter = tl.nn.Parameter(tl.ones(1))
     optimizer = tl.optim.SGD([parameter], lr=0.5)
-    clear, step = tl.compile(optimizer.zero_grad), tl.compile(optimizer.step)
+    clear, step = compile(optimizer.zero_grad), compile(optimizer.step)
     step()
     for _ in range(3):
         clear()
@@ -404,30 +337,15 @@ def test_gradients_are_never_taken_for_constants():
     assert parameter.item() == -0.5
 
 
-def test_several_functions_see_a_tensor_dropped():
+def test_several_functions_see_a_tensor_dropped(compile):
     weights = [tl.ones(1)]
-    functions = tl.compile(lambda x: x * weights[0]), tl.compile(lambda x: x + weights[0])
+    functions = compile(lambda x: x * weights[0]), compile(lambda x: x + weights[0])
     assert [function(tl.ones(1)).item() for function in functions] == [1, 2]
     weights[0] = tl.full(1, 5.0)
     assert [function(tl.ones(1)).item() for function in functions] == [5, 6]
 
 
-def test_a_module_with_state_runs_eagerly():
-    class Counter(tl.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.total, self.calls = tl.zeros(()), 0
-
-        def forward(self, x):
-            self.total = self.total + x
-            self.calls += 1
-            return self.total * self.calls
-
-    fast = tl.compile(Counter())
-    assert [fast(tl.ones(())).item() for _ in range(10)] == [count**2 for count in range(1, 11)]
-
-
-def test_an_array_that_the_function_rewrites():
+def test_an_array_that_the_function_rewrites(compile):
     def function(x):
         scratch = np.zeros(2, np.float32)
         for value in (0, 3, 0):
@@ -435,28 +353,28 @@ def test_an_array_that_the_function_rewrites():
             x = x + scratch
         return x
 
-    assert tl.compile(function)(tl.ones(2)).tolist() == [4, 4]
+    assert compile(function)(tl.ones(2)).tolist() == [4, 4]
 
 
-def test_what_tells_calls_apart():
+def test_what_tells_calls_apart(compile):
     class Scale:
         factor = 1
 
-        @tl.compile
+        @compile
         def __call__(self, x):
             return x * self.factor
 
     scale, x = Scale(), tl.ones((), dtype=tl.int64)
     for scale.factor in (1, 3):
         assert scale(x).item() == scale.factor
-    same = tl.compile(lambda x, y: x * (2 if x is y else 3))
+    same = compile(lambda x, y: x * (2 if x is y else 3))
     assert (same(x, x).item(), same(x, x + 0).item()) == (2, 3)
-    by_key = tl.compile(lambda x, table: x * next(iter(table)))
+    by_key = compile(lambda x, table: x * next(iter(table)))
     assert (by_key(x, {1: 0}).dtype, by_key(x, {1.0: 0}).dtype) == (tl.int64, tl.float32)
 
 
-def test_a_function_may_handle_an_error_of_its_data():
-    @tl.compile
+def test_a_function_may_handle_an_error_of_its_data(compile):
+    @compile
     def pick(index):
         try:
             return tl.arange(3)[index]
@@ -466,9 +384,9 @@ def test_a_function_may_handle_an_error_of_its_data():
     assert [pick(tl.asarray([index])).item() for index in (2, 7, 1)] == [2, -7, 1]
 
 
-def test_tracing_backs_off_while_weights_keep_changing():
+def test_tracing_backs_off_while_weights_keep_changing(compile):
     weight = tl.zeros(())
-    fast = tl.compile(lambda x: x + weight)
+    fast = compile(lambda x: x + weight)
     for count in range(1, 20):
         weight += 1
         assert fast(tl.zeros(())).item() == count

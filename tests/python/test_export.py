@@ -1,5 +1,7 @@
 """Exported files pass onnx.checker, and give the function's results in ONNX Runtime and loaded back."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -363,6 +365,19 @@ def write_to_captured(x):
 def test_what_no_file_can_hold_is_refused(path, function, message):
     with pytest.raises(tl.ArgumentError, match=message):
         tl.export(function, [normal(2, 3)], path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("work", [tl.exp, lambda x: x.sum().item(), lambda x: x.__imul__(2), np.asarray])
+@pytest.mark.parametrize("catches", [False, True])
+def test_work_in_another_thread_is_refused(path, work, catches):
+    def function(x):
+        with ThreadPoolExecutor(1) as pool:
+            done = pool.submit(work, x + 1)
+        return x if catches else x + done.result()
+
+    with pytest.raises((tl.ArgumentError, BufferError), match="another thread"):
+        tl.export(function, [tl.ones(2)], path)
     assert not path.exists()
 
 

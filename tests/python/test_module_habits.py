@@ -110,27 +110,3 @@ def test_a_weight_that_is_none_is_named(make, path):
     setattr(layer.get_submodule(owner), name, None)
     with pytest.raises(tl.ArgumentError, match=f"{type(layer).__name__}: expected a tensor for '{path}', got None"):
         layer(tl.ones((2, 2)))
-
-
-@pytest.mark.parametrize(
-    ("change", "invalidates"),
-    [
-        (lambda net: net.train().float()(tl.ones(2)), False),
-        (lambda net: net.zero_grad(), False),
-        (lambda net: net[1].eval(), True),
-        (lambda net: net.double(), True),
-        (lambda net: setattr(net, "scale", 2), True),
-        (lambda net: delattr(net, "note"), True),
-        (lambda net: setattr(net[1], "p", 0.25), True),
-        (lambda net: setattr(net[0], "bias", None), True),
-        (lambda net: net.register_buffer("total", tl.ones(1)), True),
-        (lambda net: net.append(net[0]), True),
-        (lambda net: net.__delitem__(1), True),
-    ],
-)
-def test_changes_that_no_version_shows_invalidate_traces(change, invalidates):
-    net = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
-    net.note = ""
-    before = _core._trace_epoch()
-    change(net)
-    assert (_core._trace_epoch() != before) == invalidates

@@ -18,11 +18,12 @@ def normal(*shape, dtype=tl.float32):
 
 def check(function, inputs, ops):
     with tl.no_grad():
-        fast = tl.compile(function, strict=True)
-        assert fast.ops(*inputs) == ops
-        got, expected = fast(*inputs), function(*inputs)
-    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    assert_allclose(got, expected, rtol=1e-5, atol=2e-5 * np.abs(expected).max())
+        versions = [tl.compile(function, strict=True, frozen=frozen) for frozen in (False, True)]
+        assert [fast.ops(*inputs) for fast in versions] == [ops, ops]
+        results, expected = [fast(*inputs) for fast in versions], function(*inputs)
+    for got in results:
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        assert_allclose(got, expected, rtol=1e-5, atol=2e-5 * np.abs(expected).max())
 
 
 def test_constants_and_shapes_fold():

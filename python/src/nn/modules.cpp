@@ -7,7 +7,6 @@
 
 #include <array>
 
-#include "core/trace.h"
 #include "nn/construction.h"
 #include "nn/layers.h"
 #include "nn/module_state.h"
@@ -181,14 +180,6 @@ void bind_modules(nb::module_& module) {
   bind_state(native);
   bind_layers(native);
   bind_init(module);
-  module.def("_stop_compiling", [] {
-    // An exporter, which sees views, traces on real tensors, and those a module may keep.
-    if (detail::active_tracer != nullptr && !detail::active_tracer->sees_views())
-      detail::active_tracer->abandon("changes a module");
-  });
-  module.def("_invalidate_traces", [] { detail::invalidate_traces(); }).def("_trace_epoch", [] {
-    return detail::trace_epoch();
-  });
 
   // Tensor has no constructor, so this is how an object of a subclass comes to hold one.
   module.def("_hold_tensor", [](nb::handle object, const Tensor& tensor) {

@@ -112,7 +112,6 @@ class Module:
     add_module = register_module
 
     def _put(self, name: str, value: Any, role: _Role | None) -> None:
-        _core._stop_compiling()
         kind: type[Any] = Module if role is None else Parameter if role == _Role.parameter else Tensor
         if value is not None and not isinstance(value, kind):
             raise DTypeError(
@@ -136,7 +135,6 @@ class Module:
         return False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _core._stop_compiling()
         role = self._registered.get(name)
         if isinstance(value, Parameter):
             self._put(name, value, _Role.parameter)
@@ -146,14 +144,9 @@ class Module:
             self._put(name, value, role)
         else:
             super().__setattr__(name, value)
-            # The mode counts as a change only when it differs, which C++ sees to.
-            if name != "training":
-                _core._invalidate_traces()
 
     def __delattr__(self, name: str) -> None:
-        _core._stop_compiling()
         super().__delattr__(name)
-        _core._invalidate_traces()
         if name in self._registered:
             self._native.withdraw(name)
             # A layer goes on computing with whatever tensor is assigned to the name.

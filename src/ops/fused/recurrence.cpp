@@ -38,6 +38,7 @@ void recurrence_rule(ShapeContext& context) {
 
 }  // namespace
 
-constinit const OpDef recurrence_op{.name = "recurrence", .input_count = 5, .shape_rule = recurrence_rule};
+constinit const OpDef recurrence_op{
+    .name = "recurrence", .input_count = 5, .shape_rule = recurrence_rule, .flags = {.checks_values = true}};
 
 }  // namespace tenslet::detail

@@ -130,11 +130,13 @@ void cholesky_gradient(GradientContext& context) {
   context.set(0, (one_sided + adjoint(one_sided)) / 2);
 }
 
-constinit const OpDef inv_op{"inv", 1, square_rule, inv_gradient, Keep::outputs};
-constinit const OpDef solve_op{"solve", 2, solve_rule, solve_gradient, Keep::inputs_and_outputs};
+constinit const OpDef inv_op{"inv", 1, square_rule, inv_gradient, Keep::outputs, {.checks_values = true}};
+constinit const OpDef solve_op{
+    "solve", 2, solve_rule, solve_gradient, Keep::inputs_and_outputs, {.checks_values = true}};
 constinit const OpDef det_op{"det", 1, det_rule, det_gradient, Keep::inputs};
 constinit const OpDef slogdet_op{"slogdet", 1, slogdet_rule, slogdet_gradient, Keep::inputs_and_outputs};
-constinit const OpDef cholesky_op{"cholesky", 1, square_rule, cholesky_gradient, Keep::outputs};
+constinit const OpDef cholesky_op{
+    "cholesky", 1, square_rule, cholesky_gradient, Keep::outputs, {.checks_values = true}};
 
 }  // namespace
 

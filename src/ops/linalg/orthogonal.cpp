@@ -230,11 +230,12 @@ void pinv_gradient(GradientContext& context) {
 }
 
 constinit const OpDef qr_op{"qr", 1, qr_rule, qr_gradient, Keep::outputs};
-constinit const OpDef eigh_op{"eigh", 1, eigh_rule, eigh_gradient, Keep::outputs};
-constinit const OpDef eigvalsh_op{"eigvalsh", 1, eigvalsh_rule, eigvalsh_gradient, Keep::inputs};
-constinit const OpDef svd_op{"svd", 1, svd_rule, svd_gradient, Keep::outputs};
-constinit const OpDef svdvals_op{"svdvals", 1, svdvals_rule, svdvals_gradient, Keep::inputs};
-constinit const OpDef pinv_op{"pinv", 2, pinv_rule, pinv_gradient, Keep::inputs_and_outputs};
+constinit const OpDef eigh_op{"eigh", 1, eigh_rule, eigh_gradient, Keep::outputs, {.checks_values = true}};
+constinit const OpDef eigvalsh_op{
+    "eigvalsh", 1, eigvalsh_rule, eigvalsh_gradient, Keep::inputs, {.checks_values = true}};
+constinit const OpDef svd_op{"svd", 1, svd_rule, svd_gradient, Keep::outputs, {.checks_values = true}};
+constinit const OpDef svdvals_op{"svdvals", 1, svdvals_rule, svdvals_gradient, Keep::inputs, {.checks_values = true}};
+constinit const OpDef pinv_op{"pinv", 2, pinv_rule, pinv_gradient, Keep::inputs_and_outputs, {.checks_values = true}};
 
 /// The relative tolerance of each matrix, as float64.
 Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOptions& options) {

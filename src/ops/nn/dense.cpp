@@ -136,8 +136,8 @@ void check_not_negative(std::string_view op, const Tensor& indices, std::int64_t
   if (!is_integer(indices.dtype())) fail<DTypeError>("{}: expected integer indices, got {}", op, indices.dtype());
   if (indices.size() == 0 || is_unsigned_integer(indices.dtype())) return;
   const ValueCheck check;
-  if (const auto least = min(indices).item<std::int64_t>(); least < 0)
-    fail<IndexError>("{}: index {} is out of range, which is 0 to {}", op, least, extent - 1);
+  if (const Tensor least = min(indices); (least < 0).item<bool>())
+    fail<IndexError>("{}: index {} is out of range, which is 0 to {}", op, least.item(), extent - 1);
 }
 
 void register_dense_ops(KernelRegistry& registry) {

@@ -70,7 +70,8 @@ void cross_entropy_gradient(GradientContext& context) {
   context.set(0, where(classes == attributes.ignore_index, 0, errors * context.grad().unsqueeze(1)));
 }
 
-constinit const OpDef cross_entropy_op{"cross_entropy", 2, cross_entropy_rule, cross_entropy_gradient, Keep::inputs};
+constinit const OpDef cross_entropy_op{
+    "cross_entropy", 2, cross_entropy_rule, cross_entropy_gradient, Keep::inputs, {.checks_values = true}};
 
 /// Reduces the losses, with `divisor` for their count if it is given, and rounds them to the input's dtype.
 Tensor reduced(Tensor losses, Reduction reduction, DType dtype, const std::optional<Tensor>& divisor = std::nullopt) {
