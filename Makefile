@@ -9,7 +9,7 @@ PEER_PYTHON ?= build/peers/bin/python
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
   libprotozero-dev
-EXAMPLE_PACKAGES := libcli11-dev libstb-dev
+EXAMPLE_PACKAGES := libcli11-dev libstb-dev libwebp-dev libexif-dev libsndfile1-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev pkg-config python3-dev python3-venv

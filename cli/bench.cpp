@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "commands.h"
+#include "inputs.h"
 #include "io/quoting.h"
 #include "session.h"
 #include "summary.h"
@@ -178,7 +179,8 @@ void print_report(const TensorDict& inputs, const Measurements& measured) {
 
 Json json_report(const TensorDict& inputs, const Measurements& measured, const BenchOptions& options) {
   std::vector<Json> described;
-  for (const auto& [name, tensor] : inputs) described.push_back(Json::object(describe_type(name, tensor)));
+  for (const auto& [name, tensor] : inputs)
+    described.push_back(Json::object(describe_type(name, tensor.dtype(), tensor.shape())));
   Json::Members members{{"inputs", Json::array(described)},
                         {"threads", Json::integer(num_threads())},
                         {"simd", Json::string(simd_target())},

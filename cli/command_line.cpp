@@ -9,15 +9,19 @@
 #include <new>
 
 #include "commands.h"
+#include "io/quoting.h"
+#include "media/sound.h"
+#include "output.h"
 #include "tenslet/runtime.h"
 
 namespace tenslet::cli {
 namespace {
 
 constexpr const char* json_help = "Print JSON";
+constexpr const char* model_help = "An ONNX file, or a Paddle model's folder or .pdmodel";
 
 void add_image_options(CLI::App& command, ImageOptions& image) {
-  const std::string group = "For PNG and JPEG inputs, whose pixels become (pixel / divisor - mean) / std";
+  const std::string group = "For pictures, whose pixels from 0 to 255 become (pixel / divisor - mean) / std";
   command.add_option("--resize", image.resize, "By default the size that the model fixes, or else the picture's")
       ->type_name("HEIGHTxWIDTH")
       ->group(group);
@@ -26,6 +30,9 @@ void add_image_options(CLI::App& command, ImageOptions& image) {
       ->group(group);
   command.add_flag("--crop", image.crop, "Cut out the middle, rather than stretch the picture")->group(group);
   command.add_flag("--bgr", image.bgr, "Put blue first")->group(group);
+  command.add_option("--background", image.background, "The grey behind what is transparent; 255, white, by default")
+      ->check(CLI::Range(0.0, 255.0))
+      ->group(group);
   command.add_option("--divisor", image.divisor, "255 by default")->check(CLI::Range(1e-9, 1e9))->group(group);
   command.add_option("--mean", image.mean, "One number, or one for each channel with commas between")
       ->delimiter(',')
@@ -34,18 +41,28 @@ void add_image_options(CLI::App& command, ImageOptions& image) {
   command.add_option("--std", image.deviation, "Likewise")->delimiter(',')->allow_extra_args(false)->group(group);
 }
 
+void add_sound_options(CLI::App& command, SoundOptions& sound) {
+  const std::string group = "For sound, whose samples run from -1 to 1";
+  command.add_option("--rate", sound.rate, "The sample rate that the model takes, which sound is resampled to")
+      ->type_name("HERTZ")
+      ->check(CLI::Range(lowest_rate, highest_rate))
+      ->group(group);
+  command.add_flag("--normalize", sound.normalize, "Scale to a mean of 0 and a variance of 1")->group(group);
+}
+
 void add_session_options(CLI::App& command, SessionOptions& session) {
-  command.add_option("model", session.model, "An ONNX file, or a Paddle .pdmodel")->type_name("FILE")->required();
+  command.add_option("model", session.model, model_help)->type_name("FILE")->required();
   command
       .add_option("-i,--input", session.inputs,
-                  "A .npy, .npz, safetensors, PNG or JPEG file. The name may be left out if the model has one input, "
-                  "or the file names its tensors")
+                  "A .npy, .npz or safetensors file, a picture or sound. The name may be left out if the model has "
+                  "one input, or the file names its tensors")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
   command.add_option("--threads", session.threads, "By default, one for each CPU")->check(CLI::Range(1, 4096));
   command.add_flag("--no-compile", session.no_compile, "Run node by node, without the graph compiler");
   command.add_flag("--json", session.json, json_help);
   add_image_options(command, session.image);
+  add_sound_options(command, session.sound);
 }
 
 void add_run(CLI::App& program, RunOptions& options) {
@@ -95,9 +112,7 @@ void add_convert(CLI::App& program, ConvertOptions& options) {
 
 void add_optimize(CLI::App& program, OptimizeOptions& options) {
   CLI::App& command = *program.add_subcommand("optimize", "Simplify a model into standard ONNX, and quantize it");
-  command.add_option("model", options.session.model, "An ONNX file, or a Paddle .pdmodel")
-      ->type_name("FILE")
-      ->required();
+  command.add_option("model", options.session.model, model_help)->type_name("FILE")->required();
   command.add_option("-o,--output", options.output, "The ONNX file to write")->type_name("FILE")->required();
   command.add_option("--quantize", options.quantize, "How to store the weights")
       ->check(CLI::IsMember({"int8", "float16"}));
@@ -109,6 +124,7 @@ void add_optimize(CLI::App& program, OptimizeOptions& options) {
   command.add_flag("--dynamic", options.dynamic, "Do not calibrate int8, even with samples");
   command.add_flag("--json", options.session.json, json_help);
   add_image_options(command, options.session.image);
+  add_sound_options(command, options.session.sound);
   command.callback([&] { optimize(options); });
 }
 
@@ -120,7 +136,7 @@ void add_kernels(CLI::App& program, KernelsOptions& options) {
 }
 
 int report(const char* message, int status) {
-  std::cerr << "tenslet: " << message << '\n';
+  print_remark(message);
   return status;
 }
 
@@ -130,6 +146,10 @@ int run_command_line(std::vector<std::string> arguments) {
   CLI::App program("Runs, inspects, times and optimizes ONNX and Paddle models, and converts tensor files.", "tenslet");
   program.set_version_flag("--version", "tenslet " + std::string(version()));
   program.require_subcommand(0, 1);
+  // The message repeats arguments, which may be the names of other people's files.
+  program.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return detail::escaped(error.what()) + "\nRun with --help for more information.\n";
+  });
   RunOptions run_options;
   InspectOptions inspect_options;
   BenchOptions bench_options;

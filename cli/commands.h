@@ -24,6 +24,8 @@ struct ImageOptions {
   /// Cuts out the middle, in the proportions of the new size, rather than stretching the picture.
   bool crop = false;
   bool bgr = false;
+  /// The grey level behind a transparent picture.
+  double background = 255;
   /// A pixel from 0 to 255 becomes (pixel / divisor - mean) / deviation.
   double divisor = 255;
   std::vector<double> mean;
@@ -32,12 +34,23 @@ struct ImageOptions {
   friend bool operator==(const ImageOptions&, const ImageOptions&) = default;
 };
 
+/// How sound becomes a model's input.
+struct SoundOptions {
+  /// The rate that the model takes, in hertz; 0 if it is not given.
+  std::int64_t rate = 0;
+  /// Scales the samples to a mean of 0 and a variance of 1.
+  bool normalize = false;
+
+  friend bool operator==(const SoundOptions&, const SoundOptions&) = default;
+};
+
 /// What `run` and `bench` share.
 struct SessionOptions {
   std::string model;
   /// Each is "NAME=FILE" or "FILE".
   std::vector<std::string> inputs;
   ImageOptions image;
+  SoundOptions sound;
   /// 0 leaves the count as it is.
   int threads = 0;
   bool no_compile = false;

@@ -1,16 +1,16 @@
 #include "base/fail.h"
 #include "commands.h"
-
+#include "conversion.h"
+#include "io/catalog.h"
 #include "io/quoting.h"
+#include "output.h"
 #include "session.h"
-#include "tenslet/binary.h"
 #include "tenslet/files.h"
-#include "tenslet/reduction.h"
-#include "tenslet/unary.h"
 
 namespace tenslet::cli {
 namespace {
 
+using detail::Catalog;
 using detail::fail;
 
 std::optional<DType> floating_dtype(const std::string& name) {
@@ -21,27 +21,34 @@ std::optional<DType> floating_dtype(const std::string& name) {
   fail<UsageError>("--dtype: expected float16, bfloat16, float32 or float64, got {}", detail::in_quotes(name));
 }
 
-Tensor narrowed(const std::string& name, const Tensor& tensor, DType dtype) {
-  Tensor result = tensor.astype(dtype);
-  if (any(isinf(result) & isfinite(tensor)).item<bool>())
-    fail<DTypeError>("{} has values that are too large for {}", detail::in_quotes(name), dtype);
-  return result;
-}
-
-TensorDict chosen_tensors(const ConvertOptions& options) {
-  const FileContents contents = load(options.input);
-  if (contents.is_tensor()) {
+TensorDict chosen_tensors(Catalog& file, const ConvertOptions& options) {
+  if (!file.has_names()) {
     if (options.names.size() > 1) fail<ArgumentError>("{} holds one tensor, so it takes one --name", options.input);
-    return {{options.names.empty() ? "arr_0" : options.names.front(), contents.tensor()}};
+    const Catalog::Entry& entry = file.entries().front();
+    return {{options.names.empty() ? entry.name : options.names.front(), file.read(entry)}};
   }
-  const TensorDict tensors = contents.tensors();
   TensorDict chosen;
   for (const std::string& name : options.names) {
-    if (!tensors.contains(name))
+    const Catalog::Entry* const entry = file.find(name);
+    if (entry == nullptr)
       fail<ArgumentError>("{} has no tensor {}; `tenslet inspect` lists them", options.input, detail::in_quotes(name));
-    chosen[name] = tensors.at(name);
+    chosen[name] = file.read(*entry);
   }
-  return options.names.empty() ? tensors : chosen;
+  if (!options.names.empty()) return chosen;
+  for (const Catalog::Entry& entry : file.entries()) {
+    if (!entry.problem.empty()) fail<FormatError>("{}; choose the others with --name", entry.problem);
+    chosen[entry.name] = file.read(entry);
+  }
+  return chosen;
+}
+
+/// The keys of the metadata, but for "format", which only says what library wrote the file.
+std::vector<std::string> keys_of(const Metadata& metadata) {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : metadata) {
+    if (key != "format") keys.push_back(detail::in_quotes(key));
+  }
+  return keys;
 }
 
 }  // namespace
@@ -49,12 +56,22 @@ TensorDict chosen_tensors(const ConvertOptions& options) {
 void convert(const ConvertOptions& options) {
   const std::optional<DType> dtype = floating_dtype(options.dtype);
   const std::string extension = output_extension(options.output);
-  TensorDict tensors;
-  for (const auto& [name, tensor] : chosen_tensors(options))
-    tensors[name] = dtype && is_floating(tensor.dtype()) ? narrowed(name, tensor, *dtype) : tensor;
+  refuse_media(options.input, "a .npy, .npz or safetensors file");
+  // Each tensor is written once, so a file larger than the memory can be converted.
+  Catalog file("convert", options.input, {.mmap = true});
+  const Metadata metadata = load_metadata(options.input);
+
+  TensorDict tensors = chosen_tensors(file, options);
+  bool keeps_everything = tensors.size() == file.entries().size();
+  for (const auto& [name, tensor] : TensorDict(tensors)) {
+    if (!dtype || !is_floating(tensor.dtype())) continue;
+    keeps_everything = keeps_everything && can_cast(tensor.dtype(), *dtype);
+    tensors[name] = converted(detail::in_quotes(name), tensor, *dtype);
+  }
+  if (!keeps_everything) refuse_to_replace(options.input, options.output);
 
   SaveOptions saving{.compress = options.compress};
-  if (extension == ".safetensors") saving.metadata = load_metadata(options.input);
+  if (extension == ".safetensors") saving.metadata = metadata;
   if (extension != ".npy") {
     save(options.output, tensors, saving);
   } else if (tensors.size() == 1) {
@@ -62,6 +79,9 @@ void convert(const ConvertOptions& options) {
   } else {
     fail<ArgumentError>("a .npy file holds one tensor, but there are {}; choose one with --name", tensors.size());
   }
+  const std::vector<std::string> lost_keys = keys_of(metadata);
+  if (extension != ".safetensors" && options.names.empty() && !lost_keys.empty())
+    print_remark(detail::text("a {} file has no place for the metadata {}", extension, joined(lost_keys, ", ")));
 }
 
 }  // namespace tenslet::cli

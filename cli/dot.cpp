@@ -22,6 +22,8 @@ std::string quoted_label(const std::vector<std::string>& lines) {
     for (const char character : detail::legible(line)) {
       if (character == '"' || character == '\\') escaped.back() += '\\';
       escaped.back() += character;
+      // Graphviz decodes HTML's entities in any label.
+      if (character == '&') escaped.back() += "amp;";
     }
   }
   return text("\"{}\"", joined(escaped, "\\n"));

@@ -4,23 +4,29 @@
 #include "base/fail.h"
 #include "commands.h"
 #include "dot.h"
-#include "io/elements.h"
+#include "io/catalog.h"
 #include "io/file_format.h"
+#include "io/model_folder.h"
 #include "io/quoting.h"
 #include "model/load.h"
 #include "model/state.h"
 #include "paddle/paddle.h"
+#include "session.h"
 #include "summary.h"
 #include "tenslet/files.h"
 
 namespace tenslet::cli {
 namespace {
 
+using detail::Catalog;
 using detail::legible;
 using detail::text;
 using detail::onnx::Graph;
 using detail::onnx::Node;
 using detail::onnx::SourceModel;
+
+/// The values of a larger tensor are not read.
+constexpr double most_summarised_bytes = 64e6;
 
 /// ONNX has no signature, so the extension decides where it can, and any file that holds no tensors is taken for one.
 bool holds_tensors(const detail::Path& path) {
@@ -47,31 +53,48 @@ void add_metadata_rows(const Metadata& metadata, std::vector<Row>& rows) {
   for (const auto& [key, value] : metadata) rows.push_back({"metadata", text("{} = {}", legible(key), legible(value))});
 }
 
+double bytes_of(const Catalog::Entry& entry) {
+  auto bytes = static_cast<double>(itemsize(entry.dtype));
+  for (const std::int64_t extent : *entry.shape) bytes *= static_cast<double>(extent);
+  return bytes;
+}
+
 void inspect_tensors(const InspectOptions& options) {
   if (options.dot) detail::fail<ArgumentError>("--dot: {} holds tensors, and no graph", options.file);
-  const FileContents contents = load(options.file);
+  Catalog file("inspect", options.file, {.mmap = true});
   const Metadata metadata = load_metadata(options.file);
-  const TensorDict tensors = contents.is_tensor() ? TensorDict{{"arr_0", contents.tensor()}} : contents.tensors();
+  std::vector<Catalog::Entry> tensors;
+  std::vector<Catalog::Entry> unreadable;
+  for (const Catalog::Entry& entry : file.entries()) (entry.problem.empty() ? tensors : unreadable).push_back(entry);
+  double bytes = 0;
+  for (const Catalog::Entry& entry : tensors) bytes += bytes_of(entry);
+
   if (options.json) {
     std::vector<Json> entries;
-    for (const auto& [name, tensor] : tensors) entries.push_back(Json::object(describe_type(name, tensor)));
+    entries.reserve(tensors.size());
+    for (const Catalog::Entry& entry : tensors)
+      entries.push_back(Json::object(describe_type(entry.name, entry.dtype, *entry.shape)));
+    Json::Members problems;
+    for (const Catalog::Entry& entry : unreadable) problems.emplace_back(entry.name, Json::string(entry.problem));
     print_line(Json::object({{"tensors", Json::array(entries)},
-                             {"bytes", Json::real(detail::byte_count(tensors))},
-                             {"metadata", json_metadata(metadata)}})
+                             {"bytes", Json::real(bytes)},
+                             {"metadata", json_metadata(metadata)},
+                             {"unreadable", Json::object(problems)}})
                    .text);
     return;
   }
   std::vector<Row> rows;
-  if (tensors.size() == 1) {
-    print_summary(tensors.begin()->first, tensors.begin()->second);
+  if (tensors.size() == 1 && bytes <= most_summarised_bytes) {
+    print_summary(tensors.front().name, file.read(tensors.front()));
   } else {
-    for (const auto& [name, tensor] : tensors) {
-      rows.push_back({legible(name), std::string(to_string(tensor.dtype())), to_string(tensor.shape()),
-                      format_bytes(detail::byte_count(tensor))});
+    for (const Catalog::Entry& entry : tensors) {
+      rows.push_back({legible(entry.name), std::string(to_string(entry.dtype)), to_string(*entry.shape),
+                      format_bytes(bytes_of(entry))});
     }
     print_table("<<<>", rows);
   }
-  rows = {{"tensors", text("{}, {}", tensors.size(), format_bytes(detail::byte_count(tensors)))}};
+  rows = {{"tensors", text("{}, {}", tensors.size(), format_bytes(bytes))}};
+  for (const Catalog::Entry& entry : unreadable) rows.push_back({"unreadable", entry.problem});
   add_metadata_rows(metadata, rows);
   print_line();
   print_table("<<", rows);
@@ -121,7 +144,7 @@ ModelReport report_on(const SourceModel& source, const std::string& path) {
     for (const Node& node : function.nodes) report.census.add(node);
   }
   try {
-    const Model model = detail::ModelAccess::make(source, path, {.compile = false});
+    const Model model = detail::ModelAccess::make(source, path, {.compile = false, .mmap = true});
     report.inputs = model.inputs();
     report.outputs = model.outputs();
   } catch (const Error& error) {
@@ -195,17 +218,19 @@ void print_model(const SourceModel& source, const ModelReport& report) {
   rows.clear();
   for (const auto& [count, name] : by_count) rows.push_back({std::to_string(count), legible(name)});
   print_table("><", rows, "  ");
-  if (!report.problem.empty()) print_line(text("\nTenslet cannot run it. {}", report.problem));
+  if (!report.problem.empty()) print_line(text("\nTenslet cannot run it. {}", detail::escaped(report.problem)));
 }
 
 }  // namespace
 
 void inspect(const InspectOptions& options) {
-  if (holds_tensors(options.file)) {
+  refuse_media(options.file, "an ONNX or Paddle model, or a file of tensors");
+  const detail::Path file = detail::model_file("inspect", options.file);
+  if (file == options.file && holds_tensors(file)) {
     inspect_tensors(options);
     return;
   }
-  const SourceModel source = detail::read_model("inspect", options.file, {});
+  const SourceModel source = detail::read_model("inspect", file, {.mmap = true});
   if (options.dot) {
     // An untranslated Paddle program has no graph, and loading says why.
     if (source.graph.outputs.empty()) detail::ModelAccess::make(source, options.file, {});

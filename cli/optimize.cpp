@@ -5,8 +5,10 @@
 
 #include "base/fail.h"
 #include "commands.h"
+#include "inputs.h"
 #include "io/elements.h"
 #include "io/file_system.h"
+#include "io/model_folder.h"
 #include "io/quoting.h"
 #include "model/state.h"
 #include "output.h"
@@ -102,8 +104,10 @@ void print_text(const Size& before, const Size& after, const std::vector<Change>
 void optimize(const OptimizeOptions& options) {
   if (options.dynamic && options.quantize != "int8") detail::fail<UsageError>("--dynamic is for --quantize int8");
   output_extension(options.output, {".onnx"});
+  const detail::Path model_path = detail::model_file("optimize", options.session.model);
+  if (!options.quantize.empty()) refuse_to_replace(model_path.string(), options.output);
   const Model model = open_model(options.session);
-  const Size before = size_of(model, options.session.model);
+  const Size before = size_of(model, model_path);
   std::vector<TensorDict> samples;
   for (const std::string& file : options.samples) {
     SessionOptions one = options.session;
@@ -118,8 +122,8 @@ void optimize(const OptimizeOptions& options) {
   const Model optimized = tenslet::optimize(model, settings);
   const std::vector<Change> changes = changes_between(model, optimized, samples);
   optimized.save(options.output);
-  (options.session.json ? print_json : print_text)(before, size_of(Model::load(options.output), options.output),
-                                                   changes);
+  const Size after = size_of(Model::load(options.output, {.mmap = true}), options.output);
+  (options.session.json ? print_json : print_text)(before, after, changes);
 }
 
 }  // namespace tenslet::cli

@@ -16,6 +16,10 @@ void print_line(std::string_view line) {
   static_cast<void>(std::fputc('\n', stdout));
 }
 
+void print_remark(std::string_view message) {
+  static_cast<void>(std::fputs(detail::text("tenslet: {}\n", detail::escaped(message)).c_str(), stderr));
+}
+
 void print_table(std::string_view alignments, const std::vector<Row>& rows, std::string_view indent) {
   std::vector<std::size_t> widths(alignments.size());
   for (const Row& row : rows) {
@@ -48,7 +52,8 @@ std::string format_bytes(double bytes) {
 }
 
 Json Json::string(std::string_view words) {
-  return {detail::is_utf8(words) ? detail::json_string(words) : detail::json_string(detail::legible(words))};
+  const std::string plain = detail::json_string(detail::is_utf8(words) ? words : detail::escaped(words));
+  return {detail::escaped(plain)};
 }
 
 Json Json::integer(std::int64_t number) { return {std::to_string(number)}; }

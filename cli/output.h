@@ -16,6 +16,9 @@ using Row = std::vector<std::string>;
 
 void print_line(std::string_view line = "");
 
+/// Prints a message on standard error, with whatever a terminal would act on escaped.
+void print_remark(std::string_view message);
+
 /// Prints aligned columns. `alignments` has '<' or '>' for each.
 void print_table(std::string_view alignments, const std::vector<Row>& rows, std::string_view indent = "");
 
@@ -26,7 +29,7 @@ std::string format_bytes(double bytes);
 
 /// A JSON value, as its text.
 struct Json {
-  /// Bytes that are not UTF-8 are escaped.
+  /// What a terminal would act on is written as an escape of JSON's, and a byte that is not UTF-8 as the text "\xff".
   static Json string(std::string_view words);
   static Json integer(std::int64_t number);
   /// null for an infinity or a NaN, which JSON lacks.

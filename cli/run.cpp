@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <sstream>
 
 #include "base/fail.h"
 #include "commands.h"
+#include "inputs.h"
 #include "io/quoting.h"
-#include "io/source.h"
+#include "labels.h"
 #include "session.h"
 #include "summary.h"
 #include "tenslet/files.h"
@@ -22,42 +22,34 @@ struct Score {
   std::string label = {};
 };
 
-std::vector<std::string> read_labels(const std::string& path) {
-  if (path.empty()) return {};
-  const detail::Source source("--labels", path, false);
-  std::istringstream lines(source.read_text(0, source.size()));
-  std::vector<std::string> labels;
-  for (std::string line; std::getline(lines, line);) labels.push_back(line.substr(0, line.find('\r')));
-  return labels;
-}
-
 /// Whether it is one vector of floats, as a classifier gives for one example.
 bool looks_like_scores(const Tensor& output) {
   return is_floating(output.dtype()) && output.size() > 1 && std::ranges::max(output.shape()) == output.size();
 }
 
-std::vector<Score> highest_scores(const Tensor& output, std::int64_t count, const std::vector<std::string>& labels) {
+std::vector<Score> highest_scores(const Tensor& output, std::int64_t count, const Labels& labels) {
   if (!looks_like_scores(output)) return {};
   const auto [values, indices] = top_k(output.reshape({-1}), std::min(count, output.size()));
+  const std::vector<std::string> names = labels.for_classes(output.size());
   std::vector<Score> scores;
   for (const std::int64_t index : indices.to_vector<std::int64_t>()) {
     scores.push_back({index, values.select(0, std::ssize(scores)).item<double>()});
-    if (std::ssize(labels) == output.size()) scores.back().label = labels[static_cast<std::size_t>(index)];
+    if (!names.empty()) scores.back().label = names[static_cast<std::size_t>(index)];
   }
   return scores;
 }
 
-void print_as_text(const TensorDict& outputs, std::int64_t top, const std::vector<std::string>& labels) {
+void print_as_text(const TensorDict& outputs, std::int64_t top, const Labels& labels) {
   for (const auto& [name, output] : outputs) {
     print_summary(name, output);
-    std::vector<Row> rows{{"index", "score", labels.empty() ? "" : "label"}};
+    std::vector<Row> rows{{"index", "score", labels.count() == 0 ? "" : "label"}};
     for (const Score& score : highest_scores(output, top, labels))
       rows.push_back({std::to_string(score.index), text("{:.4f}", score.value), detail::legible(score.label)});
     if (rows.size() > 1) print_table(">><", rows, "  ");
   }
 }
 
-void print_as_json(const TensorDict& outputs, std::int64_t top, const std::vector<std::string>& labels) {
+void print_as_json(const TensorDict& outputs, std::int64_t top, const Labels& labels) {
   std::vector<Json> entries;
   for (const auto& [name, output] : outputs) {
     Json::Members members = describe_values(name, output);
@@ -77,18 +69,21 @@ void print_as_json(const TensorDict& outputs, std::int64_t top, const std::vecto
 
 void run(const RunOptions& options) {
   const std::string extension = options.output.empty() ? "" : output_extension(options.output);
-  const std::vector<std::string> labels = read_labels(options.labels);
+  if (!options.output.empty()) {
+    for (const std::string& path : input_paths(options.session)) refuse_to_replace(path, options.output);
+  }
+  const Labels labels = options.labels.empty() ? Labels() : Labels(options.labels);
   const Model model = open_model(options.session);
   if (extension == ".npy" && model.outputs().size() != 1)
     fail<ArgumentError>("a .npy file holds one tensor, but the model has {} outputs; use .npz", model.outputs().size());
 
   const TensorDict outputs = model.run(read_inputs(model, options.session));
   const auto fits_labels = [&](const auto& entry) {
-    return looks_like_scores(entry.second) && entry.second.size() == std::ssize(labels);
+    return looks_like_scores(entry.second) && !labels.for_classes(entry.second.size()).empty();
   };
   if (!options.labels.empty() && std::ranges::none_of(outputs, fits_labels))
-    fail<ArgumentError>("{} has {} lines, but no output is a vector of that many scores", options.labels,
-                        labels.size());
+    fail<ArgumentError>("{} has {} lines with a label, but no output is a vector of that many scores", options.labels,
+                        labels.count());
 
   if (extension == ".npy") {
     save(options.output, outputs.begin()->second);

@@ -4,15 +4,14 @@
 #include <charconv>
 
 #include "base/fail.h"
-#include "image.h"
 #include "io/file_system.h"
 #include "io/quoting.h"
+#include "io/shards.h"
+#include "media/media_format.h"
 #include "output.h"
-#include "tenslet/files.h"
 #include "tenslet/runtime.h"
 
 namespace tenslet::cli {
-namespace {
 
 using detail::fail;
 using detail::in_quotes;
@@ -23,56 +22,10 @@ std::string list_inputs(const Model& model) {
   return descriptions.empty() ? "none" : joined(descriptions, "; ");
 }
 
-const ModelValue& only_input(const Model& model, const std::string& path) {
-  if (model.inputs().size() != 1)
-    fail<ArgumentError>("say which input {} is for, with -i NAME=FILE; the model's are {}", path, list_inputs(model));
-  return model.inputs().front();
-}
-
-/// The tensors that one argument gives, by the names of the model's inputs.
-TensorDict read_argument(const Model& model, const std::string& argument, const ImageOptions& image,
-                         bool& has_picture) {
-  // A file may have an equals sign in its name.
-  const std::size_t equals = detail::is_present(argument) ? std::string::npos : argument.find('=');
-  const bool is_named = equals != std::string::npos;
-  const std::string path = is_named ? argument.substr(equals + 1) : argument;
-  const auto input = [&]() -> const ModelValue& {
-    return is_named ? find_input(model, argument.substr(0, equals)) : only_input(model, path);
-  };
-  if (detail::is_present(path) && is_image(path)) {
-    has_picture = true;
-    return {{input().name, read_image(path, as_exported(model, input()), image)}};
-  }
-
-  const FileContents contents = load(path);
-  if (contents.is_tensor()) return {{input().name, contents.tensor()}};
-  TensorDict tensors = contents.tensors();
-  if (tensors.size() == 1 && (is_named || model.inputs().size() == 1)) return {{input().name, tensors.begin()->second}};
-  if (!is_named) return tensors;
-  if (!tensors.contains(input().name))
-    fail<ArgumentError>("{} holds {} tensors, and none is called {}", path, tensors.size(), in_quotes(input().name));
-  return {{input().name, tensors.at(input().name)}};
-}
-
-}  // namespace
-
 Model open_model(const SessionOptions& options) {
   if (options.threads > 0) set_num_threads(options.threads);
+  refuse_media(options.model, "an ONNX or Paddle model");
   return Model::load(options.model, {.compile = !options.no_compile});
-}
-
-TensorDict read_inputs(const Model& model, const SessionOptions& options) {
-  TensorDict inputs;
-  bool has_picture = false;
-  for (const std::string& argument : options.inputs) {
-    for (const auto& [name, tensor] : read_argument(model, argument, options.image, has_picture)) {
-      if (inputs.contains(name)) fail<ArgumentError>("the input {} is given twice", in_quotes(name));
-      inputs[name] = tensor;
-    }
-  }
-  if (!has_picture && options.image != ImageOptions())
-    fail<UsageError>("there are options for pictures, but no input is a PNG or JPEG file");
-  return inputs;
 }
 
 const ModelValue& find_input(const Model& model, std::string_view name) {
@@ -97,6 +50,22 @@ std::string output_extension(const std::string& path, const std::vector<std::str
   if (std::ranges::count(allowed, extension) == 0)
     fail<UsageError>("expected the output's name to end in {}, got {}", joined(allowed, " or "), path);
   return extension;
+}
+
+void refuse_to_replace(const std::string& input, const std::string& output) {
+  // A sharded checkpoint goes by the name of its index, with or without the suffix.
+  const std::string suffix(detail::index_suffix);
+  for (const std::string& read : {input, input + suffix}) {
+    for (const std::string& written : {output, output + suffix}) {
+      if (std::error_code missing; std::filesystem::equivalent(read, written, missing))
+        fail<ArgumentError>("the output would replace {}, and lose what it holds; give it another name", input);
+    }
+  }
+}
+
+void refuse_media(const std::string& path, std::string_view expected) {
+  if (const std::optional<MediaFormat> format = media_format_of_file(path))
+    fail<FormatError>("{}: expected {}, but it is {}", path, expected, format->description);
 }
 
 Shape parse_shape(std::string_view option, std::string_view words) {

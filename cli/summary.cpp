@@ -46,14 +46,12 @@ void print_summary(const std::string& name, const Tensor& tensor) {
   print_line(text("  {}{}", joined(values, ", "), is_short ? "" : ", ..."));
 }
 
-Json::Members describe_type(const std::string& name, const Tensor& tensor) {
-  return {{"name", Json::string(name)},
-          {"dtype", Json::string(to_string(tensor.dtype()))},
-          {"shape", Json::shape(tensor.shape())}};
+Json::Members describe_type(const std::string& name, DType dtype, const Shape& shape) {
+  return {{"name", Json::string(name)}, {"dtype", Json::string(to_string(dtype))}, {"shape", Json::shape(shape)}};
 }
 
 Json::Members describe_values(const std::string& name, const Tensor& tensor) {
-  Json::Members members = describe_type(name, tensor);
+  Json::Members members = describe_type(name, tensor.dtype(), tensor.shape());
   if (!has_range(tensor)) return members;
   members.emplace_back("min", json_element(min(tensor)));
   members.emplace_back("mean", Json::real(mean_of(tensor)));

@@ -1,9 +1,9 @@
 // Classifies an image with ResNet-18, from weights with PyTorch's names, such as those of timm/resnet18.a1_in1k.
 
-#include <stb_image.h>
 #include <tenslet/tenslet.h>
 
 #include "command_line.h"
+#include "media/picture.h"
 
 namespace tl = tenslet;
 namespace nn = tenslet::nn;
@@ -48,16 +48,14 @@ struct ResNet18 : nn::Module {
 
 /// The middle of an image as a batch of one, 224 x 224, normalised as ImageNet's were.
 tl::Tensor read_image(const std::string& path) {
-  int width = 0;
-  int height = 0;
-  const std::shared_ptr<stbi_uc> pixels(stbi_load(path.c_str(), &width, &height, nullptr, 3), stbi_image_free);
-  if (!pixels) throw tl::FormatError(path + ": cannot read the image: " + stbi_failure_reason());
-  const int side = std::max(std::min(width, height) * 95 / 100, 1);
+  const tl::Tensor pixels = tl::cli::read_picture(path).pixels;
+  const std::int64_t height = pixels.size(0);
+  const std::int64_t width = pixels.size(1);
+  const std::int64_t side = std::max<std::int64_t>(std::min(width, height) * 95 / 100, 1);
   const tl::Tensor middle =
-      tl::borrow(pixels.get(), {1, height, width, 3})(tl::ellipsis, tl::Slice{(height - side) / 2, (height + side) / 2},
-                                                      tl::Slice{(width - side) / 2, (width + side) / 2}, tl::Slice{});
+      pixels(tl::Slice{(height - side) / 2, (height + side) / 2}, tl::Slice{(width - side) / 2, (width + side) / 2});
   const tl::Tensor resized = nn::functional::interpolate(
-      middle.permute({0, 3, 1, 2}), {.size = 224, .mode = nn::Interpolation::bicubic, .antialias = true});
+      middle.permute({2, 0, 1}).unsqueeze(0), {.size = 224, .mode = nn::Interpolation::bicubic, .antialias = true});
   return (resized / 255 - tl::tensor({0.485F, 0.456F, 0.406F}, {3, 1, 1})) /
          tl::tensor({0.229F, 0.224F, 0.225F}, {3, 1, 1});
 }
@@ -70,7 +68,7 @@ int main(int count, char** arguments) {
   std::string output;
   CLI::App command("Prints an image's five likeliest ImageNet classes, by number.", "classify_image");
   command.add_option("weights", weights, "ResNet-18's model.safetensors")->required();
-  command.add_option("image", image, "A PNG or JPEG file")->required();
+  command.add_option("image", image, "A PNG, JPEG, WebP, BMP or GIF file")->required();
   command.add_option("--save", output, "A .npz file for the network's input and logits");
   return run_command(command, count, arguments, [&] {
     const tl::NoGrad no_grad;

@@ -1,12 +1,13 @@
 // Draws a box around each line of text in a picture, with a PP-OCR detector in ONNX's or Paddle's format.
 
-#include <stb_image.h>
 #include <stb_image_write.h>
 #include <tenslet/model.h>
 #include <tenslet/tenslet.h>
 
 #include <algorithm>
+
 #include "command_line.h"
+#include "media/picture.h"
 
 namespace tl = tenslet;
 namespace functional = tenslet::nn::functional;
@@ -18,15 +19,6 @@ namespace {
 struct Box {
   std::int64_t left, top, right, bottom;
 };
-
-/// The pixels, as (height, width, 3).
-tl::Tensor read_picture(const std::string& path) {
-  int width = 0;
-  int height = 0;
-  const std::shared_ptr<stbi_uc> pixels(stbi_load(path.c_str(), &width, &height, nullptr, 3), stbi_image_free);
-  if (!pixels) throw tl::FormatError(path + ": cannot read the picture: " + stbi_failure_reason());
-  return tl::borrow(pixels.get(), {height, width, 3}, {.owner = pixels});
-}
 
 /// The detector takes blue first, values from -1 to 1, and sides that are multiples of 32. It works best up to 1280.
 tl::Tensor prepare(const tl::Tensor& picture) {
@@ -97,19 +89,21 @@ int main(int count, char** arguments) {
   std::string output;
   CLI::App command("Prints the left, top, right and bottom of each line of text in a picture.", "detect_text");
   command.add_option("detector", detector, "ocr_detector.onnx, or ocr_detector.pdmodel")->required();
-  command.add_option("picture", input, "A PNG or JPEG file")->required();
+  command.add_option("picture", input, "A PNG, JPEG, WebP, BMP or GIF file")->required();
   command.add_option("output", output, "A PNG file for the picture with its boxes")->required();
   return run_command(command, count, arguments, [&] {
     const tl::Model model = tl::Model::load(detector);
-    const tl::Tensor picture = read_picture(input);
+    const tl::Tensor picture = tl::cli::read_picture(input).pixels;
     const tl::Tensor chances = model.run({{"x", prepare(picture)}}).begin()->second(0, 0);
+    tl::Tensor drawing = tl::empty(picture.shape(), tl::DType::uint8);
+    drawing.assign(tl::round(picture).astype(tl::DType::uint8));
     for (const Box& box : find_boxes(chances, picture)) {
       std::cout << box.left << ' ' << box.top << ' ' << box.right << ' ' << box.bottom << '\n';
-      draw(picture, box);
+      draw(drawing, box);
     }
     const auto height = static_cast<int>(picture.size(0));
     const auto width = static_cast<int>(picture.size(1));
-    if (stbi_write_png(output.c_str(), width, height, 3, picture.data(), 0) == 0)
+    if (stbi_write_png(output.c_str(), width, height, 3, drawing.data(), 0) == 0)
       throw tl::IoError(output + ": cannot write the picture");
   });
 }

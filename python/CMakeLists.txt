@@ -14,16 +14,24 @@ foreach(file IN LISTS package_files)
 endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/codecs_module\\.cpp$")
 # In a domain of its own, nanobind shares no types with other packages, so _signatures.py changes only ours.
 nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 tenslet_set_warnings(_core)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE tenslet_cli tenslet tenslet_internals)
 set_source_files_properties(src/command.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cli")
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}")
+
+nanobind_add_module(_codecs NB_DOMAIN tenslet NB_STATIC NB_SUPPRESS_WARNINGS src/codecs_module.cpp)
+tenslet_set_warnings(_codecs)
+target_link_libraries(_codecs PRIVATE tenslet_codecs)
+add_dependencies(_core _codecs)
+
+set_target_properties(_core _codecs PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # With its symbols hidden, the library's calls to itself do not go through the dynamic linker's tables.
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+  target_link_options(_codecs PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 
 nanobind_add_stub(tenslet_stub MODULE tenslet._core OUTPUT "${package_dir}/_core.pyi" INCLUDE_PRIVATE
@@ -31,6 +39,6 @@ nanobind_add_stub(tenslet_stub MODULE tenslet._core OUTPUT "${package_dir}/_core
                   DEPENDS _core "${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt")
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION tenslet)
+  install(TARGETS _core _codecs LIBRARY DESTINATION tenslet)
   install(FILES "${package_dir}/_core.pyi" DESTINATION tenslet)
 endif()

@@ -1,6 +1,12 @@
 #include "command.h"
 
+#include "codecs/codecs.h"
 #include "command_line.h"
+
+const tenslet::cli::Codecs& tenslet::cli::codecs() {
+  const auto table = nanobind::cast<nanobind::capsule>(nanobind::module_::import_("tenslet._codecs").attr("table"));
+  return *static_cast<const Codecs*>(table.data());
+}
 
 namespace tenslet::python {
 

@@ -1,6 +1,7 @@
 #include "io/npz.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "io/npy.h"
@@ -21,8 +22,21 @@ void check_fills(std::string_view origin, const NpyHeader& header, const zip::Me
   }
 }
 
-Tensor read_member(Source& source, const zip::Member& member) {
-  const std::string origin = text("{}, member {}", source.origin(), in_quotes(member.name));
+std::string origin_of(const Source& source, const zip::Member& member) {
+  return text("{}, member {}", source.origin(), in_quotes(member.name));
+}
+
+}  // namespace
+
+StoredTensor read_npz_header(const Source& source, const zip::Member& member) {
+  const std::string origin = origin_of(source, member);
+  if (!member.is_deflated) return read_npy_header(origin, member.size, source, member.data_offset).stored;
+  zip::Inflater inflater(origin, source, member);
+  return read_npy_header(origin, member.size, [&](std::span<std::byte> bytes) { inflater.read(bytes); }).stored;
+}
+
+Tensor read_npz_member(Source& source, const zip::Member& member) {
+  const std::string origin = origin_of(source, member);
   if (!member.is_deflated) {
     zip::check_stored(origin, source, member);
     const NpyHeader header = read_npy_header(origin, member.size, source, member.data_offset);
@@ -38,24 +52,29 @@ Tensor read_member(Source& source, const zip::Member& member) {
   return tensor;
 }
 
-}  // namespace
-
-TensorDict read_npz(Source& source) {
+std::vector<NpzMember> npz_members(const Source& source) {
   const std::vector<zip::Member> members = zip::read_directory(source);
   if (std::ranges::any_of(members, [](const zip::Member& member) { return member.name.ends_with("/data.pkl"); })) {
     fail<FormatError>("{}: it is a PyTorch checkpoint, which is a pickle and could run code; convert it to safetensors",
                       source.origin());
   }
-  TensorDict tensors;
+  std::vector<NpzMember> named;
+  std::unordered_set<std::string> names;
   for (const zip::Member& member : members) {
     // Archivers give each folder an entry.
     if (member.name.ends_with('/') && member.size == 0) continue;
     std::string name = member.name;
     if (name.ends_with(member_suffix)) name.resize(name.size() - member_suffix.size());
     if (!is_utf8(name)) fail<FormatError>("{}: expected names in UTF-8, got {}", source.origin(), in_quotes(name));
-    if (tensors.contains(name)) fail<FormatError>("{}: it has the name {} twice", source.origin(), in_quotes(name));
-    tensors[name] = read_member(source, member);
+    if (!names.insert(name).second) fail<FormatError>("{}: it has the name {} twice", source.origin(), in_quotes(name));
+    named.push_back({std::move(name), member});
   }
+  return named;
+}
+
+TensorDict read_npz(Source& source) {
+  TensorDict tensors;
+  for (const NpzMember& member : npz_members(source)) tensors[member.name] = read_npz_member(source, member.stored);
   return tensors;
 }
 

@@ -179,16 +179,20 @@ SafetensorsHeader read_safetensors_header(const Source& source) {
   return header;
 }
 
-Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry) {
+StoredTensor stored_tensor(const Source& source, const SafetensorsEntry& entry) {
   const std::string origin = origin_of(source, entry);
   const auto* const dtype = std::ranges::find(all_dtypes, entry.dtype, dtype_code);
   if (dtype == all_dtypes.end()) fail<FormatError>("{}: Tenslet has no dtype for {}", origin, in_quotes(entry.dtype));
-  const StoredTensor stored{*dtype, entry.shape};
+  StoredTensor stored{*dtype, entry.shape};
   if (const std::int64_t bytes = checked_byte_count(origin, stored); bytes != entry.bytes) {
     fail<FormatError>("{}: {} of shape {} needs {} bytes, but its data_offsets give {}", origin, *dtype, entry.shape,
                       bytes, entry.bytes);
   }
-  return read_elements(stored, source, entry.offset);
+  return stored;
+}
+
+Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry) {
+  return read_elements(stored_tensor(source, entry), source, entry.offset);
 }
 
 TensorDict read_safetensors(Source& source) {

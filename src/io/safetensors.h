@@ -32,6 +32,9 @@ struct SafetensorsHeader {
 /// Checks that the entries cover the rest of the file exactly.
 SafetensorsHeader read_safetensors_header(const Source& source);
 
+/// Throws FormatError for a dtype that Tenslet lacks, or a size that does not fit the shape.
+StoredTensor stored_tensor(const Source& source, const SafetensorsEntry& entry);
+
 Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry);
 
 TensorDict read_safetensors(Source& source);

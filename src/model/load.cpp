@@ -6,6 +6,7 @@
 #include "base/tailoring.h"
 #include "core/trace.h"
 #include "io/file_format.h"
+#include "io/model_folder.h"
 #include "io/quoting.h"
 #include "model/state.h"
 #include "onnx/reader.h"
@@ -71,9 +72,9 @@ onnx::SourceModel detail::read_model(std::string_view caller, const Path& path, 
 
 Model Model::load(const std::filesystem::path& path, const ModelOptions& options) {
   const Untraced untraced;
-  check_path(op, path);
-  Source source(op, path, options.mmap);
-  return ModelAccess::make(read_file(op, source, path, options), source.origin(), options);
+  const Path file = model_file(op, path);
+  Source source(op, file, options.mmap);
+  return ModelAccess::make(read_file(op, source, file, options), source.origin(), options);
 }
 
 Model Model::load(std::span<const std::byte> bytes, const ModelOptions& options) {

@@ -50,6 +50,8 @@ def check_install(requirement):
 
 def test_the_deb(tmp_path):
     (package,) = ROOT.glob("dist/*.deb")
+    depends = output_of("dpkg-deb", "--field", package, "Depends")
+    assert all(f"lib{name}" in depends for name in ("webp", "exif", "sndfile"))
     output_of("dpkg-deb", "--extract", package, "root")
     check_project(f"-DCMAKE_PREFIX_PATH={tmp_path / 'root/usr'}")
     assert "Conv" in output_of("root/usr/bin/tenslet", "inspect", MODEL)
@@ -65,6 +67,9 @@ def test_the_wheel():
     check_install(wheel)
     needed = output_of("ldd", next(Path("clean").rglob("tenslet/_core*.so")))
     assert "tenslet.libs/libhwy" in needed
+    assert "libsndfile" not in needed
+    needed = output_of("ldd", next(Path("clean").rglob("tenslet/_codecs*.so")))
+    assert all(f"tenslet.libs/lib{name}" in needed for name in ("webp", "exif", "sndfile"))
 
 
 def test_a_git_url():

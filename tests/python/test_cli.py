@@ -1,4 +1,4 @@
-"""The `tenslet` command. Most tests call it in this process, which is quicker than starting another."""
+"""The `tenslet` command, on models."""
 
 import json
 import os
@@ -11,56 +11,14 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_allclose, assert_array_equal
-from onnx import TensorProto, helper
+from command_line import A, B, save_identity
+from command_line import tenslet as tenslet
+from numpy.testing import assert_array_equal
+from onnx import helper
 from onnx_graphs import make_model, run_ort
 from paddle_models import Program
-from PIL import Image
 
 import tenslet as tl
-from tenslet._core import _run_command
-
-A = np.arange(6, dtype=np.float32).reshape(2, 3)
-B = np.ones((2, 3), np.float32)
-PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
-
-
-def declare(name, shape, dtype=TensorProto.FLOAT):
-    return helper.make_tensor_value_info(name, dtype, shape)
-
-
-def save_identity(shape, dtype=TensorProto.FLOAT):
-    onnx.save(
-        make_model([helper.make_node("Identity", ["x"], ["y"])], {"x": declare("x", shape, dtype)}, ["y"]),
-        "identity.onnx",
-    )
-
-
-@pytest.fixture
-def tenslet(tmp_path, monkeypatch, capfd):
-    """Runs a command line in a folder with a model and its inputs. Gives what it printed, or its error."""
-    monkeypatch.chdir(tmp_path)
-    nodes = [
-        helper.make_node("Sub", ["a", "b"], ["difference"], name='the "first"'),
-        helper.make_node("MatMul", ["difference", "w"], ["product"], name="second"),
-    ]
-    inputs = {name: declare(name, ["batch", "width"]) for name in "ab"}
-    onnx.save(make_model(nodes, inputs, ["difference", "product"], {"w": A.T}), "two.onnx")
-    np.save("a.npy", A)
-    np.save("b.npy", B)
-    np.savez("both.npz", a=A, b=B)
-    Image.fromarray(PIXELS).save("picture.png")
-
-    def run(line, status=0):
-        returned = _run_command([os.fsencode(word) for word in line.split()])
-        printed = capfd.readouterr()
-        assert returned == status, printed
-        assert not (printed.out if status else printed.err)
-        return printed.err if status else printed.out
-
-    threads = tl.num_threads()
-    yield run
-    tl.set_num_threads(threads)
 
 
 @pytest.mark.parametrize(
@@ -117,17 +75,6 @@ def test_optimize_counts_the_external_data_that_is_used(tenslet):
     assert report["after"]["bytes"] == os.path.getsize("inner.onnx")
 
 
-def test_a_batch_of_grey_pictures_gets_one(tenslet):
-    save_identity(["batch", 20, 30])
-    tenslet("run identity.onnx -i picture.png -o out.npy")
-    assert_allclose(np.load("out.npy") * 255, np.array(Image.open("picture.png").convert("L"))[None], atol=2)
-
-
-def test_convert_refuses_to_overflow(tenslet):
-    np.save("large.npy", np.float32([1e5, -np.inf]))
-    assert "too large for float16" in tenslet("convert large.npy half.npy --dtype float16", 1)
-
-
 def test_run_summarises_the_outputs(tenslet):
     assert "difference: float32 [2, 3]\n  -1, 0, 1, 2, 3, 4\n" in tenslet("run two.onnx -i both.npz")
     product = json.loads(tenslet("run two.onnx -i both.npz --json"))["outputs"][1]
@@ -165,39 +112,6 @@ def test_json_holds_any_value(tenslet, values, expected):
     assert tenslet("run identity.onnx -i x.npy").startswith(f"y: {values.dtype}")
 
 
-def as_input(tenslet, options, shape, dtype=TensorProto.FLOAT, picture="picture.png"):
-    save_identity(shape, dtype)
-    tenslet(f"run identity.onnx -i {picture} {options} -o y.npy")
-    return np.load("y.npy")
-
-
-def test_a_picture_is_normalised(tenslet):
-    result = as_input(tenslet, "--bgr --mean 0.1,0.2,0.3 --std 0.5", [None, 3, None, None])
-    assert_allclose(result[0].transpose(1, 2, 0), (PIXELS[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / 0.5, atol=1e-6)
-    assert_array_equal(as_input(tenslet, "--divisor 1 --mean -4", [1, None, None, 3])[0], PIXELS + 4.0)
-    assert_array_equal(as_input(tenslet, "", [None, None, 3], TensorProto.UINT8), PIXELS)
-    grey = np.asarray(Image.fromarray(PIXELS).convert("L"))
-    assert_allclose(as_input(tenslet, "--divisor 1", [1, 1, 20, 30])[0, 0], grey, atol=2)
-
-
-def test_a_picture_is_resized_as_pillow_does(tenslet):
-    picture = Image.fromarray(PIXELS)
-    for options, shape, expected in (
-        ("", [8, 12], picture.resize((12, 8), Image.BILINEAR)),
-        ("", [40, None], picture.resize((60, 40), Image.BILINEAR)),
-        ("--resize 9x45", [None, None], picture.resize((45, 9), Image.BILINEAR)),
-        ("--multiple-of 16", [None, None], picture.resize((32, 16), Image.BILINEAR)),
-        ("--crop", [10, 10], picture.crop((5, 0, 25, 20)).resize((10, 10), Image.BILINEAR)),
-    ):
-        assert_allclose(as_input(tenslet, f"--divisor 1 {options}", [1, *shape, 3])[0], np.asarray(expected), atol=1)
-
-
-def test_a_jpeg_is_read_whatever_its_name(tenslet):
-    Image.fromarray(PIXELS).save("photo", "JPEG", subsampling=0)
-    with Image.open("photo") as decoded:
-        assert_allclose(as_input(tenslet, "--divisor 1", [20, 30, 3], picture="photo"), np.asarray(decoded), atol=3)
-
-
 def test_a_paddle_model_gets_the_size_that_it_was_exported_for(tenslet):
     program = Program()
     program.feed("x", B, shape=[-1, 3, 8, 12])
@@ -207,6 +121,75 @@ def test_a_paddle_model_gets_the_size_that_it_was_exported_for(tenslet):
     assert "[1, 3, 8, 12]" in tenslet("run inference.pdmodel -i picture.png")
     assert "[1, 3, 8, 12]" in tenslet("bench inference.pdmodel --runs 1")
     assert json.loads(tenslet("inspect inference.pdmodel --json"))["producer"] == "Paddle 2.6.2"
+
+
+def save_paddle_relu(folder):
+    program = Program()
+    program.feed("x", B)
+    program.add("relu", {"X": "x"}, {"Out": "y"})
+    program.fetch("y")
+    folder.mkdir()
+    program.save(folder)
+
+
+@pytest.mark.parametrize("stem", ["inference", "model.v2"])
+def test_a_paddle_model_is_named_by_its_folder(tenslet, stem):
+    folder = Path("paddle.onnx")
+    save_paddle_relu(folder)
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    for path in list(folder.iterdir()):
+        path.rename(folder / f"{stem}{path.suffix}")
+    for other in (f"._{stem}.pdmodel", f"{stem}.pdiparams.info", "exported.onnx"):
+        (folder / other).write_text("something else")
+    np.save("x.npy", A - 2)
+    tenslet("run paddle.onnx/ -i x.npy -o y.npy")
+    assert_array_equal(np.load("y.npy"), np.maximum(A - 2, 0))
+    assert_array_equal(tl.Model.load(folder).run({"x": A - 2})["y"], np.maximum(A - 2, 0))
+    assert "Paddle" in tenslet("inspect paddle.onnx")
+    assert "median" in tenslet("bench paddle.onnx -i x.npy --runs 1")
+    assert json.loads(tenslet("optimize paddle.onnx -o out.onnx --json"))["before"]["bytes"] == size
+
+
+def test_a_folder_has_to_hold_one_model(tenslet):
+    assert "product" in tenslet("run . -i both.npz")
+    save_identity([1])
+    assert "2 models, such as 'identity.onnx' and 'two.onnx'" in tenslet("run . -i both.npz", 1)
+    Path("empty").mkdir()
+    assert "no .pdmodel or .onnx" in tenslet("inspect empty", 1)
+    Path("empty/inference.json").write_text('{"base_code": {}}')
+    Path("empty/inference.pdiparams").touch()
+    assert "Paddle 3" in tenslet("run empty", 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run two.onnx -i both.npz -o both.npz",
+        "run two.onnx -i a=a.npy -i b=both.npz -o link.npz",
+        "convert both.npz ./both.npz --name a",
+        "convert a.npy a.npy --dtype float16",
+        "convert shards.safetensors.index.json shards.safetensors --name a",
+        "optimize two.onnx -o two.onnx --quantize float16",
+        "optimize . -o two.onnx --quantize int8",
+    ],
+)
+def test_an_output_does_not_replace_an_input_that_holds_more(tenslet, line):
+    Path("link.npz").symlink_to("both.npz")
+    tl.save("shards.safetensors", {"a": A, "b": B}, max_shard_bytes=24)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "would replace" in tenslet(line, 1)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_optimize_in_place_keeps_the_model_and_its_metadata(tenslet):
+    weight = np.random.default_rng(0).random(2**21, np.float32)
+    model = make_model([helper.make_node("Add", ["x", "w"], ["y"])], {"x": B[0, :1]}, ["y"], {"w": weight})
+    helper.set_model_props(model, {"labels": "cat,dog"})
+    onnx.save(model, "large.onnx")
+    tenslet("optimize large.onnx -o large.onnx")
+    written = onnx.load("large.onnx")
+    assert_array_equal(run_ort(written, {"x": B[0, :1]})[0], weight + 1)
+    assert {entry.key: entry.value for entry in written.metadata_props} == {"labels": "cat,dog"}
 
 
 def test_inspect_a_model(tenslet):
@@ -235,15 +218,6 @@ def test_inspect_draws_the_graph(tenslet):
     assert r'"MatMul\nsecond\n[3, 2]"' in drawing
 
 
-def test_inspect_tensor_files(tenslet):
-    safetensors.numpy.save_file({"a": A, "n": np.arange(3)}, "weights.bin", {"note": "one\ntwo"})
-    report = json.loads(tenslet("inspect weights.bin --json"))
-    assert {"name": "a", "dtype": "float32", "shape": [2, 3]} in report["tensors"]
-    assert (report["bytes"], report["metadata"]) == (48, {"note": "one\ntwo"})
-    assert re.search(r"b +float32 +\[2, 3\] +24 B", tenslet("inspect both.npz"))
-    assert "0, 1, 2, 3, 4, 5" in tenslet("inspect a.npy")
-
-
 def test_bench(tenslet):
     report = json.loads(tenslet("bench two.onnx --shape a=5x3 --runs 7 --threads 1 --no-compile --profile --json"))
     assert [entry["shape"] for entry in report["inputs"]] == [[5, 3], [5, 3]]
@@ -255,19 +229,6 @@ def test_bench(tenslet):
         tenslet("bench two.onnx -i a=a.npy --seconds 0.01 --profile"),
         re.DOTALL,
     )
-
-
-def test_convert(tenslet):
-    safetensors.numpy.save_file({"a": A, "n": np.arange(3)}, "in.safetensors", {"note": "kept"})
-    tenslet("convert in.safetensors half.safetensors --dtype float16")
-    converted = safetensors.numpy.load_file("half.safetensors")
-    assert_array_equal(converted["a"], A.astype(np.float16), strict=True)
-    assert_array_equal(converted["n"], np.arange(3), strict=True)
-    assert tl.load_metadata("half.safetensors") == {"note": "kept"}
-    tenslet("convert in.safetensors one.npy --name a")
-    tenslet("convert one.npy one.npz --name w --compress")
-    with np.load("one.npz") as archive:
-        assert_array_equal(archive["w"], A, strict=True)
 
 
 def test_kernels(tenslet):
@@ -349,3 +310,12 @@ def test_the_package_runs_as_a_program(tenslet):
         result = subprocess.run([sys.executable, "-m", "tenslet", *arguments], capture_output=True, env=environment)
         assert result.returncode == status
     assert result.stdout.decode() == f"tenslet {tl.__version__}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_importing_the_package_loads_no_library_for_pictures_or_sound():
+    environment = {**os.environ, "PYTHONPATH": str(Path(tl.__file__).parents[1])}
+    program = "import tenslet; print(open('/proc/self/maps').read())"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, env=environment)
+    assert "tenslet/_core" in loaded
+    assert not re.search("libwebp|libexif|libsndfile|tenslet/_codecs", loaded)

@@ -43,21 +43,35 @@ def test_detect_text(name, tmp_path):
         assert all(drawn.getpixel((left, top)) == (255, 0, 0) for left, top, _, _ in boxes)
 
 
+def test_detect_text_reads_a_transparent_picture_that_lies_on_its_side(tmp_path):
+    picture, expected = page()
+    ink = Image.new("RGBA", picture.size)
+    ink.putalpha(picture.convert("L").point(lambda level: 255 - level))
+    exif = Image.Exif()
+    exif[0x112] = 6
+    ink.rotate(90, expand=True).save(tmp_path / "page.webp", exif=exif)
+    files = [model_path("ocr_detector.onnx"), tmp_path / "page.webp", tmp_path / "boxes.png"]
+    boxes = [[int(word) for word in line.split()] for line in output_of(EXAMPLES / "detect_text", *files)]
+    np.testing.assert_allclose(boxes, expected, atol=10)
+    with Image.open(tmp_path / "boxes.png") as drawn:
+        assert (drawn.size, drawn.getpixel((0, 0))) == (picture.size, (255, 255, 255))
+
+
 def write_wav(path, sound, rate):
     with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.setparams((sound.shape[1], 2, rate, 0, "NONE", ""))
         file.writeframes((sound * 32767).astype("<i2").tobytes())
     return path
 
 
-def test_detect_speech(tmp_path):
+@pytest.mark.parametrize(("rate", "channels"), [(16000, 1), (44100, 2)])
+def test_detect_speech(tmp_path, rate, channels):
+    file = write_wav(tmp_path / "talk.wav", np.tile(conversation(2, rate)[:, None], channels), rate)
     command = [EXAMPLES / "detect_speech", model_path("silero_vad.onnx")]
-    lines = output_of(*command, write_wav(tmp_path / "talk.wav", conversation(2, 16000), 16000))
+    lines = output_of(*command, file)
     times = [[float(number) for number in re.findall(r"[\d.]+", line)] for line in lines]
     np.testing.assert_allclose(times, [[2, 4], [6, 8]], atol=0.2)
-    refused = subprocess.run([*command, write_wav(tmp_path / "fast.wav", np.zeros(9), 44100)], capture_output=True)
-    assert refused.returncode == 1
-    assert b"8 or 16 kHz" in refused.stderr
+    assert subprocess.check_output([*command, "/dev/stdin"], input=file.read_bytes()).decode().splitlines() == lines
 
 
 def fashion_mnist(name, header):

@@ -1,18 +1,16 @@
-#include "image.h"
-
-#include <stb_image.h>
+#include "picture_input.h"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "base/fail.h"
-#include "io/quoting.h"
-#include "io/source.h"
+#include "media/picture.h"
 #include "session.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
+#include "tenslet/manipulation.h"
 #include "tenslet/nn/resampling.h"
+#include "tenslet/unary.h"
 
 namespace tenslet::cli {
 namespace {
@@ -45,25 +43,6 @@ ImageLayout layout_of(const ModelValue& input) {
   }
   fail<ShapeError>("a picture needs an input with 1, 3 or 4 channels, a height and a width, but the model has {}",
                    to_string(input));
-}
-
-/// The pixels as uint8, of shape (1, channels, height, width).
-Tensor decode(const std::string& path, std::int64_t channels) {
-  const detail::Source source("image", path, false);
-  if (source.size() > std::numeric_limits<int>::max()) fail<FormatError>("{}: it is over 2 GiB", source.origin());
-  const std::string bytes = source.read_text(0, source.size());
-  int width = 0;
-  int height = 0;
-  const std::shared_ptr<stbi_uc> pixels(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()), static_cast<int>(bytes.size()), &width,
-                            &height, nullptr, static_cast<int>(channels)),
-      stbi_image_free);
-  if (!pixels) {
-    const char* reason = stbi_failure_reason();
-    fail<FormatError>("{}: it cannot be decoded, and may be cut off: {}", source.origin(),
-                      reason != nullptr ? reason : "no reason given");
-  }
-  return borrow(pixels.get(), {1, height, width, channels}, {.owner = pixels}).permute({0, 3, 1, 2});
 }
 
 Shape target_size(const Tensor& image, const ImageLayout& layout, const ImageOptions& options) {
@@ -99,6 +78,18 @@ Tensor middle_of(Tensor image, const Shape& size) {
   return image;
 }
 
+Tensor resized(const Tensor& image, const Shape& size) {
+  const auto resize = [&](const Tensor& planes) {
+    return nn::functional::interpolate(
+        planes, {.size = nn::Extents{size[0], size[1]}, .mode = nn::Interpolation::bilinear, .antialias = true});
+  };
+  if (image.size(1) != 4) return resize(image);
+  // A pixel counts as much as it shows, or the hidden colour of a transparent one would seep into its neighbours.
+  const Tensor alpha = image.slice(1, 3).astype(DType::float32);
+  const Tensor new_alpha = resize(alpha);
+  return concat({where(new_alpha > 0, resize(image.slice(1, 0, 3) * alpha) / new_alpha, 0), new_alpha}, 1);
+}
+
 Tensor per_channel(std::string_view option, const std::vector<double>& numbers, std::int64_t channels) {
   if (numbers.size() != 1 && std::ssize(numbers) != channels)
     fail<ArgumentError>("{}: expected one number, or one for each of {} channels, got {}", option, channels,
@@ -108,29 +99,18 @@ Tensor per_channel(std::string_view option, const std::vector<double>& numbers, 
 
 }  // namespace
 
-bool is_image(const std::string& path) {
-  const detail::Source source("load", path, false);
-  const std::string start = source.read_text(0, std::min<std::int64_t>(source.size(), 12));
-  if (start.starts_with("GIF8") || (start.starts_with("RIFF") && start.ends_with("WEBP")) ||
-      detail::lower_case(path).ends_with(".bmp") || detail::lower_case(path).ends_with(".tiff"))
-    fail<FormatError>("{}: expected a picture to be PNG or JPEG", source.origin());
-  return start.starts_with("\x89PNG") || start.starts_with("\xFF\xD8\xFF");
-}
-
-Tensor read_image(const std::string& path, const ModelValue& input, const ImageOptions& options) {
+Tensor picture_input(const std::string& path, const ModelValue& input, const ImageOptions& options) {
   if (std::ranges::count(options.deviation, 0) > 0) fail<UsageError>("--std: it cannot be 0");
   const ImageLayout layout = layout_of(input);
-  Tensor image = decode(path, layout.channels);
+  const Picture picture = read_picture(path, {.channels = layout.channels, .background = options.background});
+  Tensor image = picture.pixels.permute({2, 0, 1}).unsqueeze(0);
   if (options.bgr) {
     if (layout.channels != 3) fail<ArgumentError>("--bgr: expected an input with 3 channels, got {}", to_string(input));
     image = image.flip(1);
   }
   const Shape size = target_size(image, layout, options);
   if (options.crop) image = middle_of(image, size);
-  if (size != Shape{image.size(2), image.size(3)}) {
-    image = nn::functional::interpolate(
-        image, {.size = nn::Extents{size[0], size[1]}, .mode = nn::Interpolation::bilinear, .antialias = true});
-  }
+  if (size != Shape{image.size(2), image.size(3)}) image = resized(image, size);
   if (is_floating(input.dtype)) {
     image = image.astype(DType::float32) / options.divisor;
     if (!options.mean.empty()) image = image - per_channel("--mean", options.mean, layout.channels);
@@ -140,6 +120,8 @@ Tensor read_image(const std::string& path, const ModelValue& input, const ImageO
         "a picture can be normalised only for a floating input, and otherwise has values up to 255, but the model has "
         "{}",
         to_string(input));
+  } else if (is_floating(image.dtype())) {
+    image = round(picture.has_16_bits && can_cast(DType::uint16, input.dtype) ? image * steps_in_a_level : image);
   }
   if (layout.is_channels_last) image = image.permute({0, 2, 3, 1});
   return (layout.has_batch ? image : image.select(0, 0)).astype(input.dtype);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tenslet::cli {
+
+/// The names of classes, from a UTF-8 file with one on each line.
+class Labels {
+ public:
+  Labels() = default;
+  /// Throws FormatError if the file is not UTF-8.
+  explicit Labels(const std::string& path);
+
+  /// How many lines are not blank.
+  std::int64_t count() const;
+  /// A name for each of so many classes, or none if the file does not have that many. A blank line stands for a class
+  /// only if the names would be too few without it.
+  std::vector<std::string> for_classes(std::int64_t classes) const;
+
+ private:
+  std::vector<std::string> lines_;
+};
+
+}  // namespace tenslet::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// This folder reads pictures and sound into tensors, for the command and the examples. It uses only public headers.
+
+namespace tenslet::cli {
+
+struct MediaFormat {
+  enum class Kind : std::uint8_t { picture, sound, document };
+
+  Kind kind = Kind::picture;
+  /// Such as "a PNG picture".
+  std::string_view description;
+  bool is_readable = false;
+};
+
+/// Goes by the first bytes of a file. Nothing if they are of no known picture, sound or document.
+std::optional<MediaFormat> media_format(std::string_view bytes);
+
+/// The same for a path. Nothing unless it names a regular file, since looking would take the bytes out of a pipe.
+std::optional<MediaFormat> media_format_of_file(const std::string& path);
+
+/// Throws FormatError, which names the format, unless it is a readable one of this kind.
+void expect_readable(const std::string& path, const MediaFormat& format, MediaFormat::Kind kind);
+
+}  // namespace tenslet::cli

@@ -1,0 +1,72 @@
+#include "io/catalog.h"
+
+#include "base/fail.h"
+#include "io/file_format.h"
+#include "io/npy.h"
+#include "io/npz.h"
+#include "io/safetensors.h"
+
+namespace tenslet::detail {
+namespace {
+
+/// Completes an entry from its header, or with the reason that it cannot be.
+Catalog::Entry described(Catalog::Entry entry, FunctionRef<StoredTensor()> read_header) {
+  try {
+    const StoredTensor stored = read_header();
+    entry.shape = stored.shape;
+    entry.dtype = stored.dtype;
+  } catch (const FormatError& error) {
+    entry.problem = error.what();
+  }
+  return entry;
+}
+
+}  // namespace
+
+Catalog::Catalog(std::string_view op, const Path& path, const LoadOptions& options) {
+  check_path(op, path);
+  // `load` finds the index that a sharded save leaves in place of its file.
+  const FileFormat format =
+      is_present(path) ? recognise_format(source_.emplace(op, path, options.mmap)) : FileFormat::shard_index;
+  if (format == FileFormat::npy) {
+    has_names_ = false;
+    const StoredTensor stored = read_npy_header(source_->origin(), source_->size(), *source_, 0).stored;
+    add({"arr_0", stored.shape, stored.dtype}, [this] { return read_npy(*source_); });
+  } else if (format == FileFormat::npz) {
+    list_npz();
+  } else if (format == FileFormat::safetensors) {
+    list_safetensors();
+  } else {
+    for (const auto& [name, tensor] : load(path, options).tensors())
+      add({name, tensor.shape(), tensor.dtype()}, [loaded = tensor] { return loaded; });
+  }
+}
+
+void Catalog::list_npz() {
+  for (const NpzMember& member : npz_members(*source_)) {
+    add(described({member.name}, [&] { return read_npz_header(*source_, member.stored); }),
+        [this, member] { return read_npz_member(*source_, member.stored); });
+  }
+}
+
+void Catalog::list_safetensors() {
+  for (const SafetensorsEntry& entry : read_safetensors_header(*source_).entries) {
+    add(described({entry.name, entry.shape}, [&] { return stored_tensor(*source_, entry); }),
+        [this, entry] { return read_safetensors_entry(*source_, entry); });
+  }
+}
+
+void Catalog::add(Entry entry, std::function<Tensor()> reader) {
+  positions_[entry.name] = entries_.size();
+  entries_.push_back(std::move(entry));
+  readers_.push_back(std::move(reader));
+}
+
+const Catalog::Entry* Catalog::find(const std::string& name) const {
+  const auto found = positions_.find(name);
+  return found != positions_.end() ? &entries_[found->second] : nullptr;
+}
+
+Tensor Catalog::read(const Entry& entry) { return readers_[positions_.at(entry.name)](); }
+
+}  // namespace tenslet::detail

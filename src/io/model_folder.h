@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "io/file_system.h"
+
+namespace tenslet::detail {
+
+/// The path itself, unless it is a folder. Then it is the folder's Paddle program, or else its ONNX file. Throws
+/// IoError, which opens with `op`, if there is none, or more than one.
+Path model_file(std::string_view op, const Path& path);
+
+}  // namespace tenslet::detail
