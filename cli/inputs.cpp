@@ -23,9 +23,6 @@ using detail::fail;
 using detail::in_quotes;
 using detail::text;
 
-/// What nearly every model of speech takes.
-constexpr std::int64_t usual_rate = 16'000;
-
 struct Argument {
   std::optional<std::string> name;
   std::string path;

@@ -141,7 +141,9 @@ std::optional<std::int64_t> wanted_rate(const Model& model, const SessionOptions
   }
   if (options.sound.rate != 0) return options.sound.rate;
   if (const auto rate = rate_in_metadata(model)) return rate;
-  return rate_in_preprocessor(options.model);
+  if (const auto rate = rate_in_preprocessor(options.model)) return rate;
+  // A model that is told the rate may still take only a few, and Silero VAD does not check.
+  return input != nullptr ? std::optional(usual_rate) : std::nullopt;
 }
 
 }  // namespace tenslet::cli

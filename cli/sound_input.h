@@ -9,6 +9,9 @@
 
 namespace tenslet::cli {
 
+/// What nearly every model of speech takes, in hertz.
+inline constexpr std::int64_t usual_rate = 16'000;
+
 struct SoundInput {
   Tensor samples;
   std::int64_t rate = 0;

@@ -13,6 +13,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view exif_prefix = "Exif\0\0"sv;
+constexpr const char* unusual_bmp = "it is damaged, or a rare kind of BMP, such as a compressed one; save it as PNG";
 
 const unsigned char* data_of(std::string_view bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); }
 
@@ -86,6 +87,9 @@ struct StbInput {
 };
 
 StoredPicture decode_with_stb(std::string_view bytes) {
+  // stb misreads the palette that follows OS/2's header of 12 bytes.
+  const bool is_bmp = bytes.starts_with("BM");
+  if (is_bmp && bytes.size() > 24 && bytes[14] == 12 && bytes[24] <= 8) throw DecodeError(unusual_bmp);
   // The PNG files in Apple's applications have blue first, and are multiplied by their alpha.
   stbi_convert_iphone_png_to_rgb(1);
   stbi_set_unpremultiply_on_load(1);
@@ -99,6 +103,7 @@ StoredPicture decode_with_stb(std::string_view bytes) {
   picture.pixels = {picture.has_16_bits ? load(stbi_load_16_from_callbacks) : load(stbi_load_from_callbacks),
                     stbi_image_free};
   if (input.has_run_out) throw DecodeError("it is cut off");
+  if (!picture.pixels && is_bmp) throw DecodeError(unusual_bmp);
   if (!picture.pixels) throw DecodeError(stbi_failure_reason() != nullptr ? stbi_failure_reason() : "it is damaged");
   if (picture.width <= 0 || picture.height <= 0) throw DecodeError("it has no pixels");
   if (bytes.starts_with("\x89PNG")) picture.orientation = png_orientation(bytes);

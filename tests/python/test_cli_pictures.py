@@ -209,6 +209,20 @@ def test_a_bmp_of_32_bits_from_the_top_down(tenslet, header_bytes):
         assert_allclose(levels(tenslet, "a.bmp"), on_white(stored), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("header", "pixels"),
+    [
+        (struct.pack("<IHHHH", 12, 4, 1, 1, 8) + bytes(768), b"\xff\xfe\xfd\xfc"),
+        (struct.pack("<IiiHHI20x", 40, 4, 1, 1, 8, 1) + bytes(1024), b"\4\7\0\1"),
+    ],
+    ids=["OS2", "run lengths"],
+)
+def test_a_rare_kind_of_bmp_is_refused(tenslet, header, pixels):
+    Path("a.bmp").write_bytes(struct.pack("<2sI4xI", b"BM", 18 + len(header), 14 + len(header)) + header + pixels)
+    save_identity(RGB)
+    assert "rare kind of BMP" in tenslet("run identity.onnx -i a.bmp", 1)
+
+
 @pytest.mark.parametrize("name", ["a.webp", "a.gif", "a.png"])
 def test_an_animation_gives_its_first_frame(tenslet, name):
     frames = [Image.fromarray(PIXELS), Image.fromarray(255 - PIXELS)]

@@ -133,7 +133,7 @@ def test_a_rate_input_agrees_with_the_sound(tenslet):
     inputs = {"input": declare("input", [None, None]), "sr": declare("sr", [], TensorProto.INT64)}
     onnx.save(make_model(nodes, inputs, ["y", "rate"]), "vad.onnx")
     np.save("sr.npy", 8000)
-    line = f"run vad.onnx -i input={save_wav(PCM[:16000])} --json"
+    line = f"run vad.onnx -i input={save_wav(PCM[:22050], 22050)} --json"
     for options, expected in (("", 16000), ("--rate 32000", 32000), ("-i sr=sr.npy", 8000)):
         samples, rate = json.loads(tenslet(f"{line} {options}"))["outputs"]
         assert (samples["shape"], rate["values"]) == ([1, expected], [expected])
