@@ -4,4 +4,5 @@
 
 #include "codecs/codecs.h"
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
 NB_MODULE(_codecs, module) { module.attr("table") = nanobind::capsule(&tenslet::cli::codecs()); }
