@@ -49,7 +49,7 @@ void add_metadata_rows(const Metadata& metadata, std::vector<Row>& rows) {
 
 void inspect_tensors(const InspectOptions& options) {
   if (options.dot) detail::fail<ArgumentError>("--dot: {} holds tensors, and no graph", options.file);
-  const FileContents contents = load(options.file);
+  const FileContents contents = load(options.file, {.mmap = true});
   const Metadata metadata = load_metadata(options.file);
   const TensorDict tensors = contents.is_tensor() ? TensorDict{{"arr_0", contents.tensor()}} : contents.tensors();
   if (options.json) {

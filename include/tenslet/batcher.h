@@ -16,40 +16,71 @@ struct BatcherOptions {
   bool shuffle = true;
   /// Leaves out the samples at the end of an epoch that do not fill a batch on every rank.
   bool drop_last = false;
-  /// The order depends on this and on the epoch alone. Ranks must agree on it.
-  std::uint64_t seed = 0;
+  /// Decides the order of each epoch. With none, it comes from the state of the default generator, and the first batch
+  /// counts as a draw from that. With several ranks, which must agree on it, it is 0 instead.
+  std::optional<std::uint64_t> seed = std::nullopt;
   /// Each step takes `world_size * batch_size` samples, or what is left, and gives this rank an even share of them. So
   /// all ranks make the same number of steps, and a last batch is empty if there are fewer samples left than ranks.
   std::int64_t rank = 0;
   std::int64_t world_size = 1;
 };
 
-/// Cuts tensors of equal length into batches along their first axis. A loop over it runs to the end of the epoch from
-/// wherever it stands, so this also serves after a checkpoint is loaded:
+/// Cuts tensors of equal length into batches along their first axis. A loop over it is a whole epoch, or the rest of
+/// one after a state is loaded, so this also serves to resume from a checkpoint:
 ///
 ///     while (batcher.epoch() < 10) {
 ///       for (const TensorList& batch : batcher) train(batch[0], batch[1]);
 ///     }
+///
+/// If a loop is left early, the next one ends its epoch. A look at the first batch alone does not count as an epoch.
 class Batcher {
+  /// Where an epoch stands.
+  struct Place {
+    std::int64_t epoch = 0;
+    Tensor order = {};
+    /// The position that loops start from, which is 0 unless the epoch was resumed.
+    std::int64_t start = 0;
+    std::int64_t position = 0;
+    /// How often a loop has gone back to the start.
+    std::uint64_t restarts = 0;
+  };
+
  public:
+  /// One loop over a batcher, which outlives it. It keeps its place while another loop runs.
+  class Loop {
+   public:
+    explicit Loop(Batcher& batcher);
+
+    /// The next batch; nothing from the end of the epoch on.
+    std::optional<TensorList> next();
+
+   private:
+    Batcher* batcher_;
+    bool resumes_;
+    /// The batcher's counts when this loop last looked.
+    std::uint64_t moves_;
+    std::uint64_t batches_;
+    std::optional<Place> place_;
+  };
+
   class Iterator {
    public:
     using value_type = TensorList;
     using difference_type = std::ptrdiff_t;
 
-    explicit Iterator(Batcher& batcher) : batcher_(&batcher), batch_(batcher.next()) {}
+    explicit Iterator(Batcher& batcher) : loop_(batcher), batch_(loop_.next()) {}
 
     const TensorList& operator*() const { return *batch_; }
     Iterator& operator++() {
       batch_.reset();
-      batch_ = batcher_->next();
+      batch_ = loop_.next();
       return *this;
     }
     void operator++(int) { ++*this; }
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
 
    private:
-    Batcher* batcher_;
+    Loop loop_;
     std::optional<TensorList> batch_;
   };
 
@@ -64,9 +95,9 @@ class Batcher {
   /// The number of batches in a whole epoch.
   std::int64_t size() const;
   /// The number of epochs that have ended.
-  std::int64_t epoch() const { return epoch_; }
+  std::int64_t epoch() const { return place_.epoch; }
   /// The number of samples that all ranks together have been given in this epoch.
-  std::int64_t position() const { return position_; }
+  std::int64_t position() const { return place_.position; }
 
   /// The seed, the epoch, its order and the position. It is the same on every rank, and fits any batch size.
   TensorDict state_dict() const;
@@ -77,13 +108,21 @@ class Batcher {
 
  private:
   std::int64_t sample_count() const { return tensors_[0].size(0); }
-  Tensor order_for(std::int64_t epoch) const;
+  /// The samples of all ranks in the next step; 0 at the end of an epoch.
+  std::int64_t next_count() const;
+  void start_epoch(std::int64_t epoch);
+  void start_loop(bool has_company);
+  std::optional<TensorList> advance();
 
   TensorList tensors_;
   BatcherOptions options_;
-  std::int64_t epoch_ = 0;
-  std::int64_t position_ = 0;
-  Tensor order_;
+  std::uint64_t seed_ = 0;
+  Place place_;
+  /// No loop has begun or gone on since a state was loaded.
+  bool is_just_loaded_ = false;
+  /// Counts the loads and the calls of `next`, which running loops follow.
+  std::uint64_t moves_ = 0;
+  std::uint64_t batches_ = 0;
 };
 
 }  // namespace tenslet

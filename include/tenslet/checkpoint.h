@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,55 @@ concept Stateful = requires(T& object, const TensorDict& state) {
   object.load_state_dict(state);
 };
 
+class Model;
+
+namespace nn {
+class Module;
+}  // namespace nn
+
+namespace detail {
+
+// Each calls a `load_state_dict`. By its type, `load_checkpoint` knows those that it can take back without a copy.
+
+template <class T>
+struct StateLoader {
+  T* object;
+
+  void operator()(const TensorDict& state) const { object->load_state_dict(state); }
+};
+
+struct InPlaceLoader {
+  std::function<void(const TensorDict&)> load;
+  /// Checks a state, and gives the tensors that it is to be written to.
+  std::function<TensorDict(const TensorDict&)> destinations;
+
+  void operator()(const TensorDict& state) const { load(state); }
+};
+
+template <class Base, class Result, class... Arguments>
+Base& declarer_of(Result (Base::*method)(Arguments...));
+
+/// Goes by the class that declares the method, so a class that has its own is not taken for its base.
+template <class T>
+std::function<void(const TensorDict&)> loader_of(T& object) {
+  if constexpr (requires { static_cast<decltype(declarer_of(&T::load_state_dict))>(object); }) {
+    using Base = std::remove_reference_t<decltype(declarer_of(&T::load_state_dict))>;
+    Base& base = object;
+    if constexpr (std::same_as<Base, nn::Module> || std::same_as<Base, Model>) {
+      return InPlaceLoader{StateLoader<Base>{&base}, [&base](const TensorDict& state) {
+                             base.check_state_dict(state);
+                             return base.state_dict();
+                           }};
+    } else {
+      return StateLoader<Base>{&base};
+    }
+  } else {
+    return StateLoader<T>{&object};
+  }
+}
+
+}  // namespace detail
+
 /// A name, and a reference to an object that outlives it. The name is not empty, and has no dot or comma.
 struct CheckpointPart {
   template <Stateful T>
@@ -30,7 +81,7 @@ struct CheckpointPart {
       : name(std::move(part_name)),
         state_dict([&object] { return TensorDict(object.state_dict()); }),
         check_state_dict([&object](const TensorDict& state) { object.check_state_dict(state); }),
-        load_state_dict([&object](const TensorDict& state) { object.load_state_dict(state); }) {}
+        load_state_dict(detail::loader_of(object)) {}
 
   CheckpointPart(std::string part_name, Generator& generator);
 
@@ -54,8 +105,9 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 /// Restores some or all of a checkpoint's parts, and returns your metadata. If they are all named, the default
 /// generator is restored too.
 ///
-/// Everything is checked first, so a refusal changes nothing. Parts that do not fit are an ArgumentError, which lists
-/// every missing, unexpected and misshapen key. A file that is no checkpoint, or of a newer version, is a FormatError.
+/// All the parts are loaded, in order, or none is: if memory runs out or a part throws, those before it get their old
+/// state back. Parts that do not fit are an ArgumentError, which lists every missing, unexpected and misshapen key. A
+/// file that is no checkpoint, or of a newer version, is a FormatError.
 Metadata load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts);
 
 }  // namespace tenslet

@@ -35,7 +35,8 @@ struct SaveOptions {
 /// values. Throws DTypeError for a dtype that the format lacks, and ArgumentError for an option that it does not take.
 void save(const std::filesystem::path& path, const Tensor& tensor, const SaveOptions& options = {});
 
-/// The same for named tensors, in a .npz or .safetensors file.
+/// The same for named tensors, in a .npz or .safetensors file. A sharded checkpoint and a single file of the same name
+/// replace each other.
 void save(const std::filesystem::path& path, const TensorDict& tensors, const SaveOptions& options = {});
 
 /// What `load` found: the tensor of a .npy file, or the named tensors of any other. It converts to either, and throws
@@ -59,14 +60,14 @@ class FileContents {
 };
 
 struct LoadOptions {
-  /// Maps a file of 4 MiB or more into memory, so that its data is read when first used. Turn it off if another program
-  /// may overwrite or shorten the file in place while its tensors live.
-  bool mmap = true;
+  /// Maps a file of 4 MiB or more, rather than read it, so that its data is read when first used. No program may then
+  /// overwrite or shorten the file in place while its tensors live.
+  bool mmap = false;
 };
 
 /// Reads a .npy, .npz or safetensors file, or the index of a sharded one, whichever its content shows it to be. If
-/// there is no such file, but there is the path followed by ".index.json", it reads that. Each tensor has its own
-/// version and is writable, and no write reaches the file.
+/// there is no such file, but there is the path followed by ".index.json", it reads that. The tensors are read into
+/// memory by all threads, and are writable. No write reaches the file, and no change to the file reaches them.
 FileContents load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// The same from a file's bytes. The tensors are copies.

@@ -18,6 +18,7 @@ namespace tenslet {
 
 namespace detail {
 struct ScheduleState;
+struct ScheduleAccess;
 }  // namespace detail
 
 namespace optim::lr_scheduler {
@@ -40,7 +41,8 @@ class LRScheduler {
   TensorDict state_dict() const;
   /// Throws ArgumentError, which lists every missing, unexpected and misshapen key, unless the state can be loaded.
   void check_state_dict(const TensorDict& state) const;
-  /// Checks, and then takes the epoch and the options. A failure changes nothing.
+  /// Checks, and then takes the epoch and the options, and sets the rates for that epoch: those of the optimizer's own
+  /// state if one has been loaded, before or after this schedule was made. A failure changes nothing.
   void load_state_dict(const TensorDict& state);
 
  protected:
@@ -48,6 +50,7 @@ class LRScheduler {
 
  private:
   friend class SequentialLR;
+  friend struct detail::ScheduleAccess;
 
   std::shared_ptr<detail::ScheduleState> state_;
 };

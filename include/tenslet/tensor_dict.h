@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <initializer_list>
+#include <list>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 
@@ -15,11 +16,16 @@ namespace tenslet {
 class TensorDict {
  public:
   using value_type = std::pair<std::string, Tensor>;
-  using const_iterator = std::deque<value_type>::const_iterator;
+  using const_iterator = std::list<value_type>::const_iterator;
 
   TensorDict() = default;
   /// Throws ArgumentError for a name that is given twice.
   TensorDict(std::initializer_list<value_type> entries);
+  TensorDict(const TensorDict& other);
+  TensorDict(TensorDict&& other) noexcept = default;
+  TensorDict& operator=(const TensorDict& other);
+  TensorDict& operator=(TensorDict&& other) noexcept = default;
+  ~TensorDict() = default;
 
   std::size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
@@ -29,15 +35,16 @@ class TensorDict {
   const Tensor& at(const std::string& name) const;
   /// The handle of that name, to assign to. A new name goes last, with an undefined tensor, and moves no other handle.
   Tensor& operator[](const std::string& name);
-  /// Removes a name, in time proportional to `size()`. Returns whether it was there.
+  /// Removes a name, and moves no other handle. Returns whether it was there.
   bool erase(const std::string& name);
 
   const_iterator begin() const { return entries_.begin(); }
   const_iterator end() const { return entries_.end(); }
 
  private:
-  std::deque<value_type> entries_;
-  std::unordered_map<std::string, std::size_t> positions_;
+  std::list<value_type> entries_;
+  /// Its keys are views of the entries' names.
+  std::unordered_map<std::string_view, std::list<value_type>::iterator> positions_;
 };
 
 }  // namespace tenslet

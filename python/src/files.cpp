@@ -100,10 +100,11 @@ void bind_files(nb::module_& module) {
              "Writes a tensor to a .npy file, or a dict of them to a .npz or .safetensors file, by the extension. The "
              "file is replaced in one step. `compress` is for .npz; `metadata` and `max_shard_bytes` are for "
              "safetensors.");
-  module.def("load", load_object, "source"_a, nb::kw_only(), "mmap"_a = true,
-             nb::sig("def load(source: _Path | _Bytes, *, mmap: bool = True) -> Any"),
+  module.def("load", load_object, "source"_a, nb::kw_only(), "mmap"_a = false,
+             nb::sig("def load(source: _Path | _Bytes, *, mmap: bool = False) -> Any"),
              "The tensor of a .npy file, or a dict of those in a .npz or safetensors file, sharded or not, from a path "
-             "or from bytes. A large file is mapped into memory unless `mmap` is off. No write reaches the file.");
+             "or from bytes. They are read into memory. With `mmap`, a large file is mapped instead, and must not be "
+             "overwritten in place while they live.");
   module.def("load_metadata", load_metadata_object, "source"_a,
              nb::sig("def load_metadata(source: _Path | _Bytes) -> dict[str, str]"),
              "The metadata of a safetensors file, or of the first shard of a sharded one.");

@@ -35,7 +35,7 @@ void for_each_named(std::string_view op, std::string_view role, nb::handle mappi
 inline TensorDict to_state(std::string_view op, nb::handle mapping) {
   TensorDict state;
   for_each_named(op, "the state", mapping,
-                 [&](const std::string& key, nb::handle value) { state[key] = to_tensor(value); });
+                 [&](const std::string& key, nb::handle value) { state[key] = to_exact_tensor(value); });
   return state;
 }
 

@@ -25,12 +25,6 @@ Strides strides_of(const StoredTensor& stored) {
   return strides;
 }
 
-/// The memory of a tensor that has no gaps.
-std::span<std::byte> memory_of(const Tensor& tensor) {
-  return {static_cast<std::byte*>(elements_of(tensor).data),
-          static_cast<std::size_t>(tensor.size() * itemsize(tensor.dtype()))};
-}
-
 template <class Word>
 void change_words(std::span<std::byte> memory, auto change) {
   for (std::size_t offset = 0; offset < memory.size(); offset += sizeof(Word)) {
@@ -70,23 +64,39 @@ std::int64_t checked_byte_count(std::string_view origin, const StoredTensor& sto
   }
 }
 
+Tensor allocate_elements(const StoredTensor& stored) {
+  return allocate_tensor({stored.dtype, stored.shape, strides_of(stored)});
+}
+
+std::span<std::byte> memory_of(const Tensor& tensor) {
+  return {static_cast<std::byte*>(elements_of(tensor).data),
+          static_cast<std::size_t>(tensor.size() * itemsize(tensor.dtype()))};
+}
+
+void make_native(std::span<std::byte> memory, DType dtype, bool is_big_endian) {
+  if (is_big_endian) swap_bytes(memory, dtype);
+  // Any byte but 0 is true in a file, and kernels rely on its being 1.
+  if (dtype == DType::boolean) change_words<std::uint8_t>(memory, [](auto byte) { return byte != 0; });
+}
+
+Tensor mapped_elements(const StoredTensor& stored, Source& source, std::int64_t offset) {
+  const bool is_usable =
+      !stored.is_big_endian && stored.dtype != DType::boolean && offset % alignment_of(stored.dtype) == 0;
+  if (!is_usable || !source.mapping()) return {};
+  return borrow(source.mapping().get() + offset, stored.dtype, stored.shape,
+                {.strides = strides_of(stored), .owner = source.mapping(), .exclusive = true});
+}
+
 Tensor read_elements(const StoredTensor& stored, ByteReader read) {
-  Tensor result = allocate_tensor({stored.dtype, stored.shape, strides_of(stored)});
+  Tensor result = allocate_elements(stored);
   const std::span<std::byte> memory = memory_of(result);
   read(memory);
-  if (stored.is_big_endian) swap_bytes(memory, stored.dtype);
-  // Any byte but 0 is true in a file, and kernels rely on its being 1.
-  if (stored.dtype == DType::boolean) change_words<std::uint8_t>(memory, [](auto byte) { return byte != 0; });
+  make_native(memory, stored.dtype, stored.is_big_endian);
   return result;
 }
 
 Tensor read_elements(const StoredTensor& stored, Source& source, std::int64_t offset) {
-  const bool is_usable =
-      !stored.is_big_endian && stored.dtype != DType::boolean && offset % alignment_of(stored.dtype) == 0;
-  if (is_usable && source.mapping()) {
-    return borrow(source.mapping().get() + offset, stored.dtype, stored.shape,
-                  {.strides = strides_of(stored), .owner = source.mapping(), .exclusive = true});
-  }
+  if (Tensor mapped = mapped_elements(stored, source, offset); mapped.defined()) return mapped;
   return read_elements(stored, [&](std::span<std::byte> memory) { source.read(offset, memory); });
 }
 

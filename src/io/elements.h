@@ -37,6 +37,18 @@ inline double byte_count(const TensorDict& tensors) {
   return bytes;
 }
 
+/// A tensor with the stored one's layout, and no values yet.
+Tensor allocate_elements(const StoredTensor& stored);
+
+/// The memory of a tensor that has no gaps.
+std::span<std::byte> memory_of(const Tensor& tensor);
+
+/// Turns whole elements, as they lie in a file, into those of a tensor.
+void make_native(std::span<std::byte> memory, DType dtype, bool is_big_endian);
+
+/// A tensor over the source's mapping; undefined if there is none, or the elements cannot be used as they lie.
+Tensor mapped_elements(const StoredTensor& stored, Source& source, std::int64_t offset);
+
 /// Reads a tensor, whose bytes the caller has found to be there.
 Tensor read_elements(const StoredTensor& stored, ByteReader read);
 

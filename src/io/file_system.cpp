@@ -1,6 +1,7 @@
 #include "io/file_system.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -10,10 +11,12 @@
 #include <cerrno>
 #include <optional>
 #include <system_error>
+#include <vector>
 
 #include "base/fail.h"
 #include "base/system.h"
 #include "io/missing_file.h"
+#include "io/permissions.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail {
@@ -21,6 +24,11 @@ namespace {
 
 constexpr std::string_view temporary_prefix = ".tenslet-";
 constexpr std::string_view temporary_suffix = ".tmp";
+constexpr std::string_view lock_name = ".tenslet-lock";
+constexpr int lock_flags = O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+
+/// What is copied at a time: enough to hide a call to the system.
+constexpr std::int64_t copied_bytes = std::int64_t{1} << 20U;
 
 /// Some systems refuse to move 2 GiB in one call.
 constexpr std::size_t largest_transfer = std::size_t{1} << 30U;
@@ -65,15 +73,11 @@ std::optional<Status> replaceable_status(const Path& path) {
   return status;
 }
 
-/// Only root may give a file away, but its group can often be kept without that. File systems that have no owners or
-/// modes refuse all of this.
-void copy_permissions(const Status& old, int descriptor) {
-  mode_t mode = old.st_mode & 0777U;
-  if (fchown(descriptor, old.st_uid, old.st_gid) != 0 && fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) != 0) {
-    // The new group gets no more than everybody had.
-    mode &= 0707U | ((mode & 07U) << 3U);
-  }
-  fchmod(descriptor, mode);
+bool has_name(const Descriptor& file, const Path& path) {
+  Status opened{};
+  Status named{};
+  return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_dev == named.st_dev &&
+         opened.st_ino == named.st_ino;
 }
 
 }  // namespace
@@ -116,24 +120,24 @@ std::shared_ptr<std::byte> InputFile::map() const {
   return {static_cast<std::byte*>(pages), [bytes](std::byte* first) { munmap(first, bytes); }};
 }
 
-bool InputFile::is_replaced() const {
-  Status opened{};
-  Status named{};
-  return fstat(descriptor_.get(), &opened) != 0 || stat(path_.c_str(), &named) != 0 || opened.st_dev != named.st_dev ||
-         opened.st_ino != named.st_ino;
-}
+bool InputFile::is_replaced() const { return !has_name(descriptor_, path_); }
 
-StagedFile::StagedFile(Path destination) : destination_(std::move(destination)) {
-  const std::optional<Status> old = replaceable_status(destination_);
-  temporary_ = destination_.parent_path() / text("{}{:016x}{}", temporary_prefix, entropy_seed(), temporary_suffix);
+StagedFile::StagedFile(Path destination, const Path& predecessor) : StagedFile() {
+  destination_ = std::move(destination);
+  std::optional<Status> old = replaceable_status(destination_);
+  const Path& model = old ? destination_ : predecessor;
+  if (Status status{}; !old && stat(predecessor.c_str(), &status) == 0 && S_ISREG(status.st_mode)) old = status;
+
+  Path temporary = destination_.parent_path() / text("{}{:016x}{}", temporary_prefix, entropy_seed(), temporary_suffix);
   descriptor_ = Descriptor(uninterrupted(
-      [&] { return open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666); }));
+      [&] { return open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666); }));
   if (descriptor_.get() < 0) fail_to("create", destination_);
-  if (old) copy_permissions(*old, descriptor_.get());
+  temporary_ = std::move(temporary);
+  if (old && !copy_permissions(model, *old, descriptor_.get())) fail_to("keep the permissions of", destination_);
 }
 
 StagedFile::~StagedFile() {
-  if (!is_kept_) remove_file(temporary_);
+  if (!is_kept_ && !temporary_.empty()) remove_file(temporary_);
 }
 
 void StagedFile::expect(double bytes) const {
@@ -179,7 +183,33 @@ void StagedFile::commit() {
 
 void StagedFile::link_to_destination() {
   if (!remove_file(destination_)) fail_to("replace", destination_);
-  if (link(temporary_.c_str(), destination_.c_str()) != 0) commit();
+  if (link(temporary_.c_str(), destination_.c_str()) == 0) return;
+
+  const InputFile original(text("save: {}", in_quotes(destination_.native())), temporary_);
+  StagedFile copy(destination_, temporary_);
+  std::vector<std::byte> buffer;
+  while (copy.size() < size_) {
+    buffer.resize(static_cast<std::size_t>(std::min(size_ - copy.size(), copied_bytes)));
+    original.read(copy.size(), buffer);
+    copy.append(buffer);
+  }
+  copy.commit();
+}
+
+FolderLock::FolderLock(const Path& file) : path_(file.parent_path() / lock_name) {
+  // The holder removes the file, so one that was opened before that locks nothing.
+  do {
+    descriptor_ = Descriptor(uninterrupted([&] { return open(path_.c_str(), lock_flags | O_RDWR, 0666); }));
+    // NFS needs the file open for writing. Elsewhere reading will do, which is all that another user's file may allow.
+    if (descriptor_.get() < 0) descriptor_ = Descriptor(open(path_.c_str(), lock_flags | O_RDONLY, 0666));
+  } while (uninterrupted([&] { return flock(descriptor_.get(), LOCK_EX); }) == 0 && !has_name(descriptor_, path_));
+}
+
+FolderLock::~FolderLock() {
+  if (descriptor_.get() < 0) return;
+  remove_file(path_);
+  // Closing is not enough, since a child that was forked meanwhile has the file open too.
+  flock(descriptor_.get(), LOCK_UN);
 }
 
 void check_path(std::string_view op, const Path& path) {

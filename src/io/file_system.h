@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-// Every call to the file system. A failure is an IoError that names the file.
+// With permissions.h, every call to the file system. A failure is an IoError that names the file.
 
 namespace tenslet::detail {
 
@@ -60,8 +60,9 @@ class InputFile {
 /// A file that is written under a temporary name in its destination's folder, and is removed unless it is committed.
 class StagedFile {
  public:
-  /// A file at `destination` must be replaceable, and gives its permissions to the new one.
-  explicit StagedFile(Path destination);
+  /// A file at `destination` must be replaceable, and gives its permissions and attributes to the new one. If there is
+  /// none, a file at `predecessor` gives them.
+  explicit StagedFile(Path destination, const Path& predecessor = {});
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
@@ -80,15 +81,33 @@ class StagedFile {
   void commit();
   /// Leaves the file under its temporary name, whatever happens next.
   void keep() { is_kept_ = true; }
-  /// Gives the finished file its destination's name as a second one. Where there are no hard links, it is renamed.
+  /// Gives the finished file its destination's name as a second one. Where there are no hard links, a copy gets it.
   void link_to_destination();
 
  private:
+  /// The other constructor delegates to this one, so that the destructor runs if it throws.
+  StagedFile() = default;
+
   Path destination_;
   Path temporary_;
   Descriptor descriptor_;
   std::int64_t size_ = 0;
   bool is_kept_ = false;
+};
+
+/// While it lives, no other thread or process holds one for the same folder. It is a hidden file there, and holds
+/// nobody up where the file system has no locks.
+class FolderLock {
+ public:
+  /// Waits for the lock of the folder that the file is in.
+  explicit FolderLock(const Path& file);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  Path path_;
+  Descriptor descriptor_;
 };
 
 /// Throws ArgumentError for a null character, which the system would take for the end of the path.

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "io/batch_reader.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail {
@@ -188,14 +189,11 @@ NpyHeader read_npy_header(std::string_view origin, std::int64_t size, ByteReader
   return header;
 }
 
-NpyHeader read_npy_header(std::string_view origin, std::int64_t size, const Source& source, std::int64_t offset) {
-  return read_npy_header(origin, size, [&](std::span<std::byte> bytes) {
+Tensor read_npy(Source& source) {
+  std::int64_t offset = 0;
+  const NpyHeader header = read_npy_header(source.origin(), source.size(), [&](std::span<std::byte> bytes) {
     source.read(std::exchange(offset, offset + std::ssize(bytes)), bytes);
   });
-}
-
-Tensor read_npy(Source& source) {
-  const NpyHeader header = read_npy_header(source.origin(), source.size(), source, 0);
   // NumPy can append arrays to an open file, and loads the first. Anything else there means that the shape is wrong.
   const std::int64_t end = header.data_offset + header.data_bytes;
   const std::int64_t spare = source.size() - end;
@@ -203,7 +201,10 @@ Tensor read_npy(Source& source) {
     fail<FormatError>("{}: {} of shape {} needs {} bytes, but there are {} more", source.origin(), header.stored.dtype,
                       header.stored.shape, header.data_bytes, spare);
   }
-  return read_elements(header.stored, source, header.data_offset);
+  BatchReader reader(source);
+  Tensor tensor = reader.add(header.stored, header.data_offset);
+  reader.finish();
+  return tensor;
 }
 
 void check_npy_dtype(const Tensor& tensor, std::string_view subject) {

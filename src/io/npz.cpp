@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/thread_pool.h"
+#include "io/batch_reader.h"
 #include "io/npy.h"
 #include "io/quoting.h"
 #include "io/zip_directory.h"
@@ -21,14 +23,26 @@ void check_fills(std::string_view origin, const NpyHeader& header, const zip::Me
   }
 }
 
-Tensor read_member(Source& source, const zip::Member& member) {
-  const std::string origin = text("{}, member {}", source.origin(), in_quotes(member.name));
-  if (!member.is_deflated) {
-    zip::check_stored(origin, source, member);
-    const NpyHeader header = read_npy_header(origin, member.size, source, member.data_offset);
-    check_fills(origin, header, member);
-    return read_elements(header.stored, source, member.data_offset + header.data_offset);
-  }
+/// A member that is being read into a tensor.
+struct Array {
+  const zip::Member* member;
+  std::string origin;
+  Tensor* tensor;
+  std::uint32_t checksum = 0;
+};
+
+void add_stored(BatchReader& reader, Array& array) {
+  const zip::Member& member = *array.member;
+  std::int64_t offset = member.data_offset;
+  const NpyHeader header = read_npy_header(array.origin, member.size, [&](std::span<std::byte> bytes) {
+    reader.source().read(std::exchange(offset, offset + std::ssize(bytes)), bytes);
+    array.checksum = zip::extend_checksum(array.checksum, bytes);
+  });
+  check_fills(array.origin, header, member);
+  *array.tensor = reader.add(header.stored, offset, &array.checksum);
+}
+
+Tensor read_deflated(std::string_view origin, const Source& source, const zip::Member& member) {
   zip::Inflater inflater(origin, source, member);
   const auto read = [&](std::span<std::byte> bytes) { inflater.read(bytes); };
   const NpyHeader header = read_npy_header(origin, member.size, read);
@@ -36,6 +50,27 @@ Tensor read_member(Source& source, const zip::Member& member) {
   Tensor tensor = read_elements(header.stored, read);
   inflater.finish();
   return tensor;
+}
+
+void read_arrays(Source& source, std::vector<Array>& arrays) {
+  BatchReader reader(source);
+  std::vector<const Array*> deflated;
+  for (Array& array : arrays) {
+    if (array.member->is_deflated) {
+      deflated.push_back(&array);
+    } else {
+      add_stored(reader, array);
+    }
+  }
+  reader.finish();
+  for (const Array& array : arrays) {
+    if (!array.member->is_deflated) zip::check_checksum(array.origin, *array.member, array.checksum);
+  }
+  // A deflated stream can only be read from its start, so threads share the members.
+  parallel_for(std::ssize(deflated), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (const Array* const array : std::span(deflated.begin() + begin, deflated.begin() + end))
+      *array->tensor = read_deflated(array->origin, source, *array->member);
+  });
 }
 
 }  // namespace
@@ -47,6 +82,7 @@ TensorDict read_npz(Source& source) {
                       source.origin());
   }
   TensorDict tensors;
+  std::vector<Array> arrays;
   for (const zip::Member& member : members) {
     // Archivers give each folder an entry.
     if (member.name.ends_with('/') && member.size == 0) continue;
@@ -54,8 +90,9 @@ TensorDict read_npz(Source& source) {
     if (name.ends_with(member_suffix)) name.resize(name.size() - member_suffix.size());
     if (!is_utf8(name)) fail<FormatError>("{}: expected names in UTF-8, got {}", source.origin(), in_quotes(name));
     if (tensors.contains(name)) fail<FormatError>("{}: it has the name {} twice", source.origin(), in_quotes(name));
-    tensors[name] = read_member(source, member);
+    arrays.push_back({&member, text("{}, member {}", source.origin(), in_quotes(member.name)), &tensors[name]});
   }
+  read_arrays(source, arrays);
   return tensors;
 }
 

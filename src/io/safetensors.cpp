@@ -19,6 +19,11 @@ constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::string_view version_key = "tenslet_format_version";
 constexpr std::string_view format_version = "1";
 
+/// Hugging Face's loaders refuse metadata that does not name PyTorch's conventions here. The pair is written after the
+/// version if Tenslet adds it, and before it if the caller gives it, which tells a reader whose it is.
+constexpr std::string_view framework_key = "format";
+constexpr std::string_view framework = "pt";
+
 /// The data starts on a cache line. The widest dtypes come first in it, which aligns every tensor.
 constexpr std::size_t data_alignment = 64;
 
@@ -63,7 +68,11 @@ class HeaderReader {
     const bool is_whole = value.path.size() == 1;
     if (is_whole ? value.kind != Kind::object && value.kind != Kind::null : value.kind != Kind::string)
       fail<FormatError>("{}: expected {} to map strings to strings", source_.origin(), metadata_key);
-    if (!is_whole && value.path[1] != version_key) header_.metadata[value.path[1]] = value.string;
+    if (is_whole) return;
+    const std::string& key = value.path[1];
+    const bool is_added = key == version_key || (has_version_ && key == framework_key && value.string == framework);
+    has_version_ = has_version_ || key == version_key;
+    if (!is_added) header_.metadata[key] = value.string;
   }
 
   /// Fields of other names are passed over, as the reference reader does.
@@ -105,6 +114,7 @@ class HeaderReader {
   const Source& source_;
   SafetensorsHeader header_;
   std::optional<SafetensorsEntry> entry_;
+  bool has_version_ = false;
   bool has_shape_ = false;
   Shape offsets_;
 };
@@ -140,6 +150,7 @@ std::string header_for(const TensorDict& tensors, Metadata metadata, const std::
   std::string pairs;
   for (const auto& [key, value] : metadata)
     pairs += text("{}{}:{}", pairs.empty() ? "" : ",", json_string(key), json_string(value));
+  if (!metadata.contains(std::string(framework_key))) pairs += text(R"(,"{}":"{}")", framework_key, framework);
   std::string json = text(R"({{"{}":{{{}}})", metadata_key, pairs);
   for (auto range = offsets.begin(); const auto& [name, tensor] : tensors) {
     json += text(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":{}}})", json_string(name), dtype_code(tensor.dtype()),
@@ -179,8 +190,8 @@ SafetensorsHeader read_safetensors_header(const Source& source) {
   return header;
 }
 
-Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry) {
-  const std::string origin = origin_of(source, entry);
+Tensor add_safetensors_entry(BatchReader& reader, const SafetensorsEntry& entry) {
+  const std::string origin = origin_of(reader.source(), entry);
   const auto* const dtype = std::ranges::find(all_dtypes, entry.dtype, dtype_code);
   if (dtype == all_dtypes.end()) fail<FormatError>("{}: Tenslet has no dtype for {}", origin, in_quotes(entry.dtype));
   const StoredTensor stored{*dtype, entry.shape};
@@ -188,13 +199,15 @@ Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry) {
     fail<FormatError>("{}: {} of shape {} needs {} bytes, but its data_offsets give {}", origin, *dtype, entry.shape,
                       bytes, entry.bytes);
   }
-  return read_elements(stored, source, entry.offset);
+  return reader.add(stored, entry.offset);
 }
 
 TensorDict read_safetensors(Source& source) {
   const SafetensorsHeader header = read_safetensors_header(source);
   TensorDict tensors;
-  for (const SafetensorsEntry& entry : header.entries) tensors[entry.name] = read_safetensors_entry(source, entry);
+  BatchReader reader(source);
+  for (const SafetensorsEntry& entry : header.entries) tensors[entry.name] = add_safetensors_entry(reader, entry);
+  reader.finish();
   return tensors;
 }
 

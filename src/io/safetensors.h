@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/elements.h"
+#include "io/batch_reader.h"
 #include "tenslet/files.h"
 
 // The safetensors format: the length of a header, the header in JSON, and the tensors back to back.
@@ -25,14 +25,15 @@ struct SafetensorsEntry {
 
 struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;
-  /// Without Tenslet's format version.
+  /// Without what Tenslet adds to each file.
   Metadata metadata;
 };
 
 /// Checks that the entries cover the rest of the file exactly.
 SafetensorsHeader read_safetensors_header(const Source& source);
 
-Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry);
+/// The tensor has its elements once the reader has finished.
+Tensor add_safetensors_entry(BatchReader& reader, const SafetensorsEntry& entry);
 
 TensorDict read_safetensors(Source& source);
 

@@ -85,15 +85,11 @@ void save(const Path& path, const TensorDict& tensors, const SaveOptions& option
   if (format == FileFormat::shard_index) {
     // `load` of the name without the suffix would find an older single file first.
     const std::string& name = path.native();
-    return write_shards(path,
-                        name.ends_with(".safetensors" + std::string(index_suffix))
-                            ? name.substr(0, name.size() - index_suffix.size())
-                            : "",
-                        tensors, options);
+    const std::string single = name.ends_with(index_suffix) ? name.substr(0, name.size() - index_suffix.size()) : "";
+    return write_shards(path, single, tensors, options);
   }
   if (options.max_shard_bytes) return write_shards(path.native() + std::string(index_suffix), path, tensors, options);
-  replace_file(path, byte_count(tensors),
-               [&](StagedFile& file) { write_safetensors(file, tensors, options.metadata); });
+  write_unsharded(path, tensors, options.metadata);
 }
 
 }  // namespace tenslet

@@ -59,13 +59,15 @@ void read_shard(Source shard, const std::vector<const std::string*>& names, Tens
   const SafetensorsHeader header = read_safetensors_header(shard);
   std::unordered_map<std::string_view, const SafetensorsEntry*> entries;
   for (const SafetensorsEntry& entry : header.entries) entries[entry.name] = &entry;
+  BatchReader reader(shard);
   for (const std::string* const name : names) {
     const auto found = entries.find(*name);
     if (found == entries.end())
       fail<FormatError>("{}: the index puts {} in this shard, which has no such tensor", shard.origin(),
                         in_quotes(*name));
-    tensors[*name] = read_safetensors_entry(shard, *found->second);
+    tensors[*name] = add_safetensors_entry(reader, *found->second);
   }
+  reader.finish();
 }
 
 std::vector<TensorDict> split_into_shards(const TensorDict& tensors, std::optional<std::int64_t> max_bytes) {
@@ -96,9 +98,17 @@ void write_index(StagedFile& file, const std::vector<TensorDict>& shards, const 
   file.finish();
 }
 
+/// What the names of an index's shards start with.
+std::string stem_of(const Path& index) {
+  std::string stem = index.filename();
+  stem.resize(stem.size() - shard_extension.size() - index_suffix.size());
+  return stem;
+}
+
 /// The files that an existing index lists, and that a save under this name would have made. Any other may belong to
 /// another checkpoint too.
-std::set<std::string> old_shards(const Path& index, const std::string& stem) {
+std::set<std::string> old_shards(const Path& index) {
+  const std::string stem = stem_of(index);
   const auto is_ours = [&](std::string_view name) {
     if (name.find('/') != std::string_view::npos) return false;
     if (!name.starts_with(stem + "-")) return is_temporary_name(name);
@@ -116,6 +126,22 @@ std::set<std::string> old_shards(const Path& index, const std::string& stem) {
     return {};
   }
   return names;
+}
+
+/// The file whose permissions stand for those of the checkpoint's data.
+Path first_old_shard(const Path& index) {
+  const std::set<std::string> names = old_shards(index);
+  return names.empty() ? index : index.parent_path() / *names.begin();
+}
+
+/// The indexes that a sharded save has left under the name of a file, or under that of the link's target.
+std::vector<Path> indexes_beside(const Path& path) {
+  std::vector<Path> indexes;
+  for (const Path& file : std::set{path, follow_links(path)}) {
+    Path index = file.native() + std::string(index_suffix);
+    if (lower_case(file.native()).ends_with(shard_extension) && is_present(index)) indexes.push_back(std::move(index));
+  }
+  return indexes;
 }
 
 }  // namespace
@@ -141,16 +167,16 @@ Metadata read_shard_metadata(const Source& index, const Path& folder) {
 }
 
 void write_shards(const Path& index, const Path& superseded, const TensorDict& tensors, const SaveOptions& options) {
-  std::string stem = index.filename();
-  stem.resize(stem.size() - shard_extension.size() - index_suffix.size());
+  const std::string stem = stem_of(index);
   if (!is_utf8(stem)) fail<ArgumentError>("save: expected a name in UTF-8 for the shards, got {}", in_quotes(stem));
   if (tensors.empty()) fail<ArgumentError>("save: expected at least one tensor for a sharded checkpoint, got none");
   const Path folder = index.parent_path();
   const std::vector<TensorDict> shards = split_into_shards(tensors, options.max_shard_bytes);
 
   // Everything is written before anything is replaced.
-  StagedFile interim_index(index);
-  StagedFile final_index(index);
+  StagedFile interim_index(index, superseded);
+  StagedFile final_index(index, superseded);
+  const Path predecessor = is_present(superseded) ? superseded : first_old_shard(index);
   if (!superseded.empty()) check_replaceable(superseded);
   interim_index.expect(byte_count(tensors));
   std::deque<StagedFile> files;
@@ -158,15 +184,17 @@ void write_shards(const Path& index, const Path& superseded, const TensorDict& t
   std::vector<std::string> final_names;
   for (const TensorDict& shard : shards) {
     final_names.push_back(text("{}-{:05}-of-{:05}{}", stem, files.size() + 1, shards.size(), shard_extension));
-    StagedFile& file = files.emplace_back(folder / final_names.back());
+    StagedFile& file = files.emplace_back(folder / final_names.back(), predecessor);
     write_safetensors(file, shard, options.metadata);
     file.finish();
     temporary_names.push_back(file.temporary_path().filename());
   }
   write_index(interim_index, shards, temporary_names);
   write_index(final_index, shards, final_names);
-  std::set<std::string> leftovers = old_shards(index, stem);
   sync_folder_of(index);
+
+  const FolderLock lock(index);
+  std::set<std::string> leftovers = old_shards(index);
 
   // The old shards may have the names that the new ones need. So one rename switches to the new shards under their
   // temporary names, and another to the same files under their own. At every moment the index names a whole checkpoint.
@@ -181,6 +209,29 @@ void write_shards(const Path& index, const Path& superseded, const TensorDict& t
   leftovers.insert(temporary_names.begin(), temporary_names.end());
   for (const std::string& name : final_names) leftovers.erase(name);
   for (const std::string& name : leftovers) remove_file(folder / name);
+}
+
+void write_unsharded(const Path& path, const TensorDict& tensors, const Metadata& metadata) {
+  Path predecessor;
+  for (const Path& index : indexes_beside(path)) {
+    check_replaceable(index);
+    predecessor = first_old_shard(index);
+  }
+  StagedFile file(follow_links(path), predecessor);
+  file.expect(byte_count(tensors));
+  write_safetensors(file, tensors, metadata);
+  file.commit();
+
+  for (const Path& index : indexes_beside(path)) {
+    const FolderLock lock(index);
+    // A sharded save that has overtaken this one has removed the file.
+    if (!is_present(follow_links(path))) return;
+    const std::set<std::string> shards = old_shards(index);
+    if (!remove_file(index))
+      fail<IoError>("save: {}: cannot remove the index of the old checkpoint", in_quotes(index.native()));
+    sync_folder_of(index);
+    for (const std::string& name : shards) remove_file(index.parent_path() / name);
+  }
 }
 
 }  // namespace tenslet::detail

@@ -23,4 +23,7 @@ Metadata read_shard_metadata(const Source& index, const Path& folder);
 /// empty, is a file that is removed as soon as the new checkpoint is whole.
 void write_shards(const Path& index, const Path& superseded, const TensorDict& tensors, const SaveOptions& options);
 
+/// Replaces the file with one in the safetensors format, and then removes a sharded checkpoint of the same name.
+void write_unsharded(const Path& path, const TensorDict& tensors, const Metadata& metadata);
+
 }  // namespace tenslet::detail

@@ -15,33 +15,40 @@ TensorDict::TensorDict(std::initializer_list<value_type> entries) {
   }
 }
 
+TensorDict::TensorDict(const TensorDict& other) : entries_(other.entries_) {
+  positions_.reserve(entries_.size());
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) positions_.emplace(entry->first, entry);
+}
+
+TensorDict& TensorDict::operator=(const TensorDict& other) {
+  if (this != &other) *this = TensorDict(other);
+  return *this;
+}
+
 bool TensorDict::contains(const std::string& name) const { return positions_.contains(name); }
 
 const Tensor& TensorDict::at(const std::string& name) const {
   const auto found = positions_.find(name);
   if (found == positions_.end()) fail<ArgumentError>("at: none of the {} tensors is named {}", size(), in_quotes(name));
-  return entries_[found->second].second;
+  return found->second->second;
 }
 
 Tensor& TensorDict::operator[](const std::string& name) {
-  if (const auto found = positions_.find(name); found != positions_.end()) return entries_[found->second].second;
-  entries_.emplace_back(name, Tensor());
-  try {
-    positions_.emplace(name, entries_.size() - 1);
-  } catch (...) {
-    entries_.pop_back();
-    throw;
-  }
+  if (const auto found = positions_.find(name); found != positions_.end()) return found->second->second;
+  // Splicing cannot fail, so the two containers agree even if memory runs out.
+  std::list<value_type> added;
+  added.emplace_back(name, Tensor());
+  positions_.emplace(added.front().first, added.begin());
+  entries_.splice(entries_.end(), added);
   return entries_.back().second;
 }
 
 bool TensorDict::erase(const std::string& name) {
   const auto found = positions_.find(name);
   if (found == positions_.end()) return false;
-  const std::size_t erased = found->second;
+  const auto entry = found->second;
   positions_.erase(found);
-  entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(erased));
-  for (auto& [other, position] : positions_) position -= position > erased ? 1 : 0;
+  entries_.erase(entry);
   return true;
 }
 

@@ -5,8 +5,6 @@
 #include <new>
 
 #include "base/fail.h"
-#include "base/integer_math.h"
-#include "base/thread_pool.h"
 
 namespace tenslet::detail::zip {
 namespace {
@@ -23,11 +21,6 @@ std::span<Byte> first_piece(std::span<Byte> bytes) {
   return bytes.first(std::min<std::size_t>(bytes.size(), buffer_bytes));
 }
 
-void check_checksum(std::string_view origin, const Member& member, std::uint32_t checksum) {
-  if (checksum != member.checksum)
-    fail<FormatError>("{}: the data is damaged: expected CRC {:08x}, got {:08x}", origin, member.checksum, checksum);
-}
-
 }  // namespace
 
 std::uint32_t extend_checksum(std::uint32_t checksum, Bytes bytes) {
@@ -36,22 +29,13 @@ std::uint32_t extend_checksum(std::uint32_t checksum, Bytes bytes) {
   return static_cast<std::uint32_t>(crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-void check_stored(std::string_view origin, const Source& source, const Member& member) {
-  const auto length_of = [&](std::int64_t piece) { return std::min(buffer_bytes, member.size - piece * buffer_bytes); };
-  const std::int64_t count = divide_up(member.size, buffer_bytes);
-  std::vector<std::uint32_t> pieces(static_cast<std::size_t>(count));
-  parallel_for(count, 4, [&](std::int64_t begin, std::int64_t end) {
-    std::vector<std::byte> buffer;
-    for (std::int64_t piece = begin; piece < end; ++piece) {
-      buffer.resize(static_cast<std::size_t>(length_of(piece)));
-      source.read(member.data_offset + piece * buffer_bytes, buffer);
-      pieces[static_cast<std::size_t>(piece)] = extend_checksum(0, buffer);
-    }
-  });
-  uLong checksum = 0;
-  for (std::int64_t piece = 0; piece < count; ++piece)
-    checksum = crc32_combine(checksum, pieces[static_cast<std::size_t>(piece)], length_of(piece));
-  check_checksum(origin, member, static_cast<std::uint32_t>(checksum));
+std::uint32_t join_checksums(std::uint32_t first, std::uint32_t second, std::int64_t second_bytes) {
+  return static_cast<std::uint32_t>(crc32_combine(first, second, second_bytes));
+}
+
+void check_checksum(std::string_view origin, const Member& member, std::uint32_t checksum) {
+  if (checksum != member.checksum)
+    fail<FormatError>("{}: the data is damaged: expected CRC {:08x}, got {:08x}", origin, member.checksum, checksum);
 }
 
 Inflater::Inflater(std::string_view origin, const Source& source, const Member& member)

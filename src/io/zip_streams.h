@@ -17,8 +17,11 @@ namespace tenslet::detail::zip {
 /// Continues a CRC-32, which starts at 0.
 std::uint32_t extend_checksum(std::uint32_t checksum, Bytes bytes);
 
-/// Throws FormatError unless a member that is not compressed has the checksum that the directory gives.
-void check_stored(std::string_view origin, const Source& source, const Member& member);
+/// The CRC-32 of two runs of bytes, from that of each and the second's length.
+std::uint32_t join_checksums(std::uint32_t first, std::uint32_t second, std::int64_t second_bytes);
+
+/// Throws FormatError unless this is the checksum that the directory gives.
+void check_checksum(std::string_view origin, const Member& member, std::uint32_t checksum);
 
 /// Reads a deflated member from start to end.
 class Inflater {

@@ -215,7 +215,7 @@ void write_onnx(const SourceModel& model, const Path& path, const WriteOptions& 
   write_message(op, draft, file);
   if (!encoder.has_external_data()) return file.commit();
 
-  StagedFile data(data_path);
+  StagedFile data(data_path, destination);
   encoder.write_external_data(data);
   data.finish();
   if (!is_present(data_path)) {

@@ -9,6 +9,7 @@
 #include "optim/state_archive.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"
+#include "tenslet/manipulation.h"
 #include "tenslet/random.h"
 
 namespace tenslet {
@@ -52,6 +53,23 @@ BatcherState read_batcher(const TensorDict& tensors, std::int64_t sample_count) 
   return state;
 }
 
+/// Ranks have default generators of their own, which need not agree.
+bool follows_default_generator(const BatcherOptions& options) {
+  return options.shuffle && !options.seed && options.world_size == 1;
+}
+
+/// It draws nothing, so batchers that are made together have one order, and their batches pair up.
+std::uint64_t seed_for(const BatcherOptions& options) {
+  if (!follows_default_generator(options)) return options.seed.value_or(0);
+  // The multiplier is 2^64 over the golden ratio, which keeps the pairs of small seeds and counts apart.
+  return default_generator().seed() + (default_generator().draws() + 1) * 0x9E3779B97F4A7C15U;
+}
+
+Tensor shuffled_range(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {
+  Generator generator(seed, static_cast<std::uint64_t>(epoch));
+  return random::permutation(count, {.generator = &generator});
+}
+
 }  // namespace
 
 Batcher::Batcher(TensorList tensors, const BatcherOptions& options) : tensors_(std::move(tensors)), options_(options) {
@@ -70,33 +88,81 @@ Batcher::Batcher(TensorList tensors, const BatcherOptions& options) : tensors_(s
     fail<ArgumentError>("Batcher: expected a batch_size from 1 to {}, got {}", largest_count / options.world_size,
                         options.batch_size);
   }
-  order_ = order_for(0);
+  seed_ = seed_for(options);
+  start_epoch(0);
 }
 
-Tensor Batcher::order_for(std::int64_t epoch) const {
-  if (!options_.shuffle) return arange(sample_count());
-  Generator generator(options_.seed, static_cast<std::uint64_t>(epoch));
-  return random::permutation(sample_count(), {.generator = &generator});
-}
-
-std::optional<TensorList> Batcher::next() {
+std::int64_t Batcher::next_count() const {
   const std::int64_t whole = options_.batch_size * options_.world_size;
-  const std::int64_t count = std::min(whole, sample_count() - position_);
-  if (count < (options_.drop_last ? whole : 1)) {
-    order_ = order_for(epoch_ + 1);
-    ++epoch_;
-    position_ = 0;
+  const std::int64_t count = std::min(whole, sample_count() - place_.position);
+  return options_.drop_last && count < whole ? 0 : count;
+}
+
+void Batcher::start_epoch(std::int64_t epoch) {
+  place_ = {epoch, options_.shuffle ? shuffled_range(sample_count(), seed_, epoch) : arange(sample_count())};
+}
+
+void Batcher::start_loop(bool has_company) {
+  if (place_.position == 0) return;
+  // `zip` and `islice` stop after the last batch without asking for another, which leaves the epoch open too.
+  const std::int64_t taken = place_.position - place_.start;
+  if (next_count() == 0 || taken > options_.batch_size * options_.world_size) return start_epoch(place_.epoch + 1);
+  if (taken == 0) return;
+
+  // One look at the first batch leaves no trace. Further looks, and loops side by side, want other samples.
+  if (options_.shuffle && (place_.restarts > 0 || has_company)) {
+    const Tensor rest = place_.order.slice(0, place_.start, sample_count());
+    const Tensor shuffle = shuffled_range(rest.size(), ~seed_ + place_.restarts, place_.epoch);
+    place_.order = concat({place_.order.slice(0, 0, place_.start), take(rest, shuffle, 0)});
+  }
+  place_.position = place_.start;
+  ++place_.restarts;
+}
+
+std::optional<TensorList> Batcher::advance() {
+  is_just_loaded_ = false;
+  const std::int64_t count = next_count();
+  if (count == 0) {
+    start_epoch(place_.epoch + 1);
     return std::nullopt;
   }
 
+  const std::int64_t position = place_.position;
   const auto start_of = [&](std::int64_t rank) {
-    return position_ + rank * (count / options_.world_size) + std::min(rank, count % options_.world_size);
+    return position + rank * (count / options_.world_size) + std::min(rank, count % options_.world_size);
   };
-  const Tensor samples = order_.slice(0, start_of(options_.rank), start_of(options_.rank + 1));
-  const std::int64_t reached = position_ + count;
+  const Tensor samples = place_.order.slice(0, start_of(options_.rank), start_of(options_.rank + 1));
   TensorList batch;
   for (const Tensor& tensor : tensors_) batch.push_back(take(tensor, samples, 0));
-  position_ = reached;
+  // A batcher that is made after this has another order.
+  if (follows_default_generator(options_) && place_.epoch == 0 && position == 0 && place_.restarts == 0)
+    default_generator().next_draw();
+  place_.position = position + count;
+  ++batches_;
+  return batch;
+}
+
+std::optional<TensorList> Batcher::next() {
+  ++moves_;
+  return advance();
+}
+
+Batcher::Loop::Loop(Batcher& batcher)
+    : batcher_(&batcher),
+      resumes_(std::exchange(batcher.is_just_loaded_, false)),
+      moves_(batcher.moves_),
+      batches_(batcher.batches_) {}
+
+std::optional<TensorList> Batcher::Loop::next() {
+  if (batcher_ == nullptr) return std::nullopt;
+  const bool was_moved = std::exchange(moves_, batcher_->moves_) != batcher_->moves_;
+  if (!was_moved && place_) batcher_->place_ = *place_;
+  if (!was_moved && !place_ && !resumes_) batcher_->start_loop(batches_ != batcher_->batches_);
+  place_ = batcher_->place_;
+
+  std::optional<TensorList> batch = batcher_->advance();
+  place_ = batcher_->place_;
+  if (!batch) batcher_ = nullptr;
   return batch;
 }
 
@@ -107,7 +173,7 @@ std::int64_t Batcher::size() const {
 
 TensorDict Batcher::state_dict() const {
   StateArchive archive;
-  BatcherState{options_.seed, epoch_, position_, order_.copy()}.archive_in(archive, sample_count());
+  BatcherState{seed_, place_.epoch, place_.position, place_.order.copy()}.archive_in(archive, sample_count());
   return std::move(archive).written();
 }
 
@@ -115,10 +181,10 @@ void Batcher::check_state_dict(const TensorDict& state) const { read_batcher(sta
 
 void Batcher::load_state_dict(const TensorDict& state) {
   const BatcherState loaded = read_batcher(state, sample_count());
-  order_ = loaded.order.copy();
-  options_.seed = loaded.seed;
-  epoch_ = loaded.epoch;
-  position_ = loaded.position;
+  place_ = {loaded.epoch, loaded.order.copy(), loaded.position, loaded.position};
+  seed_ = loaded.seed;
+  is_just_loaded_ = true;
+  ++moves_;
 }
 
 }  // namespace tenslet

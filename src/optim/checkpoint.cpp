@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <iterator>
 #include <set>
+#include <unordered_map>
 
 #include "base/fail.h"
 #include "io/file_format.h"
 #include "io/quoting.h"
 #include "io/safetensors.h"
+#include "io/shards.h"
 #include "optim/state_archive.h"
+#include "optim/undo.h"
 
 namespace tenslet {
 namespace {
@@ -77,13 +80,21 @@ std::set<std::string> stored_parts(const std::string& origin, const Metadata& me
   return names;
 }
 
-TensorDict read_part(Source& source, const SafetensorsHeader& header, const std::string& name) {
-  const std::string prefix = name + ".";
-  TensorDict state;
+/// The state of each part, in their order.
+std::vector<TensorDict> read_states(Source& source, const SafetensorsHeader& header,
+                                    const std::vector<CheckpointPart>& parts) {
+  std::vector<TensorDict> states(parts.size());
+  std::unordered_map<std::string_view, TensorDict*> by_name;
+  for (std::size_t index = 0; index < parts.size(); ++index) by_name[parts[index].name] = &states[index];
+  BatchReader reader(source);
   for (const SafetensorsEntry& entry : header.entries) {
-    if (entry.name.starts_with(prefix)) state[entry.name.substr(prefix.size())] = read_safetensors_entry(source, entry);
+    const std::size_t dot = entry.name.find('.');
+    const auto found = by_name.find(std::string_view(entry.name).substr(0, dot));
+    if (dot != std::string::npos && found != by_name.end())
+      (*found->second)[entry.name.substr(dot + 1)] = add_safetensors_entry(reader, entry);
   }
-  return state;
+  reader.finish();
+  return states;
 }
 
 }  // namespace
@@ -96,7 +107,10 @@ CheckpointPart::CheckpointPart(std::string part_name, Generator& generator)
         return std::move(archive).written();
       }),
       check_state_dict(read_generator),
-      load_state_dict([&generator](const TensorDict& state) { generator = read_generator(state); }) {}
+      load_state_dict(UndoableLoader{[&generator](const TensorDict& state, UndoLog& log) {
+        log.emplace_back([&generator, before = generator] { generator = before; });
+        generator = read_generator(state);
+      }}) {}
 
 void save_checkpoint(const Path& path, const std::vector<CheckpointPart>& parts, const CheckpointOptions& options) {
   check_path("save_checkpoint", path);
@@ -130,17 +144,14 @@ void save_checkpoint(const Path& path, const std::vector<CheckpointPart>& parts,
   }
   check_safetensors_entries(tensors);
 
-  StagedFile file(follow_links(path));
-  file.expect(byte_count(tensors));
-  write_safetensors(file, tensors, metadata);
-  file.commit();
+  write_unsharded(path, tensors, metadata);
 }
 
 Metadata load_checkpoint(const Path& path, const std::vector<CheckpointPart>& parts) {
   check_path("load_checkpoint", path);
   const std::set<std::string> wanted = checked_names("load_checkpoint", parts);
   // The header and the tensors come from one open file, whatever is saved to the path meanwhile.
-  Source source("load_checkpoint", path, true);
+  Source source("load_checkpoint", path, false);
   if (recognise_format(source) != FileFormat::safetensors)
     fail<FormatError>("{}: it is not a checkpoint, which is one safetensors file", source.origin());
   SafetensorsHeader header = read_safetensors_header(source);
@@ -152,17 +163,17 @@ Metadata load_checkpoint(const Path& path, const std::vector<CheckpointPart>& pa
   if (left_out.size() == 1 && left_out[0] == default_generator_part)
     loaded.emplace_back(default_generator_part, default_generator());
 
-  std::vector<TensorDict> states;
+  std::vector<TensorDict> states = read_states(source, header, loaded);
   std::string problems;
-  for (const CheckpointPart& part : loaded) {
-    const TensorDict& state = states.emplace_back(read_part(source, header, part.name));
+  for (std::size_t index = 0; index < loaded.size(); ++index) {
+    const CheckpointPart& part = loaded[index];
     if (!stored.contains(part.name)) {
       problems += text("\npart {} is missing: the file has {}", in_quotes(part.name),
                        in_quotes(header.metadata[checkpoint_parts_key]));
       continue;
     }
     try {
-      part.check_state_dict(state);
+      part.check_state_dict(states[index]);
     } catch (const Error& error) {
       problems += text("\npart {}: {}", in_quotes(part.name), error.what());
     }
@@ -170,7 +181,7 @@ Metadata load_checkpoint(const Path& path, const std::vector<CheckpointPart>& pa
   if (!problems.empty())
     fail<ArgumentError>("{}: it does not fit, so nothing was loaded:{}", source.origin(), problems);
 
-  for (std::size_t index = 0; index < loaded.size(); ++index) loaded[index].load_state_dict(states[index]);
+  load_all_or_none(loaded, std::move(states));
   std::erase_if(header.metadata, [](const auto& entry) { return entry.first.starts_with(reserved_prefix); });
   return std::move(header.metadata);
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
-#include <set>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
@@ -14,6 +14,7 @@
 #include "layout/shape.h"
 #include "ops/optimizer_steps.h"
 #include "optim/state_archive.h"
+#include "optim/undo.h"
 #include "tenslet/creation.h"
 #include "tenslet/optim_attributes.h"
 
@@ -71,6 +72,16 @@ void mark_overlaps(OptimizerState& optimizer) {
     range.parameter->may_overlap = range.begin < reached;
     reached = std::max(reached, range.end);
   }
+  optimizer.has_marked_overlaps = true;
+}
+
+void give_lr(GroupSettings& group, Method method, double lr) {
+  group.options.lr = lr;
+  if (group.given) {
+    group.given->lr = lr;
+  } else if (group.initial_lr) {
+    group.given = {lr, momentum_in(group.options, method), *group.initial_lr};
+  }
 }
 
 optim::Optimizer make_optimizer(Method method, const TensorList& params, const Hyperparameters& options) {
@@ -82,13 +93,12 @@ optim::Optimizer make_optimizer(Method method, const TensorList& params, const H
 
 // The step.
 
-/// Uninitialised state for a parameter, in its memory order.
-Tensor allocate_state(const Tensor& parameter) {
+/// Zeros in a parameter's memory order.
+Tensor zero_state(const Tensor& parameter) {
   const Shape& shape = parameter.shape();
-  return allocate_tensor({computed_dtype(parameter.dtype()), shape, dense_strides(shape, parameter.strides())});
+  return allocate_tensor({computed_dtype(parameter.dtype()), shape, dense_strides(shape, parameter.strides())})
+      .assign(0);
 }
-
-Tensor zero_state(const Tensor& parameter) { return allocate_state(parameter).assign(0); }
 
 std::size_t state_count(Method method, const Hyperparameters& options) {
   if (method == Method::sgd) return SgdStepAttributes{.momentum = options.momentum}.state_count();
@@ -97,10 +107,8 @@ std::size_t state_count(Method method, const Hyperparameters& options) {
 
 /// The parameters of a group that one call of the op updates.
 struct StepCall {
-  DType dtype;
   /// Adam's count, or for SGD whether there is a momentum buffer.
   std::int64_t steps_before;
-  bool is_open;
   std::vector<std::size_t> members = {};
   TensorList inputs = {};
   TensorList outputs = {};
@@ -109,6 +117,8 @@ struct StepCall {
 std::vector<StepCall> collect_calls(Method method, const ParameterGroup& group) {
   const std::size_t slots = state_count(method, group.options);
   std::vector<StepCall> calls;
+  // The call that takes each dtype and count.
+  std::map<std::pair<DType, std::int64_t>, std::size_t> shared;
   for (std::size_t index = 0; index < group.parameters.size(); ++index) {
     const TrainedParameter& parameter = group.parameters[index];
     const Tensor& tensor = parameter.tensor;
@@ -117,10 +127,9 @@ std::vector<StepCall> collect_calls(Method method, const ParameterGroup& group) 
     if (may_overlap(impl_of(*gradient).raw, impl_of(tensor).raw)) gradient = gradient->detach().copy();
 
     const std::int64_t steps = method == Method::sgd ? (parameter.state[0].defined() ? 1 : 0) : parameter.steps;
-    auto call = std::ranges::find_if(calls, [&](const StepCall& other) {
-      return !parameter.may_overlap && other.is_open && other.dtype == tensor.dtype() && other.steps_before == steps;
-    });
-    if (call == calls.end()) call = calls.insert(call, {tensor.dtype(), steps, !parameter.may_overlap});
+    std::size_t position = calls.size();
+    if (!parameter.may_overlap) position = shared.try_emplace({tensor.dtype(), steps}, position).first->second;
+    StepCall* const call = position == calls.size() ? &calls.emplace_back(StepCall{steps}) : &calls[position];
     call->members.push_back(index);
     call->inputs.push_back(tensor);
     call->inputs.push_back(std::move(*gradient));
@@ -212,6 +221,7 @@ void archive_optimizer(StateArchive& archive, OptimizerState& optimizer) {
       archive.refuse(prefix + ".params", text("expected {} parameters numbered from {}, got {} from {}", own.size(),
                                               number, stored.size(), stored.empty() ? number : stored[0]));
     }
+    archive.numbered(prefix + ".own.", group.own_keys);
     for (TrainedParameter& parameter : group.parameters)
       archive_parameter(archive, text("state.{}.", number++), optimizer.method, group.options.amsgrad, parameter);
   }
@@ -261,11 +271,8 @@ ParameterGroup& detail::group_at(const optim::Optimizer& optimizer, std::size_t 
 void detail::add_group(const optim::Optimizer& handle, const TensorList& params, const Hyperparameters& options) {
   OptimizerState& optimizer = OptimizerAccess::state(handle);
   const std::string_view op = name_of(optimizer.method);
-  ParameterGroup added{checked(op, options)};
-  std::set<const TensorImpl*> seen;
-  for (const ParameterGroup& group : optimizer.groups) {
-    for (const TrainedParameter& parameter : group.parameters) seen.insert(&impl_of(parameter.tensor));
-  }
+  ParameterGroup added{{checked(op, options)}};
+  std::unordered_set<std::uint64_t> seen;
   for (const Tensor& tensor : params) {
     const std::size_t index = added.parameters.size();
     if (!tensor.defined())
@@ -275,16 +282,46 @@ void detail::add_group(const optim::Optimizer& handle, const TensorList& params,
     if (!tensor.is_leaf())
       fail<AutogradError>("{}: expected parameter {} to be a leaf, got the result of a recorded op", op, index);
     check_writable(op, tensor);
-    if (!seen.insert(&impl_of(tensor)).second)
+    if (optimizer.members.contains(tensor.id()) || !seen.insert(tensor.id()).second)
       fail<ArgumentError>("{}: expected distinct parameters, got parameter {} a second time", op, index);
     added.parameters.push_back({tensor});
   }
   optimizer.groups.push_back(std::move(added));
-  mark_overlaps(optimizer);
+  optimizer.has_marked_overlaps = false;
+  optimizer.members.merge(seen);
 }
 
 void detail::set_group_options(const optim::Optimizer& optimizer, const Hyperparameters& options, std::size_t group) {
-  group_at(optimizer, group).options = checked(name_of(OptimizerAccess::state(optimizer).method), options);
+  const Method method = OptimizerAccess::state(optimizer).method;
+  GroupSettings& settings = group_at(optimizer, group);
+  Hyperparameters before = std::exchange(settings.options, checked(name_of(method), options));
+  if (settings.options.lr != before.lr) give_lr(settings, method, settings.options.lr);
+  const double momentum = momentum_in(settings.options, method);
+  if (settings.given && momentum != momentum_in(before, method)) settings.given->momentum = momentum;
+}
+
+void detail::set_initial_lr(const optim::Optimizer& optimizer, double initial_lr, std::size_t group) {
+  GroupSettings& settings = group_at(optimizer, group);
+  settings.initial_lr = initial_lr;
+  if (settings.given) settings.given->initial_lr = initial_lr;
+}
+
+void detail::load_undoably(optim::Optimizer& optimizer, TensorDict state, UndoLog& log) {
+  OptimizerState& own = OptimizerAccess::state(optimizer);
+  const auto loaded = std::make_shared<OptimizerState>(read_optimizer(own, state));
+  state = {};
+  for (ParameterGroup& group : loaded->groups) {
+    group.given.reset();
+    give_lr(group, own.method, group.options.lr);
+    for (Tensor& tensor : group.own_keys) tensor = tensor.copy();
+    for (TrainedParameter& parameter : group.parameters) {
+      const Tensor& tensor = parameter.tensor;
+      for (Tensor& slot : parameter.state) {
+        if (slot.defined()) slot = taken_over(std::move(slot), computed_dtype(tensor.dtype()), tensor.strides());
+      }
+    }
+  }
+  log.emplace_back([&own, loaded] { std::swap(own, *loaded); })();
 }
 
 namespace optim {
@@ -293,10 +330,16 @@ Optimizer::Optimizer(std::shared_ptr<OptimizerState> state) : state_(std::move(s
 
 void Optimizer::step() {
   const Method method = state_->method;
-  for (std::size_t group = 0; group < group_count(); ++group) {
+  if (!state_->has_marked_overlaps) mark_overlaps(*state_);
+  // All the running state is allocated before any parameter moves.
+  std::vector<std::vector<StepCall>> calls;
+  calls.reserve(group_count());
+  for (const ParameterGroup& group : state_->groups) calls.push_back(collect_calls(method, group));
+
+  for (std::size_t group = 0; group < calls.size(); ++group) {
     const Hyperparameters options = state_->groups[group].options;
     const std::size_t slots = state_count(method, options);
-    for (const StepCall& call : collect_calls(method, state_->groups[group])) {
+    for (const StepCall& call : calls[group]) {
       const Attributes attributes = step_attributes(method, options, call.steps_before);
       Call(method == Method::sgd ? sgd_step_op : adam_step_op, attributes, call.inputs).run(call.outputs);
       for (const Tensor& output : call.outputs) output.mark_changed();
@@ -333,7 +376,7 @@ void Optimizer::set_lr(double lr) {
 }
 
 void Optimizer::set_lr(double lr, std::size_t group) {
-  group_at(*this, group).options.lr = checked(name_of(state_->method), {.lr = lr}).lr;
+  give_lr(group_at(*this, group), state_->method, checked(name_of(state_->method), {.lr = lr}).lr);
 }
 
 TensorDict Optimizer::state_dict() const {
@@ -346,15 +389,8 @@ TensorDict Optimizer::state_dict() const {
 void Optimizer::check_state_dict(const TensorDict& state) const { read_optimizer(*state_, state); }
 
 void Optimizer::load_state_dict(const TensorDict& state) {
-  OptimizerState loaded = read_optimizer(*state_, state);
-  for (ParameterGroup& group : loaded.groups) {
-    for (TrainedParameter& parameter : group.parameters) {
-      for (Tensor& slot : parameter.state) {
-        if (slot.defined()) slot = allocate_state(parameter.tensor).assign(slot);
-      }
-    }
-  }
-  *state_ = std::move(loaded);
+  UndoLog log;
+  load_undoably(*this, state, log);
 }
 
 SGD::SGD(const TensorList& params, const SGDOptions& options)

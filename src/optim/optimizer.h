@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "tenslet/optim.h"
@@ -38,16 +39,41 @@ struct TrainedParameter {
   std::array<Tensor, 3> state = {};
 };
 
-struct ParameterGroup {
+/// SGD's momentum, or Adam's first beta, which a schedule may move.
+inline double& momentum_in(Hyperparameters& options, Method method) {
+  return method == Method::sgd ? options.momentum : options.betas[0];
+}
+
+struct GivenRates {
+  double lr;
+  double momentum;
+  double initial_lr;
+};
+
+struct GroupSettings {
   Hyperparameters options;
   /// The rate that the first schedule found, which all schedules start from.
   std::optional<double> initial_lr = std::nullopt;
+  /// What a load or the program has given a group that has had a schedule, until a schedule next steps. Making a
+  /// schedule changes the rates, and loading its state brings these back.
+  std::optional<GivenRates> given = std::nullopt;
+};
+
+struct ParameterGroup : GroupSettings {
+  GroupSettings& settings() { return *this; }
+
   std::vector<TrainedParameter> parameters = {};
+  /// The keys that a Python program has added to the group, in the form that it saves them. C++ only carries them.
+  std::vector<Tensor> own_keys = {};
 };
 
 struct OptimizerState {
   Method method;
   std::vector<ParameterGroup> groups = {};
+  /// The ids of all the groups' parameters.
+  std::unordered_set<std::uint64_t> members = {};
+  /// Whether each parameter's `may_overlap` allows for the latest group.
+  bool has_marked_overlaps = false;
 };
 
 struct OptimizerAccess {
@@ -63,6 +89,7 @@ std::string_view name_of(Method method);
 ParameterGroup& group_at(const optim::Optimizer& optimizer, std::size_t group);
 void add_group(const optim::Optimizer& optimizer, const TensorList& params, const Hyperparameters& options);
 void set_group_options(const optim::Optimizer& optimizer, const Hyperparameters& options, std::size_t group);
+void set_initial_lr(const optim::Optimizer& optimizer, double initial_lr, std::size_t group);
 
 /// What is wrong with the options, in the form "expected ..., got ..."; empty if nothing is.
 std::string fault_in(const Hyperparameters& options);

@@ -64,6 +64,21 @@ void StateArchive::field(const std::string& key, Tensor& value, DType dtype, con
   }
 }
 
+void StateArchive::numbered(const std::string& prefix, std::vector<Tensor>& values) {
+  if (is_reading()) values.clear();
+  for (std::size_t number = 0;; ++number) {
+    const std::string key = text("{}{}", prefix, number);
+    if (has(key) && source_->at(key).defined()) {
+      asked_.insert(key);
+      values.push_back(source_->at(key).detach());
+    } else if (number < values.size()) {
+      written_[key] = values[number].detach();
+    } else {
+      return;
+    }
+  }
+}
+
 void StateArchive::refuse(const std::string& key, std::string_view reason) {
   problems_.push_back(text("bad value in {}: {}", in_quotes(key), reason));
 }

@@ -38,6 +38,9 @@ class StateArchive {
   /// The handle is shared, and no element is copied. Any floating dtype is taken for a floating one.
   void field(const std::string& key, Tensor& value, DType dtype, const Shape& shape);
 
+  /// Tensors of any kind, under the prefix and their numbers from 0. The handles are shared.
+  void numbered(const std::string& prefix, std::vector<Tensor>& values);
+
   /// Notes a value that cannot be taken. `reason` follows its key in the message.
   void refuse(const std::string& key, std::string_view reason);
 

@@ -59,6 +59,56 @@ TEST(FailedAllocations, InCompilingAndRunningAModel) {
   std::filesystem::remove(path);
 }
 
+TEST(FailedAllocations, InLoadingACheckpointLeaveEveryPartAsItWas) {
+  struct Run {
+    explicit Run(double lr) : optimizer(net.parameters(), {.lr = lr}) {
+      sum(net((*batcher.begin())[0])).backward();
+      optimizer.step();
+      schedule.step();
+    }
+    nn::Conv2d net{2, 2, 2};
+    optim::Adam optimizer;
+    optim::lr_scheduler::LinearLR schedule{optimizer};
+    Batcher batcher{{randn({9, 2, 2, 2})}};
+    std::vector<CheckpointPart> parts{{"net", net},
+                                      {"schedule", schedule},
+                                      {"optimizer", optimizer},
+                                      {"batcher", batcher},
+                                      {"default_generator", default_generator()}};
+
+    std::vector<std::vector<double>> values() const {
+      std::vector<std::vector<double>> all;
+      for (const CheckpointPart& part : parts) {
+        for (const auto& entry : part.state_dict()) all.push_back(entry.second.to_vector<double>());
+      }
+      return all;
+    }
+  };
+  const auto path = std::filesystem::path(::testing::TempDir()) / "tenslet_starved.safetensors";
+  Run saved(1);
+  saved.schedule.step();
+  save_checkpoint(path, saved.parts);
+  const auto expected = saved.values();
+
+  const Run run(2);
+  const auto before = run.values();
+  set_cache_limit(0);
+  for (std::int64_t spared = 0;; ++spared) {
+    testing::first_refused = testing::allocations + spared;
+    try {
+      load_checkpoint(path, run.parts);
+      break;
+    } catch (const std::bad_alloc&) {
+      testing::first_refused = testing::never;
+      ASSERT_EQ(run.values(), before) << spared;
+    }
+  }
+  testing::first_refused = testing::never;
+  set_cache_limit(std::int64_t{1} << 30U);
+  EXPECT_EQ(run.values(), expected);
+  std::filesystem::remove(path);
+}
+
 TEST(FailedAllocations, InSavingAndLoading) {
   const auto folder = std::filesystem::path(::testing::TempDir()) / "tenslet_starved";
   std::filesystem::create_directory(folder);

@@ -95,8 +95,9 @@ Perceptron train(distributed::Communicator* world, std::int64_t count, const Bat
 TEST_F(Distributed, RanksGiveTheWeightsOfOneRankWithTheWholeBatch) {
   // The last step's batches are even, uneven, or empty on all ranks but one.
   for (const std::int64_t count : {48, 53, 49}) {
-    const TensorList shared = train(&world, count, {.batch_size = 8, .rank = rank, .world_size = size}).parameters();
-    const TensorList alone = train(nullptr, count, {.batch_size = 8 * size}).parameters();
+    const TensorList shared =
+        train(&world, count, {.batch_size = 8, .seed = 0, .rank = rank, .world_size = size}).parameters();
+    const TensorList alone = train(nullptr, count, {.batch_size = 8 * size, .seed = 0}).parameters();
     for (std::size_t index = 0; index < alone.size(); ++index) {
       EXPECT_TRUE(agrees(shared[index], alone[index], 1e-6)) << count;
       EXPECT_FALSE(agrees(shared[index], Perceptron(1).parameters()[index], 1e-3));

@@ -1,12 +1,26 @@
 // The reference readers and writers are met in tests/python. These run the same code under the sanitizers.
 
+#include <fcntl.h>
 #include <tenslet/files.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <fstream>
 #include <random>
 
 #include "support/checks.h"
 #include "support/layouts.h"
+
+namespace {
+bool has_hard_links = true;
+}
+
+/// Takes the place of the system's call, to stand for a file system that lacks it.
+extern "C" int link(const char* from, const char* to) noexcept {
+  if (has_hard_links) return linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+  errno = EPERM;
+  return -1;
+}
 
 namespace tenslet::testing {
 namespace {
@@ -107,13 +121,43 @@ TEST_F(Files, OutliveASaveOverThem) {
   const Path path = folder / "a.safetensors";
   const Tensor values = arange(3 << 20, DType::int32).view({3, -1}).t();
   save(path, {{"x", values}, {"none", zeros({0})}});
-  Tensor mapped = load(path).tensors().at("x");
-  const Tensor read = load(path, {.mmap = false}).tensors().at("x");
+  Tensor mapped = load(path, {.mmap = true}).tensors().at("x");
+  const Tensor read = load(path).tensors().at("x");
   save(path, {{"x", mapped.flip()}});
   mapped += 1;
   EXPECT_TRUE(all(read == values).item<bool>());
   EXPECT_TRUE(all(mapped == values + 1).item<bool>());
   EXPECT_TRUE(all(load(path).tensors().at("x") == values.flip()).item<bool>());
+}
+
+TEST_F(Files, AreReadIntoMemory) {
+  const Tensor values = arange(2 << 20, DType::int32);
+  save(folder / "a.npy", values);
+  const Tensor loaded = load(folder / "a.npy");
+  std::filesystem::resize_file(folder / "a.npy", 0);
+  EXPECT_TRUE(all(loaded == values).item<bool>());
+}
+
+TEST_F(Files, AreShardedWithoutHardLinks) {
+  const Path path = folder / "model.safetensors";
+  const TensorDict tensors{{"large", arange(300'000)}, {"small", make({1})}};
+  has_hard_links = false;
+  for (int round = 0; round < 2; ++round) save(path, tensors, {.max_shard_bytes = 1});
+  has_hard_links = true;
+  EXPECT_TRUE(same_tensors(load(path), tensors));
+  EXPECT_EQ(file_count(), 3);
+}
+
+TEST(TensorDict, ErasesWithoutMovingTheRestAndIsCopiedApart) {
+  TensorDict tensors{{"a", make({1})}, {"b", make({2})}, {"c", make({3})}, {"d", make({4})}};
+  const TensorDict copy = tensors;
+  const std::array handles{&tensors["a"], &tensors["d"]};
+  EXPECT_TRUE(tensors.erase("b") && tensors.erase("c") && !tensors.erase("b"));
+  EXPECT_EQ(handles, (std::array{&tensors["a"], &tensors["d"]}));
+  tensors["b"] = make({5});
+  EXPECT_EQ(names_of(tensors), (std::vector<std::string>{"a", "d", "b"}));
+  tensors = copy;
+  EXPECT_EQ(tensors.at("b").item<int>(), 2);
 }
 
 TEST_F(Files, AreShardedAndReplaced) {
@@ -125,6 +169,8 @@ TEST_F(Files, AreShardedAndReplaced) {
     EXPECT_EQ(load_metadata(path), metadata);
     EXPECT_EQ(file_count(), limit == 11 ? 3 : 2);
   }
+  save(path, small_tensors());
+  EXPECT_EQ(file_count(), 1);
 }
 
 /// Every prefix is refused. Changed bytes are refused or read, and with a checksum they are never read wrongly.

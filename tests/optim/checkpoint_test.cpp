@@ -161,6 +161,27 @@ TEST_F(Checkpoint, AMisfitListsEveryFaultAndChangesNothing) {
   EXPECT_EQ(other.decay.last_epoch(), 0);
 }
 
+TEST_F(Checkpoint, APartThatThrowsLeavesAllAsTheyWere) {
+  struct Failing : nn::Linear {
+    Failing() : Linear(2, 2) {}
+    void load_state_dict(const TensorDict& /*state*/) { throw std::runtime_error("refused"); }
+  } failing;
+  const auto with_failing = [&](Training& run) {
+    std::vector<CheckpointPart> parts = run.parts();
+    parts.emplace_back("failing", failing);
+    return parts;
+  };
+  Training saved(1);
+  saved.finish();
+  save_checkpoint(path, with_failing(saved));
+
+  Training run(2);
+  save_checkpoint(folder / "before", run.parts());
+  EXPECT_THROW(load_checkpoint(path, with_failing(run)), std::runtime_error);
+  save_checkpoint(folder / "after", run.parts());
+  EXPECT_TRUE(same_state(load(folder / "after"), load(folder / "before")));
+}
+
 TEST_F(Checkpoint, RefusesOtherFilesAndBadNames) {
   Generator generator(0);
   save(path, {{"weight", ones({2})}});

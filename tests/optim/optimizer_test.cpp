@@ -168,15 +168,49 @@ TEST(Schedule, AFailedStepChangesNothing) {
   EXPECT_ERROR(ArgumentError, "max_lr", schedules::OneCycleLR(optimizer, {.total_steps = 5}));
 }
 
-TEST(Batcher, ALoopRunsToTheEndOfTheEpochFromWhereItStands) {
+TEST(Schedule, ResumesWhenMadeAfterItsOptimizerIsLoaded) {
+  const schedules::LinearLROptions options{.start_factor = 0.25, .total_iters = 3};
+  const optim::SGD saved({leaf({1})}, {.lr = 8});
+  schedules::LinearLR unbroken(saved, options);
+  unbroken.step();
+  optim::SGD optimizer({leaf({1})});
+  optimizer.load_state_dict(saved.state_dict());
+  schedules::LinearLR schedule(optimizer, options);
+  schedule.load_state_dict(unbroken.state_dict());
+  for (const double expected : {4, 6, 8, 8}) {
+    EXPECT_DOUBLE_EQ(optimizer.lr(), expected);
+    schedule.step();
+  }
+}
+
+Tensor looped(Batcher& batcher) {
+  TensorList batches;
+  for (const TensorList& batch : batcher) batches.push_back(batch[0]);
+  return concat(batches);
+}
+
+TEST(Batcher, ALoopIsAWholeEpochOrTheRestOfALoadedOne) {
   Batcher batcher({arange(5), arange(10).view({5, 2})}, {.batch_size = 2, .shuffle = false});
   EXPECT_EQ(batcher.size(), 3);
   EXPECT_TRUE(holds(batcher.next()->back(), {2, 2}, {0, 1, 2, 3}));
-  TensorList rest;
-  for (const TensorList& batch : batcher) rest.push_back(batch[0]);
-  EXPECT_TRUE(holds(concat(rest), {3}, {2, 3, 4}));
+  const TensorDict state = batcher.state_dict();
+  EXPECT_TRUE(holds(looped(batcher), {5}, {0, 1, 2, 3, 4}));
   EXPECT_EQ(batcher.epoch(), 1);
   EXPECT_EQ(batcher.position(), 0);
+
+  batcher.load_state_dict(state);
+  EXPECT_TRUE(holds((*batcher.begin())[0], {2}, {2, 3}));
+  EXPECT_TRUE(holds(looped(batcher), {3}, {2, 3, 4}));
+}
+
+TEST(Batcher, FollowsTheDefaultGeneratorWithNoSeed) {
+  const auto order = [](std::uint64_t seed) {
+    manual_seed(seed);
+    Batcher batcher({arange(20)});
+    return looped(batcher).to_vector<std::int64_t>();
+  };
+  EXPECT_EQ(order(1), order(1));
+  EXPECT_NE(order(1), order(2));
 }
 
 }  // namespace

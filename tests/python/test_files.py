@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import stat
+import subprocess
 import sys
 import threading
 import zipfile
@@ -177,6 +178,18 @@ def test_names_and_metadata(tmp_path):
     assert tl.load_metadata(safetensors.numpy.save({"x": np.ones(1)}, metadata)) == metadata
 
 
+def test_every_safetensors_file_names_the_format_that_accelerate_asks_for(tmp_path):
+    tl.save(tmp_path / "a.safetensors", {"x": [1]})
+    tl.save(tmp_path / "b.safetensors", {"x": [1], "y": [2]}, metadata={"zone": "1"}, max_shard_bytes=1)
+    tl.save_checkpoint(tmp_path / "c.safetensors", {})
+    assert [safetensors.safe_open(path, "numpy").metadata()["format"] for path in tmp_path.glob("*.safetensors")] == [
+        "pt"
+    ] * 4
+    assert tl.load_metadata(tmp_path / "b.safetensors") == {"zone": "1"}
+    tl.save(tmp_path / "a.safetensors", {"x": [1]}, metadata={"format": "flax"})
+    assert safetensors.safe_open(tmp_path / "a.safetensors", "numpy").metadata()["format"] == "flax"
+
+
 def test_the_extension_chooses_what_is_written_and_the_content_what_is_read(tmp_path):
     x = tl.ones(2, requires_grad=True) * 3
     for name, data in {"a.NPY": x, "a.Npz": {"x": x}, "a.SafeTensors": {"x": x}}.items():
@@ -261,6 +274,67 @@ def test_a_save_keeps_permissions_and_links(tmp_path):
     assert (link.is_symlink(), np.load(target).tolist(), stat.S_IMODE(target.stat().st_mode)) == (True, [2], 0o640)
 
 
+def test_a_loaded_tensor_can_be_saved_over_its_file_by_numpy(tmp_path):
+    array = np.arange(2**21, dtype="float32")
+    np.save(tmp_path / "a.npy", array)
+    x = tl.load(tmp_path / "a.npy")
+    x += 1
+    np.save(tmp_path / "a.npy", x)
+    assert_same(np.load(tmp_path / "a.npy"), array + 1)
+
+
+KINDS = [
+    ("a.npy", {}),
+    ("a.npz", {}),
+    ("a.npz", {"compress": True}),
+    ("a.safetensors", {}),
+    ("a.safetensors", {"max_shard_bytes": 2**23}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), KINDS)
+def test_loaded_tensors_outlive_what_happens_to_their_files(tmp_path, name, options):
+    array = np.arange(2**21, dtype="int32") % 251
+    save_one(tmp_path / name, array, **options)
+    loaded = only(tl.load(tmp_path / name))
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"shorter")
+    assert_same(loaded, array)
+
+
+@on_linux
+@pytest.mark.parametrize(("name", "options"), KINDS)
+def test_a_load_holds_no_byte_twice(tmp_path, name, options):
+    part = tl.ones(1, tl.uint8).broadcast_to(7_000_000)
+    tl.save(
+        tmp_path / name,
+        part.broadcast_to((8, part.size)) if name == "a.npy" else dict.fromkeys("abcdefgh", part),
+        **options,
+    )
+    code = """if True:
+        import pathlib, sys, tenslet
+        peak = lambda: int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        tenslet.set_num_threads(3)
+        before = peak()
+        tenslet.load(sys.argv[1])
+        print(peak() - before)"""
+    assert 0.9 < int(subprocess.check_output([sys.executable, "-c", code, tmp_path / name])) / (8 * part.size) < 1.25
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_large_and_small_members_are_read_and_checked_in_pieces(tmp_path, mmap):
+    random = np.random.default_rng(0)
+    arrays = {f"small{number}": np.arange(number, dtype=">i2") for number in range(300)}
+    arrays |= {dtype: np.frombuffer(random.bytes(4_500_016), dtype) for dtype in ("<u1", ">c16")}
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert_same(tl.load(tmp_path / "a.npz", mmap=mmap), arrays)
+    whole = (tmp_path / "a.npz").read_bytes()
+    for position in range(200_000, 9_000_000, 1_700_000):
+        (tmp_path / "a.npz").write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(tl.FormatError, match=r"member '(<u1|>c16)\.npy'.*CRC"):
+            tl.load(tmp_path / "a.npz", mmap=mmap)
+
+
 def is_mapped(tensor, path):
     address = np.asarray(tensor).ctypes.data
     lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(path) in line]
@@ -270,11 +344,11 @@ def is_mapped(tensor, path):
 
 @on_linux
 @pytest.mark.parametrize("extension", EXTENSIONS)
-def test_large_files_are_mapped_privately(tmp_path, extension):
+def test_large_files_can_be_mapped_privately(tmp_path, extension):
     path = tmp_path / f"a.{extension}"
     array = np.arange(1_500_000, dtype="int32").reshape(1000, -1).T
     save_one(path, array)
-    first, second, read = only(tl.load(path)), only(tl.load(path)), only(tl.load(path, mmap=False))
+    first, second, read = only(tl.load(path, mmap=True)), only(tl.load(path, mmap=True)), only(tl.load(path))
     assert [is_mapped(x, path) for x in (first, second, read)] == [True, True, False]
     first += 1
     assert_same(only(reference_load(path)), array)
@@ -295,7 +369,7 @@ def test_only_what_can_be_used_in_place_is_mapped(tmp_path):
         "misaligned": entry("I32", [1_250_000], [3, len(data)]),
     }
     path.write_bytes(safetensors_of(json.dumps(header).encode().ljust(504), data))
-    loaded = tl.load(path)
+    loaded = tl.load(path, mmap=True)
     assert [is_mapped(x, path) for x in loaded.values()] == [True, False, False]
     assert_same(loaded["misaligned"], np.frombuffer(data, "int32", offset=3))
     swapped = np.frombuffer(data, ">i4", offset=3)
@@ -304,10 +378,11 @@ def test_only_what_can_be_used_in_place_is_mapped(tmp_path):
     assert_same(tl.load(written(np.savez_compressed, x=swapped[:200_000]))["x"], swapped[:200_000])
 
 
-@pytest.mark.parametrize("size", [10, 600_000])
-def test_each_tensor_has_its_own_version(tmp_path, size):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_each_tensor_has_its_own_version(tmp_path, mmap):
+    size = 600_000
     tl.save(tmp_path / "a.safetensors", {"a": tl.ones(size), "b": tl.ones(size)})
-    a, b = tl.load(tmp_path / "a.safetensors").values()
+    a, b = tl.load(tmp_path / "a.safetensors", mmap=mmap).values()
     a += 1
     assert (a.version, b.version, a.shares_storage(b), b.sum().item()) == (1, 0, False, size)
 

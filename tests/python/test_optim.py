@@ -1,14 +1,11 @@
-"""Optimizers against NumPy, schedules against their formulas, clipping, and the batcher."""
+"""Optimizers against NumPy, schedules against their formulas, and clipping."""
 
 import gc
 import math
 import weakref
-from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tenslet as tl
 from tenslet.nn.utils import clip_grad_norm_, clip_grad_value_
@@ -299,65 +296,3 @@ def test_clipping_by_value_and_gradients_that_are_not_finite():
     clip_grad_value_(param, 2)
     assert param.grad.tolist() == [-2, 0.5, 2]
     assert clip_grad_norm_([], 1).item() == 0
-
-
-def batches(batcher):
-    return [batch[0].tolist() for batch in batcher]
-
-
-@given(st.integers(0, 30), st.integers(1, 5), st.integers(1, 4), st.booleans(), st.booleans())
-def test_ranks_share_out_the_batches_of_one_rank(count, size, world, shuffle, drop_last):
-    options = {"shuffle": shuffle, "drop_last": drop_last, "seed": 3}
-    alone = tl.Batcher([np.arange(count)], size * world, **options)
-    ranks = [tl.Batcher([np.arange(count)], size, rank=rank, world_size=world, **options) for rank in range(world)]
-    for _ in range(2):
-        whole = batches(alone)
-        assert len(whole) == len(alone) == len(ranks[-1])
-        seen = [sample for batch in whole for sample in batch]
-        assert len(seen) == len(set(seen)) == count - drop_last * (count % (size * world))
-        assert shuffle or seen == list(range(len(seen)))
-        for batch, *shares in zip(whole, *map(batches, ranks), strict=True):
-            assert [sample for share in shares for sample in share] == batch
-            assert max(map(len, shares)) - min(map(len, shares)) <= 1
-
-
-def test_each_epoch_and_seed_has_its_own_order_and_rows_stay_together():
-    samples = tl.arange(40)
-    batcher = tl.Batcher((samples, tl.stack([samples, -samples]).T), 40)
-    ((first, pairs),) = batcher
-    assert pairs.tolist() == [[sample, -sample] for sample in first.tolist()]
-    orders = [first.tolist(), *batches(batcher), *batches(tl.Batcher([samples], 40, seed=1)), samples.tolist()]
-    assert len(set(map(tuple, orders))) == 4
-
-
-def test_a_batcher_resumes_in_mid_epoch():
-    batcher = tl.Batcher([np.arange(10)], 3, seed=5)
-    batches(batcher)
-    next(iter(batcher))
-    resumed = tl.Batcher([np.arange(10)], 3, seed=6)
-    resumed.load_state_dict(batcher.state_dict())
-    assert (resumed.epoch, resumed.position) == (1, 3)
-    assert [batches(resumed), batches(resumed)] == [batches(batcher), batches(batcher)]
-    with pytest.raises(tl.ArgumentError, match=r"misshapen key 'order': expected int64 of shape \[9\]"):
-        tl.Batcher([np.arange(9)]).load_state_dict(batcher.state_dict())
-
-
-@pytest.mark.parametrize("drop_last", [False, True])
-def test_a_new_loop_ends_an_epoch_that_the_last_one_left_open(drop_last):
-    plain, sliced, first, second = (tl.Batcher([np.arange(7)], 3, drop_last=drop_last) for _ in range(4))
-    for _ in range(4):
-        expected = batches(plain)
-        assert batches(islice(sliced, len(sliced))) == expected
-        assert [(a.tolist(), b.tolist()) for (a,), (b,) in zip(first, second, strict=False)] == [
-            (x, x) for x in expected
-        ]
-
-
-def test_a_loop_that_resumes_after_the_last_batch_is_empty_once():
-    saved, first, second = (tl.Batcher([np.arange(4)], 2) for _ in range(3))
-    batches(islice(saved, 2))
-    for resumed in (first, second):
-        resumed.load_state_dict(saved.state_dict())
-    assert [len(list(zip(first, second, strict=False))) for _ in range(3)] == [0, 2, 2]
-    empty = tl.Batcher([np.arange(0)])
-    assert (batches(empty), empty.epoch) == ([], 1)

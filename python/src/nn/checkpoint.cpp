@@ -4,6 +4,9 @@
 
 #include "base/fail.h"
 #include "bindings.h"
+#include "nn/layers.h"
+#include "optim/undo.h"
+#include "paths.h"
 #include "state_dicts.h"
 
 namespace tenslet::python {
@@ -14,6 +17,7 @@ using detail::fail;
 /// A Python object with the three methods of a state.
 struct StatefulObject {
   nb::object object;
+  nb::object native = nb::none();
 
   TensorDict state_dict() const { return to_state("save_checkpoint", object.attr("state_dict")()); }
   void load_state_dict(const TensorDict& state) const { object.attr("load_state_dict")(from_state(state)); }
@@ -29,13 +33,47 @@ struct StatefulObject {
   }
 };
 
+/// The C++ object whose `load_state_dict` does all that this one's does; None if a user's code has a hand in it.
+nb::object native_half(nb::handle object) {
+  const nb::object method = object.attr("load_state_dict");
+  std::string module;
+  const bool is_built_in = nb::try_cast(nb::getattr(method, "__module__", nb::none()), module) &&
+                           module.starts_with("tenslet.") && nb::getattr(method, "__self__", nb::none()).is(object);
+  return is_built_in ? nb::getattr(object, "_native", object) : nb::none();
+}
+
+/// An optimizer's groups hold the user's own keys in Python.
+detail::UndoableLoader optimizer_loader(nb::handle object, optim::Optimizer& native) {
+  return {[object, &native](TensorDict state, detail::UndoLog& log) {
+    const nb::object before = object.attr("_get_own_keys")();
+    const nb::object loaded = object.attr("_own_keys_after")(from_state(state));
+    detail::load_undoably(native, std::move(state), log);
+    log.emplace_back([object, before] { object.attr("_set_own_keys")(before); });
+    object.attr("_set_own_keys")(loaded);
+  }};
+}
+
+/// Lets C++ load a part directly, so that it needs no copy to go back to, and no signal can stop it half way.
+void load_natively(CheckpointPart& part, nb::handle object, nb::handle native) {
+  if (nb::isinstance<NativeModule>(native)) {
+    part.load_state_dict = detail::loader_of(*nb::cast<NativeModule&>(native).module);
+  } else if (nb::isinstance<Model>(native)) {
+    part.load_state_dict = detail::loader_of(nb::cast<Model&>(native));
+  } else if (nb::isinstance<optim::Optimizer>(native)) {
+    part.load_state_dict = optimizer_loader(object, nb::cast<optim::Optimizer&>(native));
+  } else if (nb::isinstance<optim::lr_scheduler::LRScheduler>(native)) {
+    part.load_state_dict = detail::loader_of(nb::cast<optim::lr_scheduler::LRScheduler&>(native));
+  } else if (nb::isinstance<Batcher>(native)) {
+    part.load_state_dict = detail::loader_of(nb::cast<Batcher&>(native));
+  }
+}
+
 /// The arguments that both functions open with.
 struct CheckpointArguments {
   CheckpointArguments(std::string_view op, nb::handle path_object, nb::handle named_parts) {
-    if (!nb::isinstance<nb::str>(path_object) && !nb::hasattr(path_object, "__fspath__"))
+    if (!is_path(path_object))
       fail<DTypeError>("{}: expected a path first, got {}", op, nb::inst_name(path_object).c_str());
-    const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path_object));
-    path = std::string(encoded.c_str(), encoded.size());
+    path = to_path(path_object);
 
     for_each_named(op, "the parts", named_parts, [&](const std::string& name, const nb::object& object) {
       StatefulObject& held = objects.emplace_back(StatefulObject{object});
@@ -46,7 +84,8 @@ struct CheckpointArguments {
                            nb::inst_name(object).c_str());
         }
       }
-      parts.emplace_back(name, held);
+      held.native = native_half(object);
+      load_natively(parts.emplace_back(name, held), object, held.native);
     });
   }
 
@@ -87,8 +126,8 @@ void bind_checkpoint(nb::module_& module) {
   module.def("load_checkpoint", load_parts, "path"_a, "parts"_a,
              nb::sig("def load_checkpoint(path: _Path, parts: Mapping[str, object]) -> dict[str, str]"),
              "Restores some or all of a checkpoint's parts, and returns its metadata.\n\n"
-             "If they are all named, the default generator is restored too. A checkpoint that does not fit is an "
-             "ArgumentError, which lists every fault, and changes nothing.");
+             "If they are all named, the default generator is restored too. All are loaded, or none is. A "
+             "checkpoint that does not fit is an ArgumentError, which lists every fault.");
 }
 
 }  // namespace tenslet::python

@@ -107,7 +107,7 @@ void bind_optimizer(nb::module_& module) {
             const std::optional<double> initial_lr = given_initial_lr(self, changes);
             detail::set_group_options(self, changed_options(self, detail::group_at(self, group).options, changes),
                                       group);
-            if (initial_lr) detail::group_at(self, group).initial_lr = initial_lr;
+            if (initial_lr) detail::set_initial_lr(self, *initial_lr, group);
           },
           "group"_a, "changes"_a);
 

@@ -4,6 +4,7 @@ from typing import Any
 from tenslet import _core
 from tenslet._core import ArgumentError, DTypeError, Tensor
 from tenslet.autograd import enable_grad
+from tenslet.optim import _own_keys
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
@@ -11,16 +12,17 @@ Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 class ParamGroup(MutableMapping[str, Any]):
     """A group's parameters and options, as a dict. Setting an option changes the optimizer."""
 
-    def __init__(self, native: _core._Optimizer, index: int, options: Iterable[str], others: dict[str, Any]) -> None:
+    def __init__(self, native: _core._Optimizer, index: int, options: Iterable[str], params: Iterable[Tensor]) -> None:
         self._native = native
         self._index = index
         self._options = {*options, "initial_lr"}
-        # The parameters, and any keys of the user's own.
-        self._others = others
+        self._params = tuple(params)
+        # The keys of the user's own.
+        self._own: dict[str, Any] = {}
 
     def _items(self) -> dict[str, Any]:
         options = {key: value for key, value in self._native.options(self._index).items() if key in self._options}
-        return self._others | options
+        return self._own | {"params": self._params} | options
 
     def __getitem__(self, key: str) -> Any:
         return self._items()[key]
@@ -31,12 +33,12 @@ class ParamGroup(MutableMapping[str, Any]):
         if key in self._options:
             self._native.set_options(self._index, {key: value})
         else:
-            self._others[key] = value
+            self._own[key] = value
 
     def __delitem__(self, key: str) -> None:
         if key == "params" or key in self._options:
             raise ArgumentError(f"param_groups: cannot remove {key!r}")
-        del self._others[key]
+        del self._own[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items())
@@ -54,6 +56,7 @@ class Optimizer:
     def __init__(self, method: _core._Method, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core._Optimizer.make(method)
         self._groups: list[ParamGroup] = []
+        self._shown_groups: tuple[ParamGroup, ...] = ()
         self.defaults = defaults
         items = self._listed(params)
         if not items:
@@ -79,13 +82,16 @@ class Optimizer:
                 raise DTypeError(f"{name}: expected each parameter to be a tensor, got {type(param).__name__}")
         options = {key: param_group[key] for key in (*self.defaults, "initial_lr") if key in param_group}
         self._native.add_group(params, self.defaults | options)
-        others = {key: value for key, value in param_group.items() if key not in options} | {"params": tuple(params)}
-        self._groups.append(ParamGroup(self._native, len(self._groups), self.defaults, others))
+        group = ParamGroup(self._native, len(self._groups), self.defaults, params)
+        group.update({key: value for key, value in param_group.items() if key != "params" and key not in options})
+        self._groups.append(group)
 
     @property
     def param_groups(self) -> tuple[ParamGroup, ...]:
         """Each group's parameters and options; `param_groups[0]["lr"] = 0.1` sets one. `add_param_group` adds one."""
-        return tuple(self._groups)
+        if len(self._shown_groups) != len(self._groups):
+            self._shown_groups = tuple(self._groups)
+        return self._shown_groups
 
     @property
     def lr(self) -> float:
@@ -110,16 +116,35 @@ class Optimizer:
         self._native.zero_grad(set_to_none)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The options and the running state, as named tensors. Keys of your own in a group are left out."""
-        return self._native.state_dict()
+        """The options, the groups' other keys and the running state, as named tensors."""
+        state = {key: tensor for key, tensor in self._native.state_dict().items() if ".own." not in key}
+        for index, group in enumerate(self._groups):
+            state |= _own_keys.write(type(self).__name__, index, group._own)
+        return state
 
     def check_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Raises what `load_state_dict` would, and changes nothing."""
         self._native.check_state_dict(state_dict)
+        self._own_keys_after(state_dict)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Takes a copy of the options and the running state. A state that does not fit changes nothing."""
+        """Takes a copy of all that `state_dict` gives. A state that does not fit changes nothing."""
+        self._native.check_state_dict(state_dict)
+        own = self._own_keys_after(state_dict)
         self._native.load_state_dict(state_dict)
+        self._set_own_keys(own)
+
+    def _get_own_keys(self) -> list[dict[str, Any]]:
+        return [group._own for group in self._groups]
+
+    def _own_keys_after(self, state: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+        """What each group has once the state is loaded. It keeps the keys that the state lacks."""
+        name = type(self).__name__
+        return [own | _own_keys.read(name, index, state) for index, own in enumerate(self._get_own_keys())]
+
+    def _set_own_keys(self, keys: list[dict[str, Any]]) -> None:
+        for group, own in zip(self._groups, keys, strict=True):
+            group._own = own
 
 
 class SGD(Optimizer):

@@ -98,7 +98,7 @@ class LRScheduler:
         self._native.check_state_dict(state_dict)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Takes the epoch and the options. A state that does not fit changes nothing."""
+        """Takes the epoch and the options, and sets the rates. A state that does not fit changes nothing."""
         self._native.load_state_dict(state_dict)
 
 
