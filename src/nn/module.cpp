@@ -108,28 +108,38 @@ void print(const Module& module, const std::string& indent, std::string& text) {
   text.append("\n").append(indent).append(")");
 }
 
+void remove_child(ModuleState& state, std::string_view name) {
+  const auto found = state.child_positions.find(std::string(name));
+  if (found == state.child_positions.end()) return;
+  const std::size_t removed = found->second;
+  state.child_positions.erase(found);
+  state.children.erase(state.children.begin() + static_cast<std::ptrdiff_t>(removed));
+  for (auto& entry : state.child_positions) entry.second -= entry.second > removed ? 1 : 0;
+}
+
 }  // namespace
 
 ModuleState::Slot* ModuleState::find_slot(std::string_view name) {
-  const auto found = std::ranges::find(slots, name, &Slot::name);
-  return found == slots.end() ? nullptr : &*found;
+  const auto found = slot_positions.find(name);
+  return found == slot_positions.end() ? nullptr : &*found->second;
 }
 
 ModuleState::Child* ModuleState::find_child(std::string_view name) {
-  const auto found = std::ranges::find(children, name, &Child::name);
-  return found == children.end() ? nullptr : &*found;
+  const auto found = child_positions.find(std::string(name));
+  return found == child_positions.end() ? nullptr : &children[found->second];
 }
 
 Tensor& detail::put_tensor(std::string_view op, Module& module, std::string name, Tensor tensor, Role role) {
   check_name(op, name);
   ModuleState& state = state_of(module);
-  std::erase_if(state.children, [&](const auto& child) { return child.name == name; });
-  auto slot = std::ranges::find(state.slots, name, &ModuleState::Slot::name);
-  if (slot == state.slots.end()) {
-    slot = state.slots.insert(slot, {std::move(name), role, {}});
-  } else if (slot->role == Role::attribute) {
-    state.slots.splice(state.slots.end(), state.slots, slot);
+  remove_child(state, name);
+  auto found = state.slot_positions.find(name);
+  if (found == state.slot_positions.end()) {
+    const auto added = state.slots.insert(state.slots.end(), {std::move(name), Role::attribute, {}});
+    found = state.slot_positions.emplace(added->name, added).first;
   }
+  const auto slot = found->second;
+  if (slot->role == Role::attribute) state.slots.splice(state.slots.end(), state.slots, slot);
   slot->role = role;
   slot->tensor = std::move(tensor);
   invalidate_traces();
@@ -149,14 +159,20 @@ void detail::put_child(std::string_view op, Module& module, std::string name, st
     existing->module = std::move(child);
   } else {
     withdraw(module, name);
-    state.children.push_back({std::move(name), std::move(child)});
+    state.children.push_back({name, std::move(child)});
+    try {
+      state.child_positions.emplace(std::move(name), state.children.size() - 1);
+    } catch (...) {
+      state.children.pop_back();
+      throw;
+    }
   }
   invalidate_traces();
 }
 
 void detail::withdraw(Module& module, std::string_view name) {
   ModuleState& state = state_of(module);
-  std::erase_if(state.children, [&](const auto& child) { return child.name == name; });
+  remove_child(state, name);
   if (ModuleState::Slot* const slot = state.find_slot(name)) {
     slot->role = Role::attribute;
     slot->tensor = Tensor();

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "tenslet/nn/module.h"
@@ -34,6 +35,10 @@ struct ModuleState {
   std::list<Slot> slots;
   std::vector<Child> children;
   bool training = true;
+
+  /// Where each registered name is, so that a module of many takes no longer to add to.
+  std::unordered_map<std::string_view, std::list<Slot>::iterator> slot_positions;
+  std::unordered_map<std::string, std::size_t> child_positions;
 };
 
 struct ModuleAccess {

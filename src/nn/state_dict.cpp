@@ -30,6 +30,34 @@ void add_section(std::string& message, std::string_view title, const std::vector
     message.append(index == 0 ? text("\n  {}: ", title) : ", ").append(items[index]);
 }
 
+/// The addresses that some tensors' storage takes.
+class Footprint {
+ public:
+  explicit Footprint(const TensorDict& tensors) {
+    for (const auto& entry : tensors) ranges_.push_back(range_of(entry.second));
+    std::ranges::sort(ranges_);
+    for (std::uintptr_t reached = 0; Range & range : ranges_) reached = range.second = std::max(reached, range.second);
+  }
+
+  bool meets(const Tensor& tensor) const {
+    const auto [begin, end] = range_of(tensor);
+    const auto later = std::ranges::lower_bound(ranges_, end, {}, &Range::first);
+    return later != ranges_.begin() && std::prev(later)->second > begin;
+  }
+
+ private:
+  using Range = std::pair<std::uintptr_t, std::uintptr_t>;
+
+  static Range range_of(const Tensor& tensor) {
+    const Storage& storage = *impl_of(tensor).storage;
+    const auto begin = reinterpret_cast<std::uintptr_t>(storage.data);
+    return {begin, begin + static_cast<std::uintptr_t>(storage.bytes)};
+  }
+
+  /// In the order of their starts, each with the furthest end so far.
+  std::vector<Range> ranges_;
+};
+
 Tensor converted(const Tensor& tensor, DType dtype) {
   Tensor result = tensor.detach().astype(dtype);
   if (tensor.requires_grad() && tensor.is_leaf()) {
@@ -87,17 +115,16 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadSt
   IncompatibleKeys keys = check_state_dict(tensors, options);
   const NoGrad no_grad;
   const TensorDict own = state_dict();
+  const Footprint footprint(own);
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [key, destination] : own) {
     if (!tensors.contains(key) || !tensors.at(key).defined()) continue;
-    const Tensor& source = tensors.at(key);
+    const Tensor& given = tensors.at(key);
+    const Tensor source = destination.dtype() == DType::boolean ? given.astype(DType::boolean) : given;
     // A source that is the module's own memory, as when two layers swap weights, is read before anything is written.
-    const bool aliased =
-        std::ranges::any_of(own, [&](const auto& entry) { return source.shares_storage(entry.second); });
-    copies.emplace_back(destination, aliased ? source.copy() : source);
+    copies.emplace_back(destination, footprint.meets(source) ? source.copy() : source);
   }
-  for (auto& [destination, source] : copies)
-    destination.assign(destination.dtype() == DType::boolean ? source.astype(DType::boolean) : source);
+  for (auto& [destination, source] : copies) destination.assign(source);
   return keys;
 }
 
