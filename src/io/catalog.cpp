@@ -51,8 +51,12 @@ void Catalog::list_npz() {
 
 void Catalog::list_safetensors() {
   for (const SafetensorsEntry& entry : read_safetensors_header(*source_).entries) {
-    add(described({entry.name, entry.shape}, [&] { return stored_tensor(*source_, entry); }),
-        [this, entry] { return read_safetensors_entry(*source_, entry); });
+    add(described({entry.name, entry.shape}, [&] { return stored_tensor(*source_, entry); }), [this, entry] {
+      BatchReader reader(*source_);
+      Tensor tensor = add_safetensors_entry(reader, entry);
+      reader.finish();
+      return tensor;
+    });
   }
 }
 

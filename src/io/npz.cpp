@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/thread_pool.h"
+#include "io/batch_reader.h"
 #include "io/npy.h"
 #include "io/quoting.h"
 #include "io/zip_directory.h"
@@ -26,6 +28,56 @@ std::string origin_of(const Source& source, const zip::Member& member) {
   return text("{}, member {}", source.origin(), in_quotes(member.name));
 }
 
+/// A member that is being read into a tensor.
+struct Array {
+  const zip::Member* member;
+  std::string origin;
+  Tensor* tensor;
+  std::uint32_t checksum = 0;
+};
+
+void add_stored(BatchReader& reader, Array& array) {
+  const zip::Member& member = *array.member;
+  std::int64_t offset = member.data_offset;
+  const NpyHeader header = read_npy_header(array.origin, member.size, [&](std::span<std::byte> bytes) {
+    reader.source().read(std::exchange(offset, offset + std::ssize(bytes)), bytes);
+    array.checksum = zip::extend_checksum(array.checksum, bytes);
+  });
+  check_fills(array.origin, header, member);
+  *array.tensor = reader.add(header.stored, offset, &array.checksum);
+}
+
+Tensor read_deflated(std::string_view origin, const Source& source, const zip::Member& member) {
+  zip::Inflater inflater(origin, source, member);
+  const auto read = [&](std::span<std::byte> bytes) { inflater.read(bytes); };
+  const NpyHeader header = read_npy_header(origin, member.size, read);
+  check_fills(origin, header, member);
+  Tensor tensor = read_elements(header.stored, read);
+  inflater.finish();
+  return tensor;
+}
+
+void read_arrays(Source& source, std::vector<Array>& arrays) {
+  BatchReader reader(source);
+  std::vector<const Array*> deflated;
+  for (Array& array : arrays) {
+    if (array.member->is_deflated) {
+      deflated.push_back(&array);
+    } else {
+      add_stored(reader, array);
+    }
+  }
+  reader.finish();
+  for (const Array& array : arrays) {
+    if (!array.member->is_deflated) zip::check_checksum(array.origin, *array.member, array.checksum);
+  }
+  // A deflated stream can only be read from its start, so threads share the members.
+  parallel_for(std::ssize(deflated), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (const Array* const array : std::span(deflated.begin() + begin, deflated.begin() + end))
+      *array->tensor = read_deflated(array->origin, source, *array->member);
+  });
+}
+
 }  // namespace
 
 StoredTensor read_npz_header(const Source& source, const zip::Member& member) {
@@ -36,19 +88,9 @@ StoredTensor read_npz_header(const Source& source, const zip::Member& member) {
 }
 
 Tensor read_npz_member(Source& source, const zip::Member& member) {
-  const std::string origin = origin_of(source, member);
-  if (!member.is_deflated) {
-    zip::check_stored(origin, source, member);
-    const NpyHeader header = read_npy_header(origin, member.size, source, member.data_offset);
-    check_fills(origin, header, member);
-    return read_elements(header.stored, source, member.data_offset + header.data_offset);
-  }
-  zip::Inflater inflater(origin, source, member);
-  const auto read = [&](std::span<std::byte> bytes) { inflater.read(bytes); };
-  const NpyHeader header = read_npy_header(origin, member.size, read);
-  check_fills(origin, header, member);
-  Tensor tensor = read_elements(header.stored, read);
-  inflater.finish();
+  Tensor tensor;
+  std::vector<Array> arrays{{&member, origin_of(source, member), &tensor}};
+  read_arrays(source, arrays);
   return tensor;
 }
 
@@ -73,8 +115,12 @@ std::vector<NpzMember> npz_members(const Source& source) {
 }
 
 TensorDict read_npz(Source& source) {
+  const std::vector<NpzMember> members = npz_members(source);
   TensorDict tensors;
-  for (const NpzMember& member : npz_members(source)) tensors[member.name] = read_npz_member(source, member.stored);
+  std::vector<Array> arrays;
+  arrays.reserve(members.size());
+  for (const auto& [name, stored] : members) arrays.push_back({&stored, origin_of(source, stored), &tensors[name]});
+  read_arrays(source, arrays);
   return tensors;
 }
 

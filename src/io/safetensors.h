@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/elements.h"
+#include "io/batch_reader.h"
 #include "tenslet/files.h"
 
 // The safetensors format: the length of a header, the header in JSON, and the tensors back to back.
@@ -25,7 +25,7 @@ struct SafetensorsEntry {
 
 struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;
-  /// Without Tenslet's format version.
+  /// Without what Tenslet adds to each file.
   Metadata metadata;
 };
 
@@ -35,7 +35,8 @@ SafetensorsHeader read_safetensors_header(const Source& source);
 /// Throws FormatError for a dtype that Tenslet lacks, or a size that does not fit the shape.
 StoredTensor stored_tensor(const Source& source, const SafetensorsEntry& entry);
 
-Tensor read_safetensors_entry(Source& source, const SafetensorsEntry& entry);
+/// The tensor has its elements once the reader has finished.
+Tensor add_safetensors_entry(BatchReader& reader, const SafetensorsEntry& entry);
 
 TensorDict read_safetensors(Source& source);
 
