@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <vector>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
+#include "core/saved.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 #include "sharing.h"
@@ -66,20 +66,20 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
 
 // Export.
 
-/// What a capsule of ours points into. Dropping it needs no lock, since the tensor has no gradient state.
+/// What a capsule of ours points into. Dropping it needs no GIL, since it holds only the storage.
 template <class Managed>
 struct Export {
   Managed managed;
-  Tensor tensor;
+  detail::Loan loan;
   Shape shape;
   Strides strides;
 };
 
 template <class Managed>
 nb::object make_capsule(const Tensor& tensor, Managed managed) {
-  auto exported =
-      std::make_unique<Export<Managed>>(Export<Managed>{managed, tensor.detach(), tensor.shape(), tensor.strides()});
-  exported->managed.description = {.data = tensor.data(),
+  auto exported = std::make_unique<Export<Managed>>(
+      Export<Managed>{managed, detail::Loan(tensor), tensor.shape(), tensor.strides()});
+  exported->managed.description = {.data = exported->loan.data(),
                                    .device = {cpu_device, 0},
                                    .ndim = static_cast<std::int32_t>(tensor.ndim()),
                                    .dtype = dlpack_dtype(tensor.dtype()),
@@ -144,19 +144,9 @@ DType dtype_described(std::string_view op, nb::dlpack::dtype described) {
                    described.lanes == 1 ? "" : detail::text("x{}", described.lanes), code);
 }
 
-/// Round trips chain imports without limit, so those that one deleter frees wait for it to return.
 template <class Managed>
 void give_back(Managed* managed) {
-  thread_local std::vector<Managed*>* waiting = nullptr;
-  if (waiting != nullptr) return waiting->push_back(managed);
-  std::vector<Managed*> queue{managed};
-  waiting = &queue;
-  while (!queue.empty()) {
-    Managed* const next = queue.back();
-    queue.pop_back();
-    if (next->deleter != nullptr) next->deleter(next);
-  }
-  waiting = nullptr;
+  if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
 /// Gathers the elements of a layout at any address, as rows of bytes.

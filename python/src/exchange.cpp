@@ -7,6 +7,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "bindings.h"
+#include "core/saved.h"
 #include "sharing.h"
 
 namespace tenslet::python {
@@ -21,6 +22,9 @@ class ArrayLike : public nb::object {
 
 /// What a Py_buffer points into.
 struct BufferLayout {
+  explicit BufferLayout(const Tensor& tensor) : loan(tensor) {}
+
+  detail::Loan loan;
   std::vector<Py_ssize_t> shape;
   std::vector<Py_ssize_t> strides;
 };
@@ -39,12 +43,13 @@ void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
   static_assert(sizeof(long) == 8);
   check_exportable("buffer", tensor);
   if (tensor.dtype() == DType::bfloat16) fail<DTypeError>("buffer: there is no format for bfloat16; use DLPack");
-  auto layout = std::make_unique<BufferLayout>();
+  auto layout = std::make_unique<BufferLayout>(tensor);
   for (const std::int64_t extent : tensor.shape()) layout->shape.push_back(extent);
   for (const std::int64_t stride : tensor.strides()) layout->strides.push_back(stride * itemsize(tensor.dtype()));
 
   view = {};
-  view.buf = tensor.data();
+  // Some who ask for bare bytes, as `numpy.ndarray(buffer=...)` does, release the buffer and go on using it.
+  view.buf = (flags & PyBUF_FORMAT) != 0 ? layout->loan.data() : layout->loan.for_good();
   view.itemsize = itemsize(tensor.dtype());
   view.len = tensor.size() * view.itemsize;
   view.readonly = is_writable(tensor) ? 0 : 1;

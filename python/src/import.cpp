@@ -27,19 +27,9 @@ class Buffer {
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  /// Round trips through NumPy chain buffers without limit, so those that one release frees wait for it to finish.
   ~Buffer() {
     const nb::gil_scoped_acquire lock;
-    thread_local std::vector<nb::object>* waiting = nullptr;
-    std::vector<nb::object> queue;
-    if (waiting == nullptr) waiting = &queue;
-    waiting->push_back(nb::borrow(view_.obj));
     PyBuffer_Release(&view_);
-    while (!queue.empty()) {
-      const nb::object exporter = std::move(queue.back());
-      queue.pop_back();
-    }
-    if (waiting == &queue) waiting = nullptr;
   }
 
   const Py_buffer& view() const { return view_; }

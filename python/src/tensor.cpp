@@ -61,7 +61,7 @@ void bind_tensor(TensorClass& tensor) {
       .def("is_contiguous", &Tensor::is_contiguous, "Whether the elements lie in row-major order with no gaps.")
       .def("is_read_only", &Tensor::is_read_only, "Whether the storage refuses writes.")
       .def("shares_storage", &Tensor::shares_storage, "other"_a, "Whether both tensors are views of the same memory.")
-      .def("mark_changed", &Tensor::mark_changed, "Counts a write that was made from outside, as through NumPy.")
+      .def("mark_changed", &Tensor::mark_changed, "Adds one to `version`, as a write by Tenslet does.")
       .def(
           "item", [](const Tensor& self) { return from_scalar(self.item()); }, nb::sig("def item(self) -> Any"),
           "The only element, as a Python number.")

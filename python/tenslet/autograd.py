@@ -1,23 +1,102 @@
 """The Python face of gradient recording: context managers, and functions with hand-written gradients."""
 
-from collections.abc import Callable
-from contextlib import ContextDecorator
-from typing import Any
+import functools
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, TypeVar, cast
 
 from tenslet._core import AutogradError, Tensor, _apply_function, set_grad_enabled
 
 __all__ = ["Function", "FunctionContext", "enable_grad", "no_grad"]
 
+_Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
 
-class _GradMode(ContextDecorator):
+
+class _Body(Generator[Any, Any, Any]):
+    """Runs a generator or an awaitable in a mode of its own. Whenever that pauses, the caller has its mode back."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._steps: Any = None
+
+    def of(self, steps: Any) -> "_Body":
+        self._steps = steps
+        return self
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        outer = set_grad_enabled(self._enabled)
+        try:
+            return function(*args, **keywords)
+        finally:
+            self._enabled = set_grad_enabled(outer)
+
+    def send(self, value: Any) -> Any:
+        return self.call(self._steps.send, value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self.call(self._steps.throw, *exception)
+
+    def close(self) -> None:
+        self.call(self._steps.close)
+
+    def __await__(self) -> "_Body":
+        return self
+
+
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
+    """Hides the generator from the event loop, which would close it out of its mode; its wrapper closes it."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def _in_mode(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
+    """A function of the same kind, whose body runs with recording on or off."""
+
+    def plain(*args: Any, **keywords: Any) -> Any:
+        return _Body(enabled).call(function, *args, **keywords)
+
+    def generator(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
+        return (yield from _Body(enabled).of(function(*args, **keywords)))
+
+    async def coroutine(*args: Any, **keywords: Any) -> Any:
+        return await _Body(enabled).of(function(*args, **keywords))
+
+    async def async_generator(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
+        body, items = _Body(enabled), function(*args, **keywords)
+        step = _first_step(items)
+        while True:
+            try:
+                item = await body.of(step)
+            except StopAsyncIteration:
+                return
+            try:
+                step = items.asend((yield item))
+            except GeneratorExit:
+                await body.of(items.aclose())
+                raise
+            except BaseException as error:
+                step = items.athrow(error)
+
+    if inspect.isgeneratorfunction(function):
+        return generator
+    if inspect.iscoroutinefunction(function):
+        return coroutine
+    return async_generator if inspect.isasyncgenfunction(function) else plain
+
+
+class _GradMode:
     _enabled: bool
 
     def __init__(self) -> None:
         self._previous: list[bool] = []
 
-    def _recreate_cm(self) -> "_GradMode":
-        # A decorated function may run in several threads at once, so each call gets a state of its own.
-        return type(self)()
+    def __call__(self, function: _Decorated) -> _Decorated:
+        return cast(_Decorated, functools.wraps(function)(_in_mode(function, self._enabled)))
 
     def __enter__(self) -> None:
         self._previous.append(set_grad_enabled(self._enabled))

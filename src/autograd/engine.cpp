@@ -52,7 +52,7 @@ constinit const OpDef constant_op{
     .name = "constant", .input_count = OpDef::variadic, .gradient = [](GradientContext& /*context*/) {}};
 
 /// One run over the part of the graph that leads to some outputs.
-class BackwardPass {
+class BackwardPass final : GradientSums {
  public:
   BackwardPass(std::string_view op, const TensorList& outputs, const GradOptions& options)
       : op_(op), retain_graph_(options.retain_graph || options.create_graph), allow_unused_(options.allow_unused) {
@@ -64,13 +64,14 @@ class BackwardPass {
     set_grad_enabled(options.create_graph);
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       if (!outputs[index].requires_grad()) continue;
-      accumulate(gradient_at(impl_of(outputs[index]).grad->edge),
+      accumulate(sum_at(grad_state(outputs[index])->edge),
                  seed(outputs[index], seeds.empty() ? nullptr : &seeds[index]));
     }
   }
 
   /// Adds to the gradient of every tensor that the program still holds. If anything throws, none is changed.
   void accumulate_into_holders() {
+    fills_holders_ = true;
     for (Task& task : tasks_) task.runs = true;
     std::vector<std::pair<std::shared_ptr<GradState>, Tensor>> results;
     run([&](const Task& task, std::size_t output) {
@@ -85,7 +86,7 @@ class BackwardPass {
     std::vector<Edge> edges;
     for (const Tensor& input : inputs) {
       if (!input.requires_grad()) fail<AutogradError>("{}: input {} does not require gradients", op_, edges.size());
-      const Edge& edge = edges.emplace_back(impl_of(input).grad->edge);
+      const Edge& edge = edges.emplace_back(grad_state(input)->edge);
       if (Task* const task = find(edge.node.get())) {
         task->wanted = true;
       } else if (!allow_unused_) {
@@ -100,8 +101,8 @@ class BackwardPass {
 
     TensorList results;
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      const bool reached = find(edges[index].node.get()) != nullptr && gradient_at(edges[index]).defined();
-      results.push_back(reached ? gradient_at(edges[index]) : zeros_like(inputs[index]));
+      const bool reached = find(edges[index].node.get()) != nullptr && sum_at(edges[index]).defined();
+      results.push_back(reached ? sum_at(edges[index]) : zeros_like(inputs[index]));
     }
     tasks_.clear();
     for (Tensor& result : results) {
@@ -135,7 +136,7 @@ class BackwardPass {
     SmallVector<const std::shared_ptr<Node>*, 16> frontier;
     for (const Tensor& output : outputs) {
       if (output.requires_grad()) {
-        frontier.push_back(&impl_of(output).grad->edge.node);
+        frontier.push_back(&grad_state(output)->edge.node);
       } else if (!allow_unused_) {
         fail<AutogradError>("{}: the output was not computed from a tensor that requires gradients", op_);
       }
@@ -165,7 +166,11 @@ class BackwardPass {
     return found != tasks_.end() && found->node.get() == node ? &*found : nullptr;
   }
 
-  Tensor& gradient_at(const Edge& edge) { return find(edge.node.get())->gradients[edge.output]; }
+  Tensor& sum_at(const Edge& edge) override { return find(edge.node.get())->gradients[edge.output]; }
+
+  bool is_observed(const Edge& edge) override {
+    return fills_holders_ ? !edge.node->outputs[edge.output].holder.expired() : find(edge.node.get())->wanted;
+  }
 
   bool needs(const Edge& edge) {
     if (!edge.node) return false;
@@ -209,13 +214,14 @@ class BackwardPass {
     TensorList input_gradients;
     input_gradients.resize(node.inputs.size());
 
-    GradientContext context = detail::GradientAccess::make(task.node, task.gradients, needed, input_gradients);
+    PassContext context(GradientAccess::make(task.node, task.gradients, needed, input_gradients), *this);
     node.op->gradient(context);
     if (!retain_graph_) node.release();
     if (!task.wanted) task.gradients.clear();
+    if (context.has_added) return;
     for (std::size_t input = 0; input < needed.size(); ++input) {
       if (needed[input])
-        accumulate(gradient_at(node.inputs[input].edge), fit_gradient(node, input, std::move(input_gradients[input])));
+        accumulate(sum_at(node.inputs[input].edge), fit_gradient(node, input, std::move(input_gradients[input])));
     }
   }
 
@@ -236,6 +242,7 @@ class BackwardPass {
   std::string_view op_;
   bool retain_graph_;
   bool allow_unused_;
+  bool fills_holders_ = false;
   GradMode grad_mode_;
   /// From the oldest node to the newest.
   std::vector<Task> tasks_;

@@ -24,7 +24,7 @@ struct FunctionRecord : NodeExtension {
   };
 
   void release() override {
-    for (Kept& item : kept) item.saved = {};
+    for (Kept& item : kept) item.saved.release();
   }
 
   std::shared_ptr<Function> function;
@@ -47,7 +47,9 @@ void function_gradient(GradientContext& context) {
     Edge edge;
     if (item.output) edge = {recorded, *item.output};
     if (item.input) edge = node.inputs[*item.input].edge;
-    saved.push_back(restore(node, item.saved, edge, "saved tensor", saved.size()));
+    const Tensor value = restore(node, item.saved, edge, "saved tensor", saved.size());
+    // The tape's own copies are read-only, which other libraries may refuse.
+    saved.push_back(value.is_read_only() && !item.saved.original().is_read_only() ? value.copy() : value);
   }
   FunctionContext function_context;
   function_context.save_for_backward(std::move(saved));
@@ -110,8 +112,8 @@ TensorList apply_function(const std::shared_ptr<Function>& function, const Tenso
                                                                                                   : alias);
   }
   for (const Tensor& tensor : context.saved_tensors()) {
-    record->kept.push_back(
-        {detail::Saved(tensor), detail::position_in(inputs, tensor), detail::position_in(results, tensor)});
+    record->kept.push_back({{}, detail::position_in(inputs, tensor), detail::position_in(results, tensor)});
+    record->kept.back().saved.keep(tensor);
   }
   detail::record(detail::function_op, {}, inputs, outputs)->extension = std::move(record);
   return outputs;

@@ -38,7 +38,7 @@ class DotWriter {
   std::string write(const Tensor& tensor) {
     output_ = "digraph gradients {\n";
     if (tensor.requires_grad()) {
-      value_name(detail::impl_of(tensor).grad->edge);
+      value_name(detail::grad_state(tensor)->edge);
     } else {
       constant_name(Node::Value(tensor));
     }
@@ -114,7 +114,7 @@ std::vector<GraphValue> GraphNode::outputs() const {
 }
 
 std::optional<GraphNode> grad_fn(const Tensor& tensor) {
-  return tensor.requires_grad() ? as_op(detail::impl_of(tensor).grad->edge.node) : std::nullopt;
+  return tensor.requires_grad() ? as_op(detail::grad_state(tensor)->edge.node) : std::nullopt;
 }
 
 std::string to_dot(const Tensor& tensor) { return DotWriter().write(tensor); }

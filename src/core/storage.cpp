@@ -9,7 +9,39 @@ namespace {
 constexpr std::size_t header_bytes = block_alignment;
 static_assert(sizeof(Storage) <= header_bytes);
 
+/// Follows the header of borrowed memory.
+struct Borrowing {
+  std::shared_ptr<const void> owner;
+  Storage* next_doomed = nullptr;
+};
+
+Borrowing* borrowing_of(const Storage* storage) {
+  return reinterpret_cast<Borrowing*>(reinterpret_cast<std::byte*>(const_cast<Storage*>(storage)) + header_bytes);
+}
+
+/// Round trips through another library chain owners without limit. So the storage that one owner lets go of waits in
+/// this list until that owner is gone.
+thread_local constinit Storage** doomed_storage = nullptr;
+
+void destroy_borrowed(Storage* storage) noexcept {
+  if (doomed_storage != nullptr) {
+    borrowing_of(storage)->next_doomed = std::exchange(*doomed_storage, storage);
+    return;
+  }
+  Storage* first = storage;
+  doomed_storage = &first;
+  while (first != nullptr) {
+    Storage* const next = std::exchange(first, borrowing_of(first)->next_doomed);
+    std::destroy_at(borrowing_of(next));
+    std::destroy_at(next);
+    free_block(next, header_bytes + sizeof(Borrowing));
+  }
+  doomed_storage = nullptr;
+}
+
 }  // namespace
+
+const void* Storage::owner() const { return allocated ? nullptr : borrowing_of(this)->owner.get(); }
 
 StorageRef StorageRef::with_room_for(std::int64_t bytes) {
   StorageRef reference;
@@ -29,17 +61,18 @@ StorageRef StorageRef::allocate(std::int64_t bytes) {
 }
 
 StorageRef StorageRef::borrow(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, bool read_only) {
-  StorageRef reference = with_room_for(0);
+  StorageRef reference = with_room_for(sizeof(Borrowing));
   Storage& storage = *reference.storage_;
   storage.data = data;
   storage.bytes = bytes;
-  storage.owner = std::move(owner);
+  std::construct_at(borrowing_of(&storage))->owner = std::move(owner);
   storage.read_only = read_only;
   return reference;
 }
 
 void StorageRef::destroy() noexcept {
-  const std::size_t block_bytes = header_bytes + (storage_->allocated ? static_cast<std::size_t>(storage_->bytes) : 0);
+  if (!storage_->allocated) return destroy_borrowed(storage_);
+  const std::size_t block_bytes = header_bytes + static_cast<std::size_t>(storage_->bytes);
   std::destroy_at(storage_);
   free_block(storage_, block_bytes);
 }

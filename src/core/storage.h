@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "tenslet/tensor.h"
@@ -15,15 +16,34 @@ inline bool drop_reference(std::atomic<std::int64_t>& count) noexcept {
   return count.load(std::memory_order_acquire) == 1 || count.fetch_sub(1, std::memory_order_acq_rel) == 1;
 }
 
+/// A lock of one byte, for a few instructions at a time.
+class SpinLock {
+ public:
+  void lock() noexcept {
+    while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> is_held_ = false;
+};
+
+class Saved;
+
 /// A run of bytes that tensors share.
 struct Storage {
+  static constexpr std::uint16_t lent_for_good = UINT16_MAX;
+
+  /// What keeps borrowed memory alive, if anything does.
+  const void* owner() const;
+
   std::atomic<std::int64_t> references = 1;
   /// Counts writes, so that a saved value can tell that it has changed.
   std::atomic<std::uint64_t> version = 0;
   std::byte* data = nullptr;
   std::int64_t bytes = 0;
-  /// Keeps borrowed memory alive.
-  std::shared_ptr<const void> owner = nullptr;
+  /// The first of the tape's values that rely on this memory staying as it is.
+  std::atomic<Saved*> saved = nullptr;
   /// For a placeholder, which has no memory: the buffer that it stands for in its trace.
   std::int32_t placeholder = -1;
   /// The number of the trace that made it, or 0.
@@ -36,6 +56,10 @@ struct Storage {
   std::atomic<bool> exported = false;
   /// Someone may write to the memory without counting it in `version`.
   std::atomic<bool> unwatched = false;
+  /// Guards `saved`, `loans`, and the renewal of this storage's views.
+  SpinLock lock;
+  /// How many holders of the address can still write so.
+  std::uint16_t loans = 0;
 };
 
 /// A counted reference to a Storage.

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "tenslet/autograd.h"
+#include "tenslet/unary.h"
 
 namespace tenslet::detail {
 namespace {
 
 /// While one node is being destroyed, the nodes that it leads to wait here, so that a long chain does not recurse.
-thread_local constinit SmallVector<std::shared_ptr<Node>, 8>* doomed_nodes = nullptr;
+/// The list runs through the nodes, since memory may have run out.
+thread_local constinit std::shared_ptr<Node>* doomed_nodes = nullptr;
 
 bool keeps_input(const Node& node, std::size_t index) {
   switch (node.op->keep) {
@@ -26,9 +29,59 @@ bool keeps_input(const Node& node, std::size_t index) {
 void add_output(const std::shared_ptr<Node>& node, const Tensor& tensor) {
   Node::Output& output = node->outputs.emplace_back(tensor);
   if (!is_inexact(tensor.dtype())) return;
-  std::shared_ptr<GradState>& state = impl_of(tensor).grad;
-  state = std::make_shared<GradState>(Edge{node, node->outputs.size() - 1});
-  output.holder = state;
+  TensorImpl& impl = impl_of(tensor);
+  impl.grad = std::make_shared<GradState>(Edge{node, node->outputs.size() - 1});
+  impl.is_cut_off = false;
+  output.holder = impl.grad;
+}
+
+bool is_due_for_renewal(const TensorImpl& impl) {
+  return is_stale(impl) && is_inexact(impl.raw.dtype) && !impl.is_cut_off;
+}
+
+/// Records while it lives.
+class Recording {
+ public:
+  Recording() : previous_(std::exchange(grad_enabled, true)) {}
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() { grad_enabled = previous_; }
+
+ private:
+  bool previous_;
+};
+
+/// The same elements, as a recorded view of the root.
+Tensor taken_again(const Tensor& view) {
+  const Untraced untraced;
+  const Recording recording;
+  const Tensor& root = root_of(view);
+  if (view.dtype() == root.dtype()) return root.as_strided(view.shape(), view.strides(), view.offset());
+
+  bool is_part = is_complex(root.dtype()) && view.dtype() == real_dtype(root.dtype());
+  Strides strides = view.strides();
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    is_part = is_part && (strides[axis] % 2 == 0 || view.shape()[axis] <= 1);
+    strides[axis] /= 2;
+  }
+  if (!is_part) {
+    fail<AutogradError>("view: one of {} cannot follow a recorded write to its base, of {}; take the view again",
+                        view.dtype(), root.dtype());
+  }
+  const Tensor numbers = root.as_strided(view.shape(), strides, view.offset() / 2);
+  return view.offset() % 2 == 0 ? real(numbers) : imag(numbers);
+}
+
+/// Using a view only reads it, so several threads may be here at once.
+void renew(const Tensor& view) {
+  const Tensor fresh = taken_again(view);
+  std::shared_ptr<GradState>& state = impl_of(fresh).grad;
+  state->edge.node->outputs[0].id = view.id();
+  TensorImpl& impl = impl_of(view);
+  const std::lock_guard lock(impl.storage->lock);
+  if (!is_stale(impl)) return;
+  std::swap(impl.grad, state);
+  impl.epoch.store(impl_of(impl.base).epoch, std::memory_order_release);
 }
 
 }  // namespace
@@ -41,25 +94,33 @@ Node::Node(const OpDef* definition, const Attributes& settings) : op(definition)
 }
 
 Node::~Node() {
-  SmallVector<std::shared_ptr<Node>, 8> queue;
+  std::shared_ptr<Node> first;
   const bool outermost = doomed_nodes == nullptr;
-  if (outermost) doomed_nodes = &queue;
+  if (outermost) doomed_nodes = &first;
   for (Input& input : inputs) {
-    if (input.edge.node) doomed_nodes->push_back(std::move(input.edge.node));
+    std::shared_ptr<Node> source = std::move(input.edge.node);
+    if (source.use_count() != 1) continue;
+    source->next_doomed = std::move(*doomed_nodes);
+    *doomed_nodes = std::move(source);
   }
   if (!outermost) return;
-  while (!queue.empty()) {
-    const std::shared_ptr<Node> next = std::move(queue.back());
-    queue.pop_back();
+  while (first) {
+    const std::shared_ptr<Node> next = std::move(first);
+    first = std::move(next->next_doomed);
   }
   doomed_nodes = nullptr;
 }
 
 void Node::release() {
-  for (Input& input : inputs) input.saved = {};
-  for (Output& output : outputs) output.saved = {};
+  for (Input& input : inputs) input.saved.release();
+  for (Output& output : outputs) output.saved.release();
   if (extension) extension->release();
   released = true;
+}
+
+const std::shared_ptr<GradState>& grad_state(const Tensor& tensor) {
+  if (is_due_for_renewal(impl_of(tensor))) renew(tensor);
+  return impl_of(tensor).grad;
 }
 
 bool must_record(std::string_view op, std::span<const Tensor> inputs) {
@@ -67,11 +128,14 @@ bool must_record(std::string_view op, std::span<const Tensor> inputs) {
   bool needed = false;
   for (const Tensor& input : inputs) {
     const TensorImpl& impl = impl_of(input);
-    if (is_stale(impl)) {
-      fail<AutogradError>(
-          "{}: a view of shape {} is stale, since its base had a recorded write after it was taken; take the view "
-          "again",
-          op, impl.raw.shape);
+    if (is_stale(impl) && is_inexact(impl.raw.dtype)) {
+      if (impl.is_cut_off) {
+        fail<AutogradError>(
+            "{}: a view of shape {} was taken under no_grad, and its base has had a recorded write since; take the "
+            "view again, or detach it",
+            op, impl.raw.shape);
+      }
+      renew(input);
     }
     needed = needed || impl.grad;
   }
@@ -84,33 +148,34 @@ std::shared_ptr<Node> record(const OpDef& op, const Attributes& attributes, std:
   auto node = std::make_shared<Node>(&op, attributes);
   for (const Tensor& tensor : inputs) {
     Node::Input& input = node->inputs.emplace_back(tensor);
-    if (const auto& state = impl_of(tensor).grad) input.edge = state->edge;
+    if (const auto& state = grad_state(tensor)) input.edge = state->edge;
   }
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    if (keeps_input(*node, index)) node->inputs[index].saved = Saved(inputs[index]);
+    if (keeps_input(*node, index)) node->inputs[index].saved.keep(inputs[index]);
   }
   for (const Tensor& tensor : outputs) {
     add_output(node, tensor);
-    if (op.keep == Keep::outputs || op.keep == Keep::inputs_and_outputs) node->outputs.back().saved = Saved(tensor);
+    if (op.keep == Keep::outputs || op.keep == Keep::inputs_and_outputs) node->outputs.back().saved.keep(tensor);
   }
   return node;
 }
 
 Tensor restore(const Node& node, const Saved& saved, const Edge& edge, std::string_view what, std::size_t index) {
-  if (!saved.value.defined()) {
+  if (!saved.original().defined()) {
     if (node.released) {
       fail<AutogradError>("{}: its saved values were freed by an earlier backward pass; pass retain_graph to that one",
                           node.name());
     }
     fail<AutogradError>("{}: the gradient reads {} {}, which the op does not keep", node.name(), what, index);
   }
-  if (saved.value.version() != saved.version) {
+  Tensor value = saved.value();
+  if (!value.defined()) {
     fail<AutogradError>(
         "{}: {} {} (shape {}) was changed after it was saved for the gradient; it was at version {} and is at {}",
-        node.name(), what, index, saved.value.shape(), saved.version, saved.value.version());
+        node.name(), what, index, saved.original().shape(), saved.version(), saved.original().version());
   }
-  if (!grad_enabled || !edge.node || !is_inexact(saved.value.dtype())) return saved.value;
-  Tensor value = saved.value.detach();
+  if (!grad_enabled || !edge.node || !is_inexact(value.dtype())) return value;
+  value = value.detach();
   impl_of(value).grad = std::make_shared<GradState>(edge);
   impl_of(value).id = edge.node->outputs[edge.output].id;
   return value;
@@ -138,8 +203,11 @@ Tensor GradientContext::output(std::size_t index) const {
 const TensorSpec& GradientContext::input_spec(std::size_t index) const { return (*node_)->inputs[index].spec; }
 const Attributes& GradientContext::all_attributes() const { return (*node_)->attributes; }
 
-bool Tensor::requires_grad() const { return impl_of(*this).grad != nullptr; }
-bool Tensor::is_leaf() const { return !requires_grad() || impl_->grad->edge.node->op == nullptr; }
+bool Tensor::requires_grad() const { return detail::is_due_for_renewal(impl_of(*this)) || impl_->grad != nullptr; }
+
+bool Tensor::is_leaf() const {
+  return !detail::is_due_for_renewal(impl_of(*this)) && (!impl_->grad || impl_->grad->edge.node->op == nullptr);
+}
 
 Tensor& Tensor::set_requires_grad(bool requires_grad) {
   if (requires_grad == this->requires_grad()) return *this;
@@ -152,8 +220,7 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
   // A leaf starts a history of its own, so a view becomes a root.
   if (impl_->base.defined()) {
     impl_->owned_storage = detail::StorageRef(*impl_->storage);
-    impl_->base = impl_->parent = Tensor();
-    impl_->lineage = 0;
+    impl_->base = Tensor();
   }
   detail::add_output(std::make_shared<detail::Node>(nullptr, Attributes()), *this);
   return *this;
@@ -162,9 +229,9 @@ Tensor& Tensor::set_requires_grad(bool requires_grad) {
 std::optional<Tensor> Tensor::grad() const {
   if (detail::active_tracer != nullptr) detail::active_tracer->abandon("reads a gradient");
   if (!requires_grad()) return std::nullopt;
-  const std::lock_guard lock(impl_->grad->mutex);
-  const Tensor& accumulated = impl_->grad->accumulated;
-  return accumulated.defined() ? std::optional(accumulated) : std::nullopt;
+  detail::GradState& state = *detail::grad_state(*this);
+  const std::lock_guard lock(state.mutex);
+  return state.accumulated.defined() ? std::optional(state.accumulated) : std::nullopt;
 }
 
 void Tensor::set_grad(std::optional<Tensor> grad) {
@@ -179,8 +246,9 @@ void Tensor::set_grad(std::optional<Tensor> grad) {
     fail<AutogradError>("grad: a tensor cannot be its own gradient");
   // The old gradient is dropped after the lock is: freeing borrowed memory can run the user's code.
   Tensor other = std::move(grad).value_or(Tensor());
-  const std::lock_guard lock(impl_->grad->mutex);
-  std::swap(impl_->grad->accumulated, other);
+  detail::GradState& state = *detail::grad_state(*this);
+  const std::lock_guard lock(state.mutex);
+  std::swap(state.accumulated, other);
 }
 
 }  // namespace tenslet

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/saved.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
 #include "tenslet/op.h"
@@ -34,15 +35,6 @@ struct GradState {
   /// Guards `accumulated`, since backward passes in several threads may share a leaf.
   std::mutex mutex;
   Tensor accumulated;
-};
-
-/// A value kept for the backward pass, with the version that its storage had.
-struct Saved {
-  Saved() = default;
-  explicit Saved(const Tensor& tensor) : value(tensor.detach()), version(tensor.version()) {}
-
-  Tensor value;
-  std::uint64_t version = 0;
 };
 
 /// What a user-defined Function adds to its node.
@@ -91,15 +83,22 @@ struct Node {
   SmallVector<Output, 1> outputs;
   std::unique_ptr<NodeExtension> extension;
   bool released = false;
+  /// Chains the nodes that wait to be destroyed.
+  std::shared_ptr<Node> next_doomed;
 };
 
-/// Whether this is a view whose root has had a recorded write since it was taken.
-inline bool is_stale(const TensorImpl& impl) { return impl.base.defined() && impl.epoch != impl_of(impl.base).epoch; }
+/// Whether this is a view whose root has had a recorded write since it was taken or renewed.
+inline bool is_stale(const TensorImpl& impl) {
+  return impl.base.defined() && impl.epoch.load(std::memory_order_acquire) != impl_of(impl.base).epoch;
+}
+
+/// Null unless the tensor requires gradients. A stale view is renewed first: it continues from its root as that is now.
+const std::shared_ptr<GradState>& grad_state(const Tensor& tensor);
 
 /// Whether a view of this input has to go through `apply`: `must_record` would return true or throw, or a tracer asks.
 inline bool is_recorded(const Tensor& input) {
   const TensorImpl& impl = impl_of(input);
-  return ((impl.grad || is_stale(impl)) && grad_enabled) || (active_tracer != nullptr && active_tracer->sees_views());
+  return ((is_stale(impl) || impl.grad) && grad_enabled) || (active_tracer != nullptr && active_tracer->sees_views());
 }
 
 struct GradientAccess {
@@ -111,7 +110,31 @@ struct GradientAccess {
   static const std::shared_ptr<Node>& node(const GradientContext& context) { return *context.node_; }
 };
 
-/// Whether a call on these inputs is to be recorded. Throws AutogradError for a view that a write has made stale.
+/// What a backward pass has added up so far.
+class GradientSums {
+ public:
+  /// Undefined until a gradient arrives.
+  virtual Tensor& sum_at(const Edge& edge) = 0;
+  /// Whether the program will see that gradient.
+  virtual bool is_observed(const Edge& edge) = 0;
+
+ protected:
+  ~GradientSums() = default;
+};
+
+/// What every GradientContext is. It lets a built-in rule work on the sums in place.
+struct PassContext : GradientContext {
+  PassContext(const GradientContext& context, GradientSums& pass) : GradientContext(context), sums(pass) {}
+
+  static PassContext& of(GradientContext& context) { return static_cast<PassContext&>(context); }
+  const std::shared_ptr<Node>& node() const { return GradientAccess::node(*this); }
+
+  GradientSums& sums;
+  /// The rule has added its gradient to the sums, and sets none.
+  bool has_added = false;
+};
+
+/// Whether a call on these inputs is to be recorded. Throws AutogradError for a stale view that cannot be renewed.
 bool must_record(std::string_view op, std::span<const Tensor> inputs);
 
 /// Records a call, and makes its floating outputs require gradients. An output may be one of the inputs: its history

@@ -5,6 +5,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/copy.h"
+#include "core/saved.h"
 #include "core/tape.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
@@ -36,6 +37,10 @@ void* exported_data(const Tensor& tensor, bool for_writing) {
 }
 
 }  // namespace
+
+detail::Loan::Loan(const Tensor& tensor) : data_(exported_data(tensor, true)), storage_(*impl_of(tensor).storage) {
+  begin();
+}
 
 DType Tensor::dtype() const { return impl_of(*this).raw.dtype; }
 const Shape& Tensor::shape() const { return impl_of(*this).raw.shape; }
@@ -90,16 +95,20 @@ void Tensor::copy_out(DType dtype, void* destination) const {
   detail::copy_into(borrow(destination, dtype, shape()), values);
 }
 
-void* Tensor::data() const { return exported_data(*this, true); }
+void* Tensor::data() const { return detail::Loan(*this).for_good(); }
+
+void* detail::typed_address(std::string_view op, const Tensor& tensor, bool for_writing) {
+  if (!for_writing) return exported_data(tensor, false);
+  check_writable(op, tensor);
+  check_not_recorded(op, tensor);
+  spare_saved_neighbours(tensor);
+  tensor.mark_changed();
+  return tensor.data();
+}
 
 void* Tensor::typed_data(DType dtype, bool for_writing) const {
   detail::check_element_type(dtype, this->dtype());
-  if (for_writing) {
-    detail::check_writable("as_view", *this);
-    detail::check_not_recorded("as_view", *this);
-    mark_changed();
-  }
-  return exported_data(*this, for_writing);
+  return detail::typed_address("as_view", *this, for_writing);
 }
 
 Tensor Tensor::detach() const {
@@ -129,6 +138,7 @@ Tensor borrow(void* data, DType dtype, const Shape& shape, BorrowOptions options
   }
   detail::StorageRef storage = detail::StorageRef::borrow(first, bytes, std::move(options.owner), options.read_only);
   storage.get()->unwatched = !options.exclusive;
+  if (!options.exclusive) storage.get()->loans = detail::Storage::lent_for_good;
   return detail::wrap_storage(std::move(storage), {dtype, shape, std::move(strides)}, data);
 }
 

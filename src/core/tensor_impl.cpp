@@ -74,12 +74,8 @@ Tensor make_view(const Tensor& source, DType dtype, const Shape& shape, const St
   impl->raw.data = static_cast<std::byte*>(from.raw.data) + (impl->size > 0 ? offset * itemsize(dtype) : 0);
   impl->storage = from.storage;
   impl->base = root_of(source);
-  if (from.base.defined() && from.lineage < longest_lineage && is_inexact(dtype)) {
-    impl->parent = source;
-    impl->lineage = from.lineage + 1;
-  }
-  impl->epoch = from.epoch;
-
+  impl->is_cut_off = impl_of(impl->base).grad != nullptr;
+  impl->epoch.store(from.epoch.load(std::memory_order_relaxed), std::memory_order_relaxed);
   return TensorAccess::adopt(std::move(impl));
 }
 

@@ -14,8 +14,6 @@ namespace tenslet::detail {
 
 struct GradState;
 
-inline constexpr int longest_lineage = 16;
-
 /// What a Tensor is a handle to. It is either a root, which holds a reference to its storage, or a view, which holds
 /// one to its root: a recorded write through a view has to change the root's history.
 struct TensorImpl {
@@ -33,19 +31,17 @@ struct TensorImpl {
   RawTensor raw;
   std::int64_t size = 0;
   bool row_major;
+  /// Set in a view that was taken, and not recorded, while its root required gradients.
+  bool is_cut_off = false;
   Storage* storage = nullptr;
   /// Set in a root.
   StorageRef owned_storage;
   /// Set in a view.
   Tensor base;
-  /// Set in a view of a view, so that a recorded write renews the views that it went through. The chain starts afresh
-  /// once it is `longest_lineage` long, which keeps `x = x.flip()` in a loop from holding on to every step.
-  Tensor parent;
-  int lineage = 0;
-  /// Set while the tensor requires gradients.
+  /// Set while the tensor requires gradients. That of a stale view is out of date: `grad_state` renews it.
   std::shared_ptr<GradState> grad;
   /// A root counts its recorded writes here, and a view notes its root's count. The view is stale once they differ.
-  std::uint64_t epoch = 0;
+  std::atomic<std::uint64_t> epoch = 0;
 
   /// Drawn on first use; 0 until then.
   mutable std::atomic<std::uint64_t> id = 0;

@@ -15,4 +15,7 @@ void check_writable(std::string_view op, const Tensor& destination);
 /// for access that the tape cannot follow.
 void check_not_recorded(std::string_view op, const Tensor& tensor);
 
+/// The address for a typed view or a span. Taking it `for_writing` counts as a write.
+void* typed_address(std::string_view op, const Tensor& tensor, bool for_writing);
+
 }  // namespace tenslet::detail

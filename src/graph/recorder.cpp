@@ -48,7 +48,7 @@ ValueList Recorder::operands_of(const Call& call) {
   ValueList operands;
   for (const Tensor& input : call.inputs()) {
     const Storage& storage = *impl_of(input).storage;
-    if (has_made(storage) && storage.unwatched && !storage.allocated && storage.owner == nullptr)
+    if (has_made(storage) && storage.unwatched && !storage.allocated && storage.owner() == nullptr)
       abandon("borrows memory without an owner");
     const BufferId id = operands.emplace_back(graph_.value_of(input)).buffer;
     const Buffer& buffer = graph_.buffers[id];

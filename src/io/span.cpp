@@ -11,12 +11,7 @@ void* detail::span_data(const Tensor& tensor, DType dtype, bool for_writing) {
     fail<ShapeError>("as_span: expected a contiguous tensor, got shape {} with strides {}; call contiguous() first",
                      tensor.shape(), tensor.strides());
   }
-  if (for_writing) {
-    check_writable("as_span", tensor);
-    check_not_recorded("as_span", tensor);
-    tensor.mark_changed();
-  }
-  return tensor.data();
+  return typed_address("as_span", tensor, for_writing);
 }
 
 }  // namespace tenslet

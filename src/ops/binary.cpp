@@ -22,11 +22,19 @@ class Step {
   /// The operand whose gradient is wanted, and the other one, both conjugated and in the dtype of the arithmetic.
   Tensor self() const { return input(operand_); }
   Tensor other() const { return input(1 - operand_); }
-  /// The other operand in its own dtype, for a formula of one step.
-  Tensor plain_other() const { return conjugated(context_.input(1 - operand_)); }
+  /// `op(g, other)`, for a formula of one step.
+  Tensor g_with_other(const BinaryOp& op) const {
+    return apply_one(op.definition, half().dtype ? half() : Attributes(),
+                     list_of(g(), conjugated(context_.input(1 - operand_))));
+  }
 
  private:
-  Tensor input(std::size_t index) const { return conjugated(widened(context_.input(index).astype(g().dtype()))); }
+  const HalfArithmetic& half() const { return context_.attributes<HalfArithmetic>(); }
+
+  Tensor input(std::size_t index) const {
+    const Tensor x = context_.input(index);
+    return conjugated(widened(half().dtype ? x : x.astype(g().dtype())));
+  }
 
   const GradientContext& context_;
   std::size_t operand_;
@@ -37,18 +45,22 @@ Tensor add_gradient(const Step& step) { return step.g(); }
 Tensor subtract_gradient(const Step& step) { return step.is_first() ? step.g() : -step.g(); }
 Tensor nextafter_gradient(const Step& step) { return step.is_first() ? step.g() : Tensor(); }
 Tensor complex_gradient(const Step& step) { return step.is_first() ? real(step.g()) : imag(step.g()); }
-Tensor multiply_gradient(const Step& step) { return step.g() * step.plain_other(); }
+Tensor multiply_gradient(const Step& step) { return step.g_with_other(multiply_op); }
 
 Tensor divide_gradient(const Step& step) {
-  return step.is_first() ? step.g() / step.plain_other() : -(step.other() / step.self() / step.self()) * step.g();
+  return step.is_first() ? step.g_with_other(divide_op) : -(step.other() / step.self() / step.self()) * step.g();
 }
 
 Tensor remainder_gradient(const Step& step) {
   return step.is_first() ? step.g() : -floor_divide(step.other(), step.self()) * step.g();
 }
 
+/// `trunc_divide` would round the quotient first, and could count one divisor more than `fmod` took off.
 Tensor fmod_gradient(const Step& step) {
-  return step.is_first() ? step.g() : -trunc_divide(step.other(), step.self()) * step.g();
+  if (step.is_first()) return step.g();
+  const Tensor dividend = step.other().detach();
+  const Tensor divisor = step.self().detach();
+  return -copysign(floor_divide(abs(dividend), abs(divisor)), dividend / divisor) * step.g();
 }
 
 /// At a base of 0 the formulas would multiply 0 by infinity where the true gradient is 0.
@@ -107,12 +119,28 @@ Tensor apply_binary(const BinaryOp& op, Operand& x1, Operand& x2) {
       !is_complex(x2.scalar().dtype()) && x2.scalar().as<double>() == 2) {
     return square(std::move(x1).tensor());
   }
-  return apply_one(op.definition, {}, op.inputs(x1, x2));
+  Attributes attributes;
+  TensorList inputs = op.inputs(x1, x2, attributes);
+  return apply_one(op.definition, attributes, std::move(inputs));
+}
+
+/// Whether the op computes a float, where others pick an operand or give bools or complex numbers.
+bool is_arithmetic(Typing typing) {
+  using enum Typing;
+  return typing == any || typing == numeric || typing == real_numeric || typing == floating || typing == real_floating;
 }
 
 }  // namespace
 
-TensorList detail::BinaryOp::inputs(Operand& x1, Operand& x2) const {
+TensorList detail::BinaryOp::inputs(Operand& x1, Operand& x2, Attributes& attributes) const {
+  if (x1.is_scalar() != x2.is_scalar()) {
+    Operand& number = x1.is_scalar() ? x1 : x2;
+    const DType dtype = (x1.is_scalar() ? x2 : x1).tensor().dtype();
+    if (is_half_dtype(dtype) && is_arithmetic(typing) && !is_complex(number.scalar().dtype())) {
+      attributes = HalfArithmetic{dtype};
+      number = scalar_tensor(number.scalar(), DType::float32);
+    }
+  }
   TensorList tensors;
   append_operands(definition.name, typing, std::array{&x1, &x2}, tensors);
   return tensors;

@@ -11,8 +11,8 @@ struct BinaryOp {
   OpDef definition;
   Typing typing;
 
-  /// The operands as the op's inputs.
-  TensorList inputs(Operand& x1, Operand& x2) const;
+  /// The operands as the op's inputs. It sets `attributes` if the call needs any.
+  TensorList inputs(Operand& x1, Operand& x2, Attributes& attributes) const;
 };
 
 #define TENSLET_DECLARE(name, ...) extern const BinaryOp name##_op;

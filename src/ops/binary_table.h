@@ -9,7 +9,7 @@
   ROW(subtract,      numeric,        nothing,      subtract_gradient,  "x1 - x2.")                                     \
   ROW(multiply,      any,            other_inputs, multiply_gradient,  "x1 * x2.")                                     \
   ROW(divide,        floating,       inputs,       divide_gradient,    "x1 / x2; integers give float32.")              \
-  ROW(floor_divide,  real_numeric,   nothing,      zero_gradient,      "floor(x1 / x2); an integer over 0 gives 0.")   \
+  ROW(floor_divide,  real_numeric,   nothing,      zero_gradient,      "x1 // x2; an integer over 0 gives 0.")         \
   ROW(trunc_divide,  real_numeric,   nothing,      zero_gradient,      "trunc(x1 / x2), as C divides integers.")       \
   ROW(remainder,     real_numeric,   inputs,       remainder_gradient, "x1 % x2, with the sign of x2, as in Python.")  \
   ROW(fmod,          real_numeric,   inputs,       fmod_gradient,      "The remainder with the sign of x1, as in C.")  \

@@ -22,6 +22,14 @@ DType working_dtype(Typing typing, DType dtype) {
   return typing == Typing::floating || typing == Typing::real_floating ? floating_dtype(dtype) : dtype;
 }
 
+/// Whether rounding would turn a number into an infinity or a zero that it is not.
+bool is_out_of_range(const Scalar& value, DType dtype) {
+  std::uint64_t element = 0;
+  value.store(dtype, &element);
+  const auto rounded = Scalar::load(dtype, &element).as<double>();
+  return (rounded == 0 || std::isinf(rounded)) && rounded != value.as<double>();
+}
+
 /// The tensor that stands for a plain number beside tensors of dtype `common`.
 Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, DType common) {
   if (typing == Typing::logical) return scalar_tensor(value, DType::boolean);
@@ -33,6 +41,8 @@ Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, D
     if (is_floating(dtype) && !is_exact) return scalar_tensor(value, DType::float64);
     if (!scalar_fits(value, dtype)) return scalar_tensor(std::copysign(HUGE_VAL, value.as<double>()), DType::float32);
   }
+  if (gives_bool(typing) && is_half_dtype(dtype) && is_out_of_range(value, dtype))
+    return scalar_tensor(value, is_out_of_range(value, DType::float32) ? DType::float64 : DType::float32);
   check_scalar_fits(op, value, dtype);
   return scalar_tensor(value, dtype);
 }
@@ -48,6 +58,8 @@ void infer_elementwise(ShapeContext& context, Typing typing) {
   for (std::size_t index = 1; typing != Typing::logical && index < context.input_count(); ++index) {
     dtype = promote(context.op(), dtype, context.input(index).dtype);
   }
+  if (dtype == DType::float32 && context.input_count() == 2 && context.input(0).dtype != context.input(1).dtype)
+    dtype = context.attributes<HalfArithmetic>().dtype.value_or(dtype);
   dtype = working_dtype(typing, dtype);
   if ((typing == Typing::numeric || typing == Typing::real_numeric) && dtype == DType::boolean) {
     fail<DTypeError>("{}: expected a numeric dtype, got bool; use a logical op, or cast with astype", context.op());

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <tuple>
 
 #include "base/dtype_dispatch.h"
 #include "tenslet/op.h"
@@ -40,6 +42,14 @@ enum class Typing : std::uint8_t {
   real_predicate,
   /// Reads every input as bool.
   logical,
+};
+
+/// For arithmetic between a tensor of 16-bit floats and a plain number, which stays in float32 and widens nothing.
+struct HalfArithmetic {
+  /// The dtype of that tensor, and of the result.
+  std::optional<DType> dtype = std::nullopt;
+
+  auto fields() const { return std::tie(dtype); }
 };
 
 /// Throws DTypeError for a complex dtype.

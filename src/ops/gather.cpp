@@ -5,12 +5,16 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/saved.h"
 #include "core/write.h"
 #include "layout/overlap.h"
 #include "layout/selection.h"
 #include "layout/shape.h"
 #include "ops/families.h"
 #include "ops/in_place.h"
+#include "ops/partial_gradient.h"
+#include "ops/strided.h"
+#include "tenslet/autograd.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 
@@ -35,47 +39,87 @@ void scatter_rule(ShapeContext& context) {
   context.add_output(x.dtype, x.shape, x.strides);
 }
 
+TensorList inputs_from(const GradientContext& context, std::size_t first) {
+  TensorList inputs;
+  for (std::size_t input = first; input < context.input_count(); ++input) inputs.push_back(context.input(input));
+  return inputs;
+}
+
 Selector selector_in(const GradientContext& context, std::size_t first_index) {
-  Selector selector{context.attributes<IndexAttributes>(), {}};
-  for (std::size_t input = first_index; input < context.input_count(); ++input)
-    selector.indices.push_back(context.input(input));
-  return selector;
+  return {context.attributes<IndexAttributes>(), inputs_from(context, first_index)};
 }
 
 Tensor repeated(const Scalar& value, const Shape& shape, DType dtype) {
   return full({}, value, dtype).broadcast_to(shape);
 }
 
-void gather_gradient(GradientContext& context) {
-  const TensorSpec& source = context.input_spec();
-  context.set(0, selector_in(context, 1).added(repeated(0, source.shape, source.dtype), context.grad()));
-}
+void gather_gradient(GradientContext& context);
 
 void scatter_add_gradient(GradientContext& context) {
   context.set(0, context.grad());
   if (context.needs(1)) context.set(1, selector_in(context, 2).read(context.grad()));
 }
 
-/// Storing each value's own number, and reading them back, shows which values a later one replaced.
+/// The gradient of values that were stored. Storing each one's own number, and reading them back, shows which values a
+/// later one replaced.
+Tensor stored_values_gradient(const Selector& selector, const Tensor& gradient) {
+  const Tensor selected = selector.read(gradient);
+  const Tensor numbers = arange(selected.size()).view(selected.shape());
+  const Tensor survivors = empty(gradient.shape(), DType::int64);
+  selector.write(survivors, numbers);
+  return where(selector.read(survivors) == numbers, selected, 0);
+}
+
 void scatter_gradient(GradientContext& context) {
   const Selector selector = selector_in(context, 2);
   if (context.needs(0)) context.set(0, selector.stored(context.grad(), 0));
-  if (!context.needs(1)) return;
-  const Tensor selected = selector.read(context.grad());
-  const Tensor numbers = arange(selected.size()).view(selected.shape());
-  const Tensor survivors = selector.read(selector.stored(repeated(0, context.grad().shape(), DType::int64), numbers));
-  context.set(1, where(survivors == numbers, selected, 0));
+  if (context.needs(1)) context.set(1, stored_values_gradient(selector, context.grad()));
 }
+
+/// A write to the selected elements of a region of a dense root.
+struct IndexedWrite {
+  IndexAttributes index;
+  ViewLayout region;
+
+  auto fields() const { return std::tie(index, region); }
+};
+
+void indexed_write_gradient(GradientContext& context) {
+  const auto& [index, region] = context.attributes<IndexedWrite>();
+  const Selector selector{index, inputs_from(context, 2)};
+  Tensor whole = take_arrived_gradient(context);
+  const Tensor written = strided_view(whole, region);
+  if (context.needs(1)) context.set(1, stored_values_gradient(selector, written));
+  if (!context.needs(0)) return;
+  selector.write(written, 0);
+  context.set(0, std::move(whole));
+}
+
+/// Stands in the tape for that write. Its inputs are the root as it was, the values and the indices.
+constinit const OpDef indexed_write_op{.name = "assign",
+                                       .input_count = OpDef::variadic,
+                                       .gradient = indexed_write_gradient,
+                                       .keep = Keep::discrete_inputs};
 
 constinit const OpDef gather_op{"gather", OpDef::variadic, gather_rule, gather_gradient, Keep::discrete_inputs};
 constinit const OpDef scatter_op{"scatter",        OpDef::variadic,       scatter_rule,
                                  scatter_gradient, Keep::discrete_inputs, {.updates_input = true}};
-constinit const OpDef scatter_add_op{"scatter_add", OpDef::variadic, scatter_rule, scatter_add_gradient,
-                                     Keep::discrete_inputs};
+constinit const OpDef scatter_add_op{"scatter_add",        OpDef::variadic,       scatter_rule,
+                                     scatter_add_gradient, Keep::discrete_inputs, {.updates_input = true}};
 
 TensorList followed_by(TensorList first, const TensorList& rest) {
   for (const Tensor& tensor : rest) first.push_back(tensor);
   return first;
+}
+
+void gather_gradient(GradientContext& context) {
+  const Selector selector = selector_in(context, 1);
+  const TensorSpec& source = context.input_spec();
+  const Tensor sum = is_grad_enabled() ? Tensor() : gradient_so_far(context);
+  if (!sum.defined()) return context.set(0, selector.added(repeated(0, source.shape, source.dtype), context.grad()));
+  const Attributes settings = selector.attributes;
+  const TensorList inputs = followed_by({sum, context.grad()}, selector.indices);
+  Call(scatter_add_op, settings, inputs).run(list_of(sum));
 }
 
 /// No kernel runs for an empty result, so the indices are checked by reading a stand-in that has the indexed axes
@@ -129,13 +173,19 @@ void Selector::write(Tensor x, Operand values) const {
     if (may_overlap(impl_of(input).raw, impl_of(x).raw)) input = input.copy();
   }
   const Attributes settings = attributes;
-  if (must_record_update(attributes.caller, x, source)) {
+  const bool recorded = must_record_update(attributes.caller, x, source);
+  const Tensor& root = root_of(x);
+  if (recorded && !is_dense(impl_of(root).raw)) {
     x.assign(apply_one(scatter_op, settings, std::move(inputs)));
     return;
   }
+  spare_saved_neighbours(x);
   Call(scatter_op, settings, inputs).run(list_of(x));
   check_if_empty(*this, x, x);
   x.mark_changed();
+  if (!recorded) return;
+  inputs[0] = root;
+  record_write(root, indexed_write_op, IndexedWrite{attributes, region_in_root(x)}, inputs);
 }
 
 void register_gather_ops(KernelRegistry& registry) {

@@ -13,6 +13,7 @@
 #include "layout/overlap.h"
 #include "layout/shape.h"
 #include "ops/binary.h"
+#include "ops/partial_gradient.h"
 #include "ops/strided.h"
 #include "tenslet/autograd.h"
 #include "tenslet/matmul.h"
@@ -26,22 +27,26 @@ using namespace detail;
 void overwrite_gradient(GradientContext& context) {
   const auto& region = context.attributes<ViewLayout>();
   const ViewLayout root{context.input_spec(0).shape, context.input_spec(0).strides};
-  const StorageWindow window({root, region});
-  const Tensor memory = window.scatter(context.grad(), root);
-  Tensor written = window.view(memory, region);
+  Tensor whole;
+  Tensor written;
+  if (is_dense(context.input_spec(0))) {
+    whole = take_arrived_gradient(context);
+    written = strided_view(whole, region);
+  } else {
+    const StorageWindow window({root, region});
+    const Tensor memory = window.scatter(context.grad(), root);
+    whole = window.view(memory, root);
+    written = window.view(memory, region);
+  }
   if (context.needs(1)) context.set(1, written.copy());
   if (context.needs(0)) {
     written.assign(0);
-    context.set(0, window.view(memory, root));
+    context.set(0, std::move(whole));
   }
 }
 
 /// Stands in the tape for a write to part of a root. Its inputs are the root as it was, and the value.
 constinit const OpDef overwrite_op{.name = "assign", .input_count = 2, .gradient = overwrite_gradient};
-
-ViewLayout region_in(const Tensor& root, const Tensor& view) {
-  return {view.shape(), view.strides(), view.offset() - root.offset()};
-}
 
 /// Whether a write is to be recorded. Throws if it needs to be and cannot.
 bool must_record_write(std::string_view op, const Tensor& destination, const Tensor& value) {
@@ -67,30 +72,22 @@ bool must_record_write(std::string_view op, const Tensor& destination, const Ten
   return true;
 }
 
-/// Continues the history of the destination's root from the write. Views of the root become stale, but for
-/// the destination and those that it was taken from.
-void record_write(const Tensor& destination, const Tensor& value) {
+void record_assignment(const Tensor& destination, const Tensor& value) {
   const Tensor& root = root_of(destination);
-  const bool is_root = same_tensor(root, destination);
-  if (is_root && value.requires_grad()) {
-    record(copy_op, {}, {&value, 1}, {&root, 1});
-  } else {
-    record(overwrite_op, region_in(root, destination), std::array{root, value}, {&root, 1});
-  }
-  ++impl_of(root).epoch;
-  for (const Tensor* view = &destination; view->defined() && same_tensor(root_of(*view), root);
-       view = &impl_of(*view).parent) {
-    renew(*view);
-  }
+  if (same_tensor(root, destination) && value.requires_grad()) return record_write(root, copy_op, {}, {&value, 1});
+  record_write(root, overwrite_op, region_in_root(destination), std::array{root, value});
 }
 
 /// The checks have been made, and `value` broadcasts to the destination.
 void write(const Tensor& destination, const Tensor& value, bool recorded) {
   const RawTensor& to = impl_of(destination).raw;
   const RawTensor& from = impl_of(value).raw;
-  if (!same_elements(to, from)) copy_into(destination, may_overlap(to, from) ? value.detach().copy() : value);
+  if (!same_elements(to, from)) {
+    spare_saved_neighbours(destination);
+    copy_into(destination, may_overlap(to, from) ? value.detach().copy() : value);
+  }
   destination.mark_changed();
-  if (recorded) record_write(destination, value);
+  if (recorded) record_assignment(destination, value);
 }
 
 void check_result_fits(std::string_view op, const Tensor& destination, const TensorSpec& result) {
@@ -112,13 +109,14 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   const OpDef& op = binary.definition;
   check_writable(op.name, destination);
   Operand current = destination;
-  TensorList inputs = binary.inputs(current, value);
-  const Attributes none;
-  Call call(op, none, inputs);
+  Attributes attributes;
+  TensorList inputs = binary.inputs(current, value, attributes);
+  Call call(op, attributes, inputs);
   const TensorSpec& result = call.declared_outputs()[0].spec;
   check_result_fits(op.name, destination, result);
   const bool recorded = must_record_update(op.name, destination, inputs[1]);
   if (!recorded && result.dtype == destination.dtype()) {
+    spare_saved_neighbours(destination);
     call.run_into(list_of(destination));
     destination.mark_changed();
     return destination;
@@ -126,19 +124,20 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   if (recorded && op.keep != Keep::nothing) {
     for (Tensor& input : inputs) input = kept_apart(input, destination);
   }
-  write(destination, apply_one(op, none, std::move(inputs)), recorded);
+  write(destination, apply_one(op, attributes, std::move(inputs)), recorded);
   return destination;
 }
 
 }  // namespace
 
-void detail::renew(const Tensor& view) {
-  TensorImpl& impl = impl_of(view);
-  if (!grad_enabled || !is_stale(impl) || view.dtype() != impl.base.dtype()) return;
-  const Tensor fresh = strided_view(impl.base, region_in(impl.base, view));
-  impl.grad = std::move(impl_of(fresh).grad);
-  impl.grad->edge.node->outputs[0].id = view.id();
-  impl.epoch = impl_of(impl.base).epoch;
+ViewLayout detail::region_in_root(const Tensor& tensor) {
+  return {tensor.shape(), tensor.strides(), tensor.offset() - root_of(tensor).offset()};
+}
+
+void detail::record_write(const Tensor& root, const OpDef& op, const Attributes& attributes,
+                          std::span<const Tensor> inputs) {
+  record(op, attributes, inputs, {&root, 1});
+  ++impl_of(root).epoch;
 }
 
 Tensor detail::written_value(std::string_view op, Operand value, DType dtype, std::int64_t rank) {

@@ -141,8 +141,6 @@ Tensor index_get(const Tensor& x, const Subscripts& items) {
 }
 
 void index_put(Tensor x, const Subscripts& items, Operand value) {
-  // `x[i] += y` has written through a view of `x` already, which leaves `x` stale if that view ended a long lineage.
-  renew(x);
   if (is_whole_mask(x, items) && (value.is_scalar() || value.tensor().size() == 1)) {
     check_writable("index", x);
     const Tensor source = written_value("index", std::move(value), x.dtype(), 0).astype(x.dtype());
@@ -156,7 +154,6 @@ void index_put(Tensor x, const Subscripts& items, Operand value) {
   } else {
     index.selector.write(index.view, std::move(value));
   }
-  renew(x);
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> axis) {

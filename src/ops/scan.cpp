@@ -6,6 +6,7 @@
 #include "ops/axes_last.h"
 #include "ops/elementwise.h"
 #include "ops/families.h"
+#include "tenslet/autograd.h"
 #include "tenslet/binary.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/op_attributes.h"
@@ -59,8 +60,16 @@ void softmax_gradient(GradientContext& context) {
   context.set(0, (context.grad() - line_sum(context, context.grad() * y)) * y);
 }
 
+/// `total * exp(y)`, and 0 where `total` is.
+constinit const OpDef log_softmax_backward_op =
+    elementwise_definition<Typing::real_floating>("log_softmax_backward", 2, nullptr, Keep::nothing);
+
+/// A line that the loss leaves out gets zeros, even if it was all minus infinity and so gave NaN.
 void log_softmax_gradient(GradientContext& context) {
-  context.set(0, context.grad() - exp(widened(context.output())) * line_sum(context, widened(context.grad())));
+  const Tensor total = line_sum(context, widened(context.grad()));
+  const Tensor y = context.output();
+  context.set(0, context.grad() - (is_grad_enabled() ? exp(where(isnan(y) & (total == 0), 0, widened(y))) * total
+                                                     : apply_one(log_softmax_backward_op, {}, list_of(total, y))));
 }
 
 constinit const OpDef cumulative_sum_op{"cumulative_sum", 1, cumulative_rule, cumulative_sum_gradient};
@@ -117,7 +126,9 @@ Tensor softmax(const Tensor& x, const AxisSelection& axes) { return normalize(so
 Tensor log_softmax(const Tensor& x, const AxisSelection& axes) { return normalize(log_softmax_op, x, axes); }
 
 void detail::register_scan_ops(KernelRegistry& registry) {
-  for (const OpDef* op : {&cumulative_sum_op, &cumulative_prod_op, &softmax_op, &log_softmax_op}) registry.add(*op);
+  for (const OpDef* op :
+       {&cumulative_sum_op, &cumulative_prod_op, &softmax_op, &log_softmax_op, &log_softmax_backward_op})
+    registry.add(*op);
 }
 
 }  // namespace tenslet

@@ -4,9 +4,11 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/tape.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 #include "ops/families.h"
+#include "ops/partial_gradient.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/op_attributes.h"
@@ -41,6 +43,7 @@ Tensor gradient_at(const StorageWindow& window, const Tensor& memory, const View
 }
 
 void as_strided_gradient(GradientContext& context) {
+  if (region_of_as_strided(*PassContext::of(context).node())) return partial_view_gradient(context);
   if (context.grad().size() == 0) return;
   const auto& [result, root_offset] = context.attributes<AsStrided>();
   const ViewLayout source{context.input_spec().shape, context.input_spec().strides};
@@ -82,6 +85,14 @@ constinit const OpDef scatter_strided_op{
 
 Tensor strided_view(const Tensor& x, ViewLayout layout) {
   return apply_one(as_strided_op, AsStrided{std::move(layout)}, list_of(x));
+}
+
+std::optional<ViewLayout> region_of_as_strided(const Node& node) {
+  if (node.op != &as_strided_op || node.inputs.size() != 1 || !is_dense(node.inputs[0].spec)) return std::nullopt;
+  const ViewLayout& layout = node.attributes.as<AsStrided>().layout;
+  const OffsetRange span = checked_span("as_strided", layout.shape, layout.strides);
+  const bool is_inside = layout.offset + span.low >= 0 && layout.offset + span.high < node.inputs[0].spec.size();
+  return is_inside ? std::optional(layout) : std::nullopt;
 }
 
 Tensor scatter_strided(const Tensor& x, const Strides& strides, std::int64_t offset, std::int64_t size) {

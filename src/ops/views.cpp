@@ -1,14 +1,18 @@
+#include "ops/views.h"
+
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/shape_context.h"
 #include "core/tape.h"
 #include "layout/shape.h"
 #include "layout/view_algebra.h"
 #include "ops/families.h"
-#include "ops/strided.h"
+#include "ops/partial_gradient.h"
 #include "ops/view_attributes.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
@@ -25,16 +29,6 @@ template <class View>
 void view_rule(ShapeContext& context) {
   const ViewLayout layout = context.attributes<View>().layout(context.op(), context.input());
   context.add_view(layout.shape, layout.strides, layout.offset);
-}
-
-/// The gradient of any view: take the same view of a tensor of zeros, and add the gradient into it.
-template <class View>
-void scattered_gradient(GradientContext& context) {
-  const TensorSpec& input = context.input_spec();
-  const TensorSpec dense{input.dtype, input.shape, dense_strides(input.shape, input.strides)};
-  const ViewLayout layout = context.attributes<View>().layout("backward", dense);
-  context.set(0, strided_view(scatter_strided(context.grad(), layout.strides, layout.offset, input.size()),
-                              {dense.shape, dense.strides}));
 }
 
 void reshape_gradient(GradientContext& context) { context.set(0, context.grad().reshape(context.input_spec().shape)); }
@@ -57,7 +51,7 @@ void flip_gradient(GradientContext& context) {
 void unchanged_gradient(GradientContext& context) { context.set(0, context.grad()); }
 
 template <class View>
-constexpr OpDef view_definition(std::string_view name, void (*gradient)(GradientContext&) = scattered_gradient<View>) {
+constexpr OpDef view_definition(std::string_view name, void (*gradient)(GradientContext&) = partial_view_gradient) {
   return {.name = name, .shape_rule = view_rule<View>, .gradient = gradient, .flags = {.view = true}};
 }
 
@@ -72,6 +66,9 @@ constinit const OpDef index_op = view_definition<BasicIndex>("index");
 constinit const OpDef diagonal_op = view_definition<Diagonal>("diagonal");
 constinit const OpDef unfold_op = view_definition<Unfold>("unfold");
 constinit const OpDef sliding_window_op = view_definition<Unfold>("sliding_window");
+
+constexpr std::array plain_views{&view_op,   &reshape_op, &permute_op,  &flip_op,   &broadcast_op,     &slice_op,
+                                 &select_op, &index_op,   &diagonal_op, &unfold_op, &sliding_window_op};
 
 template <std::int64_t part>
 void part_rule(ShapeContext& context) {
@@ -114,6 +111,22 @@ Tensor without_unit_axes(const Tensor& x, const AxisMask& mask) {
 }
 
 }  // namespace
+
+bool detail::is_plain_view(const OpDef& op) { return std::ranges::find(plain_views, &op) != plain_views.end(); }
+
+std::optional<ViewLayout> detail::layout_of_view(const OpDef& op, const Attributes& attributes,
+                                                 const TensorSpec& source) {
+  if (&op == &view_op || &op == &reshape_op) {
+    ViewLayout layout{resolve_shape(op.name, attributes.as<Reshape>().shape, source.shape, source.size()), {}};
+    return reshape_strides(source, layout.shape, layout.strides) ? std::optional(layout) : std::nullopt;
+  }
+  const RawTensor stand_in{source};
+  const std::array inputs{&stand_in};
+  ShapeContext context(op, attributes, inputs);
+  op.shape_rule(context);
+  const auto& output = ShapeAccess::outputs(context)[0];
+  return ViewLayout(output.spec.shape, output.spec.strides, output.offset);
+}
 
 Tensor Tensor::view(const Shape& shape) const { return apply_view(view_op, Reshape{shape}, *this); }
 
@@ -219,10 +232,9 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
 }
 
 void detail::register_view_ops(KernelRegistry& registry) {
-  for (const OpDef* op : {&view_op, &reshape_op, &permute_op, &flip_op, &broadcast_op, &slice_op, &select_op, &index_op,
-                          &diagonal_op, &unfold_op, &sliding_window_op, &real_op, &imag_op}) {
-    registry.add(*op);
-  }
+  for (const OpDef* op : plain_views) registry.add(*op);
+  registry.add(real_op);
+  registry.add(imag_op);
 }
 
 }  // namespace tenslet

@@ -53,11 +53,12 @@ KernelRegistry& KernelRegistry::global() {
   struct Builtin {
     Builtin() {
       register_ops(registry);
-      register_kernels(registry, "reference", false,
-                       {unless_tailored(list_reference_elementwise), unless_tailored(list_reference_reductions),
-                        if_kept({"matmul"}, list_reference_matmul), unless_tailored(list_reference_movement),
-                        unless_tailored(list_reference_indexing), unless_tailored(list_reference_sorting),
-                        if_kept({"shape", "permutation"}, list_reference_generators)});
+      register_kernels(registry, "reference", true, {unless_tailored(list_reference_elementwise)});
+      register_kernels(
+          registry, "reference", false,
+          {unless_tailored(list_reference_reductions), if_kept({"matmul"}, list_reference_matmul),
+           unless_tailored(list_reference_movement), unless_tailored(list_reference_indexing),
+           unless_tailored(list_reference_sorting), if_kept({"shape", "permutation"}, list_reference_generators)});
       register_kernels(
           registry, "simd", true,
           {list_simd_copy, if_kept({"concat", "pad"}, list_simd_assembly), list_simd_elementwise,

@@ -51,6 +51,20 @@ TEST(FailedAllocations, InATrainingStep) {
   });
 }
 
+TEST(FailedAllocations, DoNotStopAGraphBeingDropped) {
+  const Tensor x = ones({2}).set_requires_grad();
+  const auto memory = std::make_shared<std::vector<float>>(2);
+  TensorList branches;
+  for (int branch = 0; branch < 1000; ++branch)
+    branches.push_back(exp(x * borrow(memory->data(), {2}, {.owner = memory})));
+  Tensor loss = sum(concat(branches));
+  branches.clear();
+  testing::first_refused = testing::allocations.load();
+  loss = Tensor();
+  testing::first_refused = testing::never;
+  EXPECT_EQ(memory.use_count(), 1);
+}
+
 TEST(FailedAllocations, InCompilingAndRunningAModel) {
   const TensorDict inputs{{"x", ones({1, 3, 4, 4})}};
   const auto path = std::filesystem::path(::testing::TempDir()) / "tenslet_starved.onnx";

@@ -59,6 +59,34 @@ TEST(Backward, NoticesAChangedValueAndChangesNothing) {
   EXPECT_ERROR(AutogradError, "exp: output 0", z.backward());
 }
 
+TEST(Backward, UsesTheValuesThatAPointerHasSinceOverwritten) {
+  const Tensor x = leaf({1, 1});
+  std::vector<float> memory{1, 2};
+  const Tensor by_pointer = make({10, 20});
+  const Tensor by_view = make({100, 200});
+  const View<float> view = by_view.as_view<float>();
+  const Tensor y = x * borrow(memory.data(), {2}) + x * by_pointer + x * by_view;
+  memory[0] = *static_cast<float*>(by_pointer.data()) = view(0) = -1;
+  EXPECT_TRUE(holds(grad(y, {x})[0], {2}, {111, 222}));
+}
+
+TEST(Backward, InSeveralThreadsThatRenewOneViewAndHandOutOneConstant) {
+  const Tensor x = leaf({1, 1});
+  for (int time = 0; time < 100; ++time) {
+    const Tensor constant = make({5});
+    Tensor y = x.copy();
+    const Tensor older = y.slice(0, 1);
+    y += 1;
+    const auto work = [&] {
+      const Tensor product = older * constant;
+      constant.data();
+      EXPECT_TRUE(holds(grad(product, {older})[0], {1}, {5}));
+    };
+    const std::jthread first(work);
+    const std::jthread second(work);
+  }
+}
+
 TEST(Backward, RefusesWhatItCannotStartFrom) {
   EXPECT_ERROR(AutogradError, "requires gradients", ones({2}).backward());
   EXPECT_ERROR(ShapeError, "starting gradient", leaf({1, 2}).backward(ones({3})));

@@ -62,6 +62,7 @@ std::vector<OpRow> dense_rows() {
       fused("sigmoid_backward", 0),
       fused("tanh_backward", 0),
       fused("gelu_backward", 8),
+      fused("log_softmax_backward", 4),
   };
 }
 

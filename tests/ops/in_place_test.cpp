@@ -97,14 +97,13 @@ TEST(RecordedWrites, MatchFiniteDifferences) {
   }
 }
 
-TEST(RecordedWrites, MakeOlderViewsStale) {
+TEST(RecordedWrites, AreFollowedByOlderViews) {
   const Tensor x = leaf({1, 2});
   Tensor y = x * 1;
   const Tensor older = y.slice(0, 0, 1);
   y *= 3;
-  EXPECT_ERROR(AutogradError, "stale", older * 2);
-  EXPECT_ERROR(AutogradError, "stale", older.backward());
-  EXPECT_TRUE(holds(grad(y.slice(0, 0, 1), {x})[0], {2}, {3, 0}));
+  EXPECT_TRUE(holds(grad(older, {x}, {.retain_graph = true})[0], {2}, {3, 0}));
+  EXPECT_TRUE(holds(grad(older * 2, {x})[0], {2}, {6, 0}));
 
   const Tensor blank = zeros({2});
   const Tensor taken_early = [&] {
@@ -112,7 +111,7 @@ TEST(RecordedWrites, MakeOlderViewsStale) {
     return blank.flip();
   }();
   blank.select(0, 0).assign(sum(x));
-  EXPECT_ERROR(AutogradError, "stale", sum(taken_early));
+  EXPECT_TRUE(holds(grad(taken_early, {x})[0], {2}, {1, 1}));
   const NoGrad no_grad;
   EXPECT_TRUE(holds(taken_early * 1, {2}, {0, 3}));
 }

@@ -45,12 +45,24 @@ struct Divide : Functor<2, floats> {
   }
 };
 
+/// The floor of the exact quotient, which may lie just below the integer that `a / b` rounds to. An infinity on either
+/// side gives `floor(a / b)`, as the array API says.
+inline double floored_quotient(double a, double b) {
+  const double quotient = a / b;
+  const double floor = std::floor(quotient);
+  const bool overshot = floor == quotient && std::fma(-floor, std::abs(b), b < 0 ? -a : a) < 0;
+  return overshot ? floor - 1 : floor;
+}
+
+/// A double has the bits to tell a quotient of floats from the integers beside it.
+inline float floored_quotient(float a, float b) { return static_cast<float>(std::floor(double{a} / double{b})); }
+
 struct FloorDivide : Functor<2, integers | floats> {
   static constexpr std::string_view name = "floor_divide";
   template <class T>
   static T scalar(T a, T b) {
     if constexpr (std::is_floating_point_v<T>)
-      return std::floor(a / b);
+      return floored_quotient(a, b);
     else
       return static_cast<T>(truncated_quotient(a, b) - static_cast<T>(is_past_floor(truncated_remainder(a, b), b)));
   }

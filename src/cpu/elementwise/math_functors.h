@@ -86,6 +86,8 @@ TENSLET_MATH_FUNCTOR(Gelu, "gelu", 1, full, (double x), gated(x, std::erfc(-x / 
 TENSLET_MATH_FUNCTOR(GeluTanh, "gelu_tanh", 1, full, (double x),
                      gated(x, sigmoid((gelu_linear + gelu_cubic * x * x) * x)));
 TENSLET_MATH_FUNCTOR(GeluBackward, "gelu_backward", 2, full, (double gradient, double x), gelu_slope(x) * gradient);
+TENSLET_MATH_FUNCTOR(LogSoftmaxBackward, "log_softmax_backward", 2, full, (double total, double y),
+                     total == 0 ? 0 : total * std::exp(y));
 TENSLET_MATH_FUNCTOR(EluFormula, "elu", 1, full, (double x, double alpha), x > 0 ? x : alpha * std::expm1(x));
 TENSLET_MATH_FUNCTOR(Pow, "pow", 2, widened, (double a, double b), std::pow(a, b));
 TENSLET_MATH_FUNCTOR(Fmod, "fmod", 2, widened, (double a, double b), std::fmod(a, b));
@@ -102,6 +104,6 @@ struct Elu : EluFormula {
 
 using MathFunctors = FunctorList<Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh,
                                  Tanh, Asinh, Acosh, Atanh, Erf, Erfc, Sigmoid, Silu, Softplus, Gelu, GeluTanh,
-                                 GeluBackward, Elu, Pow, Fmod, Remainder, Hypot, Atan2, LogAddExp>;
+                                 GeluBackward, LogSoftmaxBackward, Elu, Pow, Fmod, Remainder, Hypot, Atan2, LogAddExp>;
 
 }  // namespace tenslet::detail::functors

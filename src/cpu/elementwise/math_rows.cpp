@@ -133,6 +133,10 @@ TENSLET_VECTOR_FORM(GeluBackward, V gradient, V given) {
                                       hn::Mul(x, density)));
 }
 
+TENSLET_VECTOR_FORM(LogSoftmaxBackward, V total, V y) {
+  return hn::IfThenZeroElse(hn::Eq(total, hn::Zero(d)), hn::Mul(total, exp(d, y)));
+}
+
 TENSLET_VECTOR_FORM(Elu, V x, V alpha) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(alpha, expm1(d, x)));
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <span>
 
 #include "base/integer_math.h"
 #include "cpu/copy/copy.h"
@@ -61,9 +62,10 @@ LinePlan plan_reduction(const RawTensor& input, const RawTensor& output, const A
 
 class TiledReduction {
  public:
-  TiledReduction(const KernelCall& call, const AxisMask& mask, Reduction reduction, double divisor)
-      : input_(call.input()),
-        output_(call.output()),
+  TiledReduction(const RawTensor& input, const RawTensor& output, const AxisMask& mask, Reduction reduction,
+                 double divisor)
+      : input_(input),
+        output_(output),
         reducer_(find_reducer(reduction, input_.dtype)),
         divisor_(divisor),
         plan_(plan_reduction(input_, output_, mask, reduction == Reduction::argmax || reduction == Reduction::argmin,
@@ -232,6 +234,23 @@ Scalar result_of_nothing(Reduction reduction, DType dtype) {
   }
 }
 
+/// Takes the norms of float64 again, scaled, where the squares have overflowed or may have lost digits.
+template <bool is_large>
+void rescale_norms(const KernelCall& call, const AxisMask& mask) {
+  const auto is_affected = [](double norm) { return is_large ? std::isinf(norm) : norm < 0x1p-480; };
+  const std::span norms(static_cast<double*>(call.output().data), static_cast<std::size_t>(call.output().size()));
+  if (std::ranges::none_of(norms, is_affected)) return;
+  const Scratch memory = call.context().scratch(static_cast<std::int64_t>(norms.size_bytes()));
+  RawTensor scaled = call.output();
+  scaled.data = memory.data();
+  TiledReduction(call.input(), scaled, mask, is_large ? Reduction::large_norm : Reduction::small_norm, 1)
+      .run(call.context());
+  for (std::size_t index = 0; index < norms.size(); ++index) {
+    if (is_affected(norms[index]))
+      norms[index] = static_cast<const double*>(scaled.data)[index] * (is_large ? norm_scale : 1 / norm_scale);
+  }
+}
+
 template <Reduction reduction>
 void reduce_kernel(const KernelCall& call) {
   const auto& attributes = call.attributes<ReduceAttributes>();
@@ -241,7 +260,11 @@ void reduce_kernel(const KernelCall& call) {
   const double divisor = static_cast<double>(count) - (corrected ? attributes.correction : 0);
   if (count == 0 || divisor <= 0)
     return fill_tensor(call.output(), result_of_nothing(reduction, call.dtype()), call.context());
-  TiledReduction(call, mask, reduction, divisor).run(call.context());
+  TiledReduction(call.input(), call.output(), mask, reduction, divisor).run(call.context());
+  if (reduction == Reduction::norm && call.dtype() == DType::float64) {
+    rescale_norms<true>(call, mask);
+    rescale_norms<false>(call, mask);
+  }
 }
 
 }  // namespace

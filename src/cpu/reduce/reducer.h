@@ -7,7 +7,26 @@
 
 namespace tenslet::detail {
 
-enum class Reduction : std::uint8_t { sum, prod, mean, var, std, norm, max, min, argmax, argmin, any, all };
+/// The squares of float64 can leave its range. `large_norm` and `small_norm` divide and multiply the elements by this,
+/// and give the norm of those.
+inline constexpr double norm_scale = 0x1p600;
+
+enum class Reduction : std::uint8_t {
+  sum,
+  prod,
+  mean,
+  var,
+  std,
+  norm,
+  large_norm,
+  small_norm,
+  max,
+  min,
+  argmax,
+  argmin,
+  any,
+  all
+};
 
 /// Contiguous rows of a reducer's lane dtype.
 struct ReduceTile {

@@ -91,6 +91,15 @@ struct Folding {
   static constexpr Reducer reducer{dtype_of<T>, dtype_of<Kept>, rows, columns, merge, nullptr, true};
 };
 
+template <bool is_large>
+struct ScaledSquareSumFold : SquareSumFold<double> {
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const double* from) {
+    const hn::Vec<D> x = hn::Mul(hn::LoadU(d, from), hn::Set(d, is_large ? 1 / norm_scale : norm_scale));
+    return hn::Mul(x, x);
+  }
+};
+
 /// A tile gives its mean and its sum of squared deviations, and tiles combine by Chan's formula. Deviations are taken
 /// in doubles from a pivot: for floats any element is near enough, and doubles use the tile's mean.
 template <class T>
@@ -367,6 +376,10 @@ Reducer reducer_for(Reduction reduction) {
     case Reduction::std: return if_kept({"std"}, finished(Variance<FloatingLane<T>>::reducer, finish<true, true>));
     case Reduction::norm:
       return if_kept({"vector_norm"}, finished(Folding<SquareSumFold<FloatingLane<T>>>::reducer, finish<false, true>));
+    case Reduction::large_norm:
+      return if_kept({"vector_norm"}, finished(Folding<ScaledSquareSumFold<true>>::reducer, finish<false, true>));
+    case Reduction::small_norm:
+      return if_kept({"vector_norm"}, finished(Folding<ScaledSquareSumFold<false>>::reducer, finish<false, true>));
     case Reduction::max: return if_kept({"max"}, Folding<ExtremumFold<ComparedLane<T>, true>>::reducer);
     case Reduction::min: return if_kept({"min"}, Folding<ExtremumFold<ComparedLane<T>, false>>::reducer);
     case Reduction::argmax: return if_kept({"argmax"}, Position<PositionLane<T>, true>::reducer);

@@ -20,8 +20,10 @@ Scalar evaluate(const ChainStep& step, const RowKernel& kernel, const std::vecto
   alignas(8) std::byte elements[4][largest_itemsize];
   const void* const inputs[] = {elements[0], elements[1], elements[2]};
   for (std::size_t input = 0; input < step.operands.size(); ++input) {
-    const DType promoted = kernel.has_condition && input == 0 ? DType::boolean : step.kernel_dtype;
-    rounded(values[step.operands[input]], promoted).store(kernel.input_lane(input), elements[input]);
+    const Scalar& value = values[step.operands[input]];
+    // Promotion rounds an integer to 16 bits, though the kernel computes in float32.
+    (is_integer(value.dtype()) ? rounded(value, step.kernel_dtype) : value)
+        .store(kernel.input_lane(input), elements[input]);
   }
   kernel.function(elements[3], inputs, 1, step.parameter);
   return Scalar::load(kernel.output_lane, elements[3]);

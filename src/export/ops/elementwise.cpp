@@ -55,10 +55,18 @@ Term remainder_of(Builder& out, const Term& x, const Term& y) {
   return out.emit("Where", {is_negative(out, signs), out.emit("Add", {rest, y}), rest});
 }
 
-/// What is left once the remainder is taken off divides exactly, but for rounding.
+/// A quotient of floats that was rounded up to an integer leaves more than half of the divisor over.
 Term floor_quotient(Builder& out, const Term& x, const Term& y) {
-  const Term quotient = out.emit("Div", {out.emit("Sub", {x, remainder_of(out, x, y)}), y});
-  return is_floating(x.dtype) ? out.emit("Round", {quotient}) : quotient;
+  if (!is_floating(x.dtype)) return out.emit("Div", {out.emit("Sub", {x, remainder_of(out, x, y)}), y});
+  if (x.dtype == DType::float16) return floor_quotient(out, out.cast(x, DType::float32), out.cast(y, DType::float32));
+  const Term quotient = out.emit("Div", {x, y});
+  const Term floor = out.emit("Floor", {quotient});
+  const Term twice_over = out.with_number("Mul", out.emit("Abs", {remainder_of(out, x, y)}), 2);
+  const double last_counted = x.dtype == DType::float64 ? 0x1p53 : 0x1p24;
+  const Term is_counted = out.with_number("LessOrEqual", out.emit("Abs", {floor}), last_counted);
+  const Term is_whole = out.emit("And", {out.emit("Equal", {floor, quotient}), is_counted});
+  const Term overshot = out.emit("And", {is_whole, out.emit("Greater", {twice_over, out.emit("Abs", {y})})});
+  return out.emit("Sub", {floor, out.cast(overshot, x.dtype)});
 }
 
 Term trunc_quotient(Builder& out, const Term& x, const Term& y) {
@@ -69,6 +77,14 @@ Term trunc_quotient(Builder& out, const Term& x, const Term& y) {
 Term logaddexp_of(Builder& out, const Term& x, const Term& y) {
   const Term gap = out.emit("Where", {out.emit("Equal", {x, y}), out.number(0, x.dtype), out.emit("Sub", {x, y})});
   return out.emit("Add", {out.emit("Max", {x, y}), out.emit("Softplus", {out.emit("Neg", {out.emit("Abs", {gap})})})});
+}
+
+/// A plain number beside 16-bit floats is a float32, in which the op then computes.
+Terms two_operands(Builder& out, const Site& site) {
+  if (site.input(0).dtype != DType::float32 && site.input(1).dtype != DType::float32)
+    return {site.operand(0), site.operand(1)};
+  const DType dtype = promote_types(site.dtype(), DType::float32);
+  return {out.cast(site.input(0), dtype), out.cast(site.input(1), dtype)};
 }
 
 Term truth(Builder& out, const Site& site, std::size_t index) { return out.cast(site.input(index), DType::boolean); }
@@ -163,14 +179,14 @@ void add_binary(Translators& translators) {
                            {"greater_equal", "GreaterOrEqual"}}) {
     translators[pair.first] = [op = pair.second](Builder& out, const Site& site) {
       if (op == "Pow" && site.dtype() == DType::uint64) site.refuse("of uint64");
-      return out.emit(op, {site.operand(0), site.operand(1)});
+      return out.emit(op, two_operands(out, site));
     };
   }
 
   const auto add = [&](std::string_view name, Term (*formula)(Builder&, const Term&, const Term&)) {
     translators[name] = [formula](Builder& out, const Site& site) {
-      const Term x = site.operand(0);
-      return formula(out, x, site.operand(1));
+      const Terms operands = two_operands(out, site);
+      return formula(out, operands[0], operands[1]);
     };
   };
   add("not_equal",

@@ -6,6 +6,7 @@
 #include "core/copy.h"
 #include "core/shape_context.h"
 #include "layout/shape.h"
+#include "ops/elementwise.h"
 #include "tenslet/op_attributes.h"
 #include "tenslet/registry.h"
 
@@ -15,7 +16,12 @@ namespace {
 /// Puts a step through its own op's rule, with tensors of rank 0 in place of the `values` so far.
 void check_step(std::string_view name, const ChainStep& step, const std::vector<RawTensor>& values) {
   const OpDef& op = KernelRegistry::global().op(step.op);
-  const Attributes attributes = &op == &copy_op ? CopyAttributes{.dtype = step.dtype} : Attributes();
+  Attributes attributes;
+  if (&op == &copy_op) {
+    attributes = CopyAttributes{.dtype = step.dtype};
+  } else if (is_half_dtype(step.dtype)) {
+    attributes = HalfArithmetic{step.dtype};
+  }
   if (!can_chain(op, step.kernel_dtype, attributes))
     fail<ArgumentError>("{}: expected a built-in elementwise kernel, got {} of {}", name, step.op, step.kernel_dtype);
   if (std::ssize(step.operands) != op.input_count)

@@ -66,8 +66,10 @@ void cross_entropy_gradient(GradientContext& context) {
     return context.set(
         0, apply_one(cross_entropy_backward_op, attributes, list_of(logits, context.input(1), context.grad())));
   const Tensor classes = context.input(1).unsqueeze(1);
-  const Tensor errors = softmax(widened(logits)) - (classes == arange(logits.size(1)));
-  context.set(0, where(classes == attributes.ignore_index, 0, errors * context.grad().unsqueeze(1)));
+  // Both factors are cleared, since NaN in either would reach the other's gradient.
+  const Tensor ignored = classes == attributes.ignore_index;
+  const Tensor errors = softmax(where(ignored, 0, widened(logits))) - (classes == arange(logits.size(1)));
+  context.set(0, errors * where(ignored, 0, context.grad().unsqueeze(1)));
 }
 
 constinit const OpDef cross_entropy_op{"cross_entropy", 2, cross_entropy_rule, cross_entropy_gradient, Keep::inputs};
@@ -105,6 +107,11 @@ struct Pair {
   Tensor target;
 };
 
+/// `losses * shares`, in which a share of zero leaves out even an infinite loss.
+Tensor shared_out(const Tensor& losses, const Tensor& shares) {
+  return where(isinf(losses) & (shares == 0), 0, losses) * shares;
+}
+
 /// An input as a matrix with a row for each position and a column for each class.
 struct ClassRows {
   ClassRows(std::string_view name, const Tensor& input, const std::optional<Tensor>& class_weights)
@@ -133,13 +140,17 @@ struct ClassRows {
     return (target.dtype() == DType::uint64 ? minimum(target, INT64_MAX) : target).astype(DType::int64).flatten();
   }
 
-  Tensor weighted(Tensor columns) const { return weights ? std::move(columns) * *weights : std::move(columns); }
+  /// The loss that each class would give each of these rows, times its weight.
+  Tensor surprises(const Tensor& logits) const {
+    const Tensor losses = -log_softmax(widened(logits));
+    return weights ? shared_out(losses, *weights) : losses;
+  }
 
   /// Weighs each row's loss by its class, adds `spread` to the rows that count, and reduces.
   Tensor finish(Tensor losses, const Tensor& classes, const Tensor& counts, Reduction reduction,
                 const std::optional<Tensor>& spread = std::nullopt) const {
     const Tensor shares = weights ? where(counts, take(*weights, where(counts, classes, 0)), 0) : counts;
-    if (weights) losses = std::move(losses) * shares;
+    if (weights) losses = shared_out(losses, shares);
     if (spread) losses = std::move(losses) + where(counts, *spread, 0);
     return reduced(losses.view(positions), reduction, rows.dtype(), sum(shares));
   }
@@ -212,14 +223,14 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
     fail<ArgumentError>("cross_entropy: expected a label_smoothing from 0 to 1, got {}", smoothing);
   const ClassRows logits("cross_entropy", input, options.weight);
   const double even_share = smoothing / static_cast<double>(logits.rows.size(1));
-  const auto surprises = [&] { return logits.weighted(-log_softmax(widened(logits.rows))); };
   if (is_floating(target.dtype())) {
     if (target.shape() != input.shape()) {
       fail<ShapeError>("cross_entropy: expected probabilities of shape {}, or integer classes, got {} of shape {}",
                        input.shape(), target.dtype(), target.shape());
     }
     const Tensor shares = widened(ClassRows::arranged(target)) * (1 - smoothing) + even_share;
-    return reduced(sum(surprises() * shares, 1).view(logits.positions), options.reduction, input.dtype());
+    const Tensor losses = sum(shared_out(logits.surprises(logits.rows), shares), 1);
+    return reduced(losses.view(logits.positions), options.reduction, input.dtype());
   }
   register_dense();
   const Tensor classes = logits.classes_of(target);
@@ -228,7 +239,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
       apply_one(cross_entropy_op, CrossEntropyAttributes{options.ignore_index}, list_of(logits.rows, classes));
   if (smoothing == 0) return logits.finish(std::move(losses), classes, counts, options.reduction);
   return logits.finish(std::move(losses) * (1 - smoothing), classes, counts, options.reduction,
-                       sum(surprises(), 1) * even_share);
+                       sum(logits.surprises(where(counts.unsqueeze(1), logits.rows, 0)), 1) * even_share);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
