@@ -1,9 +1,13 @@
 """Exports ResNet-50 and MobileNetV2 from PyTorch to ONNX, with random weights, into the folder that is named."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
+
+# PyTorch's exporter may import ONNX Runtime.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import torch
 from torch import nn

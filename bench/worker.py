@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import sys
 import timeit
@@ -162,6 +163,7 @@ class Runner:
 
 
 def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     runner = Runner(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), Path(sys.argv[4]))
     commands: dict[str, Callable[..., object]] = {
         "describe": runner.describe,

@@ -1,12 +1,16 @@
 """Downloads the real models that the tests, the examples and the benchmarks run. Files that are there are kept."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+
+# It is read as the library is imported.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 from huggingface_hub import hf_hub_download
 

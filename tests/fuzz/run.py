@@ -13,6 +13,8 @@ import onnx
 import onnx.backend.test
 import safetensors.numpy
 
+# The tests that give the seeds import ONNX Runtime.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 from file_samples import ALL_DTYPES, NUMPY_DTYPES, layouts, written
