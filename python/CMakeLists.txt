@@ -24,6 +24,8 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package_dir}"
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # With its symbols hidden, the library's calls to itself do not go through the dynamic linker's tables.
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+  # src/daemon_threads.cpp says why.
+  target_link_options(_core PRIVATE LINKER:--wrap=__gxx_personality_v0)
 endif()
 
 nanobind_add_stub(tenslet_stub MODULE tenslet._core OUTPUT "${package_dir}/_core.pyi" INCLUDE_PRIVATE

@@ -167,7 +167,28 @@ struct type_caster<tenslet::python::DeviceArgument> {
   }
 };
 
-}  // namespace nanobind::detail
+// nanobind's own casters end the process if memory runs out in them, so these two allocate first.
 
 template <>
-struct nanobind::detail::type_caster<tenslet::TensorList> : list_caster<tenslet::TensorList, tenslet::Tensor> {};
+struct type_caster<tenslet::Tensor> : type_caster_base<tenslet::Tensor> {
+  using type_caster_base::from_cpp;
+
+  static handle from_cpp(tenslet::Tensor&& tensor, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return tenslet::python::from_tensor(std::move(tensor)).release();
+    } catch (const std::exception&) {
+      return PyErr_NoMemory();
+    }
+  }
+};
+
+template <>
+struct type_caster<tenslet::TensorList> : list_caster<tenslet::TensorList, tenslet::Tensor> {
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) {
+    if (PyList_Check(source.ptr()) || PyTuple_Check(source.ptr()))
+      value.reserve(static_cast<std::size_t>(Py_SIZE(source.ptr())));
+    return list_caster::from_python(source, flags, cleanup);
+  }
+};
+
+}  // namespace nanobind::detail

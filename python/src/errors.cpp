@@ -1,8 +1,13 @@
+#include "base/system.h"
 #include "bindings.h"
 #include "io/missing_file.h"
 
 namespace tenslet::python {
 namespace {
+
+/// A bound function that throws the exception being handled again, which gives it the same translation as any other. It
+/// is made beforehand, since that exception may say that memory has run out.
+nb::handle rethrow;
 
 /// Makes the Python class of an error, and has it raised for the C++ one. Later translators are tried first.
 template <class Kind>
@@ -25,14 +30,11 @@ nb::handle bind_error(nb::module_& module, const char* name, nb::handle bases, c
 
 }  // namespace
 
-void raise_current_exception() noexcept {
-  // Throwing it again from inside a bound function gives it the same translation as any other.
-  const std::exception_ptr thrown = std::current_exception();
-  const nb::object rethrow = nb::cpp_function([&thrown] { std::rethrow_exception(thrown); });
-  PyObject_CallNoArgs(rethrow.ptr());
-}
+void raise_current_exception() noexcept { PyObject_CallNoArgs(rethrow.ptr()); }
 
 void bind_errors(nb::module_& module) {
+  rethrow = nb::cpp_function([] { throw; }).release();
+  detail::prepare_to_throw();
   const nb::handle base = bind_error<Error>(module, "Error", PyExc_Exception, "The base of Tenslet's errors.");
   const auto with = [&](PyObject* builtin) { return nb::make_tuple(base, nb::handle(builtin)); };
   bind_error<ShapeError>(module, "ShapeError", with(PyExc_ValueError),

@@ -2,24 +2,18 @@
 
 #include <nanobind/nanobind.h>
 
-#include <chrono>
 #include <memory>
-#include <thread>
 
 namespace tenslet::python {
 
-/// Gives what `retake_gil` needs, or null if this thread does not hold the lock.
-inline void* release_gil() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
-
-inline void retake_gil(void* state) {
-  try {
-    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-  } catch (...) {
-    // The interpreter is exiting, and ends this daemon thread by unwinding it, which would drop tensors without the
-    // lock. It waits for the process to end instead, as CPython's own threads do from 3.14 on.
-    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
-  }
+/// Gives what `retake_gil` needs, or null if this thread does not hold the lock. PyGILState_Check would say that every
+/// thread does, once the interpreter has exited or a second one has been made.
+inline void* release_gil() {
+  const PyThreadState* const own = PyGILState_GetThisThreadState();
+  return own != nullptr && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : nullptr;
 }
+
+inline void retake_gil(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
 
 /// Lets other threads run Python during a call, which must touch no tensor that they can reach.
 template <class Call>

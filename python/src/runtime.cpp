@@ -53,7 +53,7 @@ void bind_runtime(nb::module_& module) {
            "Uses exactly this many threads from now on. Results do not depend on it.")
       .def("simd_target", simd_target, "The SIMD target in use.")
       .def("simd_targets", simd_targets, "The targets that this CPU can run, best first.")
-      .def("set_simd_target", set_simd_target, "name"_a, "Switches target. Call it while no op runs.")
+      .def("set_simd_target", set_simd_target, "name"_a, "Switches to one of `simd_targets()`.")
       .def("cached_bytes", cached_bytes, "The bytes of freed memory that are being kept for reuse.")
       .def("set_cache_limit", set_cache_limit, "bytes"_a, "Caps `cached_bytes()`; 0 turns the cache off.")
       .def("empty_cache", empty_cache, "Returns all cached memory to the system.");

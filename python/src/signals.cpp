@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "base/interruption.h"
+#include "base/system.h"
 #include "core/trace.h"
 
 namespace tenslet::python {
@@ -18,6 +19,9 @@ constexpr auto time_between_checks = std::chrono::milliseconds(100);
 
 unsigned long main_thread = 0;
 Clock::time_point last_check;
+
+/// Whichever thread forks is the child's main one.
+const detail::ForkHandlers fork_handlers(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 
 void check_signals() {
   // Python runs handlers in its main thread alone, and a handler's ops must not become part of a trace.

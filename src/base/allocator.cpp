@@ -5,10 +5,12 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <new>
+#include <utility>
+#include <vector>
 
 #include "base/fail.h"
+#include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
 #include "base/system.h"
 #include "tenslet/runtime.h"
@@ -54,32 +56,111 @@ struct SizeClass {
   std::size_t bytes;
 };
 
-SizeClass size_class(std::size_t bytes) {
+constexpr SizeClass size_class(std::size_t bytes) {
   const auto shift = static_cast<std::size_t>(std::bit_width(bytes - 1)) - 4;
   const std::size_t eighths = ((bytes - 1) >> shift) + 1;
   return {8 * shift + eighths - 9, eighths << shift};
 }
 
-/// Freed blocks, in a list for each size class. A block's first bytes hold its entry.
-class BlockCache {
+/// Mapped memory that is free. A block is cut from any run of pages that is long enough, and runs that touch are
+/// joined, so the same pages serve every size.
+class FreePages {
  public:
-  void* take(const SizeClass& size) {
-    const std::lock_guard lock(mutex_);
-    Entry* const entry = lists_[size.index];
-    if (entry != nullptr) {
-      lists_[size.index] = entry->next;
-      cached_ -= size.bytes;
+  struct Run {
+    std::byte* begin;
+    std::size_t bytes;
+    std::uint64_t last_used;
+  };
+
+  /// Cuts from the shortest run that will do; of several, from the one that is likeliest to be in the CPU's cache.
+  void* take(std::size_t bytes) {
+    auto best = runs_.end();
+    for (auto run = runs_.begin(); run != runs_.end(); ++run) {
+      if (run->bytes < bytes) continue;
+      if (best == runs_.end() || std::pair(run->bytes, best->last_used) < std::pair(best->bytes, run->last_used))
+        best = run;
     }
-    return entry;
+    if (best == runs_.end()) return nullptr;
+    std::byte* const block = std::exchange(best->begin, best->begin + bytes);
+    best->bytes -= bytes;
+    if (best->bytes == 0) runs_.erase(best);
+    return block;
   }
 
-  void put(void* block, const SizeClass& size) {
+  /// Returns false, having done nothing, if there is no memory to note the run in.
+  bool put(Run run) noexcept {
+    auto next = std::ranges::lower_bound(runs_, run.begin, {}, &Run::begin);
+    if (next != runs_.end() && next->begin == run.begin + run.bytes) {
+      run.bytes += next->bytes;
+      next = runs_.erase(next);
+    }
+    if (next != runs_.begin() && next[-1].begin + next[-1].bytes == run.begin) {
+      next[-1] = {next[-1].begin, next[-1].bytes + run.bytes, run.last_used};
+      return true;
+    }
+    try {
+      runs_.insert(next, run);
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+    return true;
+  }
+
+  /// When the run that has gone unused the longest was freed.
+  std::uint64_t oldest_use() const {
+    return runs_.empty() ? UINT64_MAX : std::ranges::min(runs_, {}, &Run::last_used).last_used;
+  }
+
+  /// Unmaps about `bytes` from the end of that run, or all of it, and returns how many.
+  std::size_t release_oldest(std::size_t bytes) {
+    const auto run = std::ranges::min_element(runs_, {}, &Run::last_used);
+    const std::size_t kept = (run->bytes - std::min(bytes, run->bytes)) / huge_page_bytes * huge_page_bytes;
+    const std::size_t released = std::exchange(run->bytes, kept) - kept;
+    unmap_pages(run->begin + kept, released);
+    if (kept == 0) runs_.erase(run);
+    return released;
+  }
+
+ private:
+  /// In order of address.
+  std::vector<Run> runs_;
+};
+
+/// Hands out blocks, and keeps those that are freed: mapped ones as free pages, and malloc's in a list for each size
+/// class.
+///
+/// What is in use and what is kept come to no more than the most that has been in use, and some slack for free memory
+/// that does not fit what is asked for. The slack starts small, and grows when a size comes back to find its memory
+/// gone, so a loop soon keeps all that it needs while sizes that pass through leave nothing behind.
+class BlockCache {
+ public:
+  /// Null if the system has no more memory.
+  void* allocate(const SizeClass& size) {
     const std::lock_guard lock(mutex_);
-    if (size.bytes > limit_) return release(block, size.bytes);
-    shrink_to(limit_ - size.bytes);
-    lists_[size.index] = std::construct_at(static_cast<Entry*>(block), Entry{lists_[size.index], size.bytes});
-    last_used_[size.index] = ++clock_;
-    cached_ += size.bytes;
+    void* block = take(size);
+    if (block != nullptr) {
+      cached_ -= size.bytes;
+    } else {
+      make_room(size);
+      block = is_mapped(size) ? map_huge_pages(size.bytes) : aligned_malloc(size.bytes);
+      if (block == nullptr) return nullptr;
+    }
+    used_ += size.bytes;
+    most_used_ = std::max(most_used_, used_);
+    return block;
+  }
+
+  void free(void* block, const SizeClass& size) {
+    const std::lock_guard lock(mutex_);
+    used_ -= size.bytes;
+    if (size.bytes <= limit_) {
+      shrink_to(limit_ - size.bytes);
+      if (put(block, size)) {
+        cached_ += size.bytes;
+        return;
+      }
+    }
+    return is_mapped(size) ? unmap_pages(block, size.bytes) : aligned_free(block);
   }
 
   void set_limit(std::size_t bytes) {
@@ -88,9 +169,13 @@ class BlockCache {
     shrink_to(bytes);
   }
 
+  /// Also forgets what has been needed.
   void clear() {
     const std::lock_guard lock(mutex_);
     shrink_to(0);
+    most_used_ = used_;
+    slack_ = least_slack;
+    last_used_ = {};
   }
 
   std::size_t cached() {
@@ -98,61 +183,82 @@ class BlockCache {
     return cached_;
   }
 
-  std::mutex& mutex() { return mutex_; }
-
  private:
+  /// The first bytes of a block in a list.
   struct Entry {
     Entry* next;
     std::size_t bytes;
   };
 
   static constexpr std::size_t class_count = std::size_t{8} * 56;
+  static constexpr std::size_t list_count = size_class(huge_page_bytes).index;
+  /// Room for a block of nearly every class that has a list, so that small work never loses one.
+  static constexpr std::size_t least_slack = std::size_t{16} << 20U;
+  /// The slack grows to the most that has been in use, or to this if it is more.
+  static constexpr std::size_t grown_slack = std::size_t{64} << 20U;
 
-  static void release(void* block, std::size_t bytes) {
-    return bytes >= huge_page_bytes ? unmap_pages(block, bytes) : aligned_free(block);
+  static bool is_mapped(const SizeClass& size) { return size.index >= list_count; }
+
+  void* take(const SizeClass& size) {
+    if (is_mapped(size)) return pages_.take(size.bytes);
+    Entry*& list = lists_[size.index];
+    return list == nullptr ? nullptr : std::exchange(list, list->next);
   }
 
-  /// Evicts from the class that has gone unused the longest.
+  bool put(void* block, const SizeClass& size) {
+    last_used_[size.index] = ++clock_;
+    if (is_mapped(size)) return pages_.put({static_cast<std::byte*>(block), size.bytes, clock_});
+    lists_[size.index] = std::construct_at(static_cast<Entry*>(block), Entry{lists_[size.index], size.bytes});
+    return true;
+  }
+
+  /// Comes before a block is taken from the system, which is the only time that the total grows.
+  void make_room(const SizeClass& size) {
+    const std::size_t needed = used_ + size.bytes;
+    if (needed <= most_used_ && last_used_[size.index] != 0)
+      slack_ = std::min(slack_ + size.bytes, std::max(most_used_, grown_slack));
+    shrink_to(std::max(most_used_, needed) - needed + slack_);
+  }
+
+  /// Evicts from the list or the run of pages that has gone unused the longest.
   void shrink_to(std::size_t bytes) {
     while (cached_ > bytes) {
-      std::size_t oldest = class_count;
-      for (std::size_t index = 0; index < class_count; ++index) {
-        if (lists_[index] != nullptr && (oldest == class_count || last_used_[index] < last_used_[oldest]))
-          oldest = index;
+      Entry** oldest = nullptr;
+      std::uint64_t oldest_use = pages_.oldest_use();
+      for (std::size_t index = 0; index < list_count; ++index) {
+        if (lists_[index] == nullptr || last_used_[index] > oldest_use) continue;
+        oldest = &lists_[index];
+        oldest_use = last_used_[index];
       }
-      while (cached_ > bytes && lists_[oldest] != nullptr) {
-        Entry* const entry = std::exchange(lists_[oldest], lists_[oldest]->next);
-        cached_ -= entry->bytes;
-        release(entry, entry->bytes);
+      if (oldest == nullptr) cached_ -= pages_.release_oldest(cached_ - bytes);
+      while (oldest != nullptr && *oldest != nullptr && cached_ > bytes) {
+        cached_ -= (*oldest)->bytes;
+        aligned_free(std::exchange(*oldest, (*oldest)->next));
       }
     }
   }
 
-  std::mutex mutex_;
-  std::array<Entry*, class_count> lists_{};
-  std::array<std::uint64_t, class_count> last_used_{};
-  std::uint64_t clock_ = 0;
+  ForkSafeMutex mutex_;
+  std::size_t used_ = 0;
+  std::size_t most_used_ = 0;
   std::size_t cached_ = 0;
+  std::size_t slack_ = least_slack;
   std::size_t limit_ = std::size_t{1} << 30U;
+  std::uint64_t clock_ = 0;
+  FreePages pages_;
+  std::array<Entry*, list_count> lists_{};
+  /// When a block of each class was last freed; 0 if none has been.
+  std::array<std::uint64_t, class_count> last_used_{};
 };
 
 BlockCache& cache() {
-  static const Immortal<BlockCache> instance;
-  [[maybe_unused]] static const bool fork_safe = [] {
-    const auto unlock = [] { instance->mutex().unlock(); };
-    on_fork([] { instance->mutex().lock(); }, unlock, unlock);
-    return true;
-  }();
-  return *instance;
+  return immortal([] { return BlockCache(); });
 }
 
 void* try_allocate(std::size_t bytes) {
   if (bytes > largest_block) return nullptr;
   if (is_sanitized) return ::operator new(bytes, std::align_val_t{block_alignment}, std::nothrow);
-  if (bytes <= largest_uncached) return aligned_malloc(bytes);
-  const SizeClass size = size_class(bytes);
-  if (void* const block = cache().take(size)) return block;
-  return size.bytes >= huge_page_bytes ? map_huge_pages(size.bytes) : aligned_malloc(size.bytes);
+  return bytes <= largest_uncached ? aligned_malloc(bytes) : cache().allocate(size_class(bytes));
 }
 
 }  // namespace
@@ -167,7 +273,7 @@ void* allocate_block(std::size_t bytes) {
 void free_block(void* block, std::size_t bytes) noexcept {
   if (is_sanitized) return ::operator delete(block, std::align_val_t{block_alignment});
   if (bytes <= largest_uncached) return aligned_free(block);
-  cache().put(block, size_class(bytes));
+  cache().free(block, size_class(bytes));
 }
 
 }  // namespace tenslet::detail
@@ -181,6 +287,9 @@ void set_cache_limit(std::int64_t bytes) {
   detail::cache().set_limit(static_cast<std::size_t>(bytes));
 }
 
-void empty_cache() { detail::cache().clear(); }
+void empty_cache() {
+  detail::cache().clear();
+  detail::trim_heap();
+}
 
 }  // namespace tenslet

@@ -3,7 +3,6 @@
 #include "base/allocator.h"
 #include "base/fail.h"
 #include "base/thread_pool.h"
-#include "tenslet/runtime.h"
 
 namespace tenslet {
 
@@ -22,7 +21,7 @@ void KernelContext::parallel_for(std::int64_t count, std::int64_t grain, detail:
   detail::parallel_for(count, grain, body);
 }
 
-int KernelContext::thread_count() const { return num_threads(); }
+int KernelContext::thread_count() const { return detail::wanted_threads(); }
 
 // NOLINTEND(readability-convert-member-functions-to-static)
 

@@ -5,9 +5,13 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
+#include <exception>
 #include <fstream>
 #include <memory>
 #include <random>
@@ -48,6 +52,12 @@ void* map_huge_pages(std::size_t bytes) noexcept {
 
 void unmap_pages(void* pages, std::size_t bytes) noexcept { munmap(pages, bytes); }
 
+void trim_heap() noexcept {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 std::optional<int> cgroup_cpu_limit(const std::string& root, std::string group) {
   std::optional<int> limit;
   while (true) {
@@ -77,7 +87,11 @@ int usable_cpu_count() {
   return std::max(count, 1);
 }
 
-void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
+ForkHandlers::ForkHandlers(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept {
+  pthread_atfork(before, in_parent, in_child);
+}
+
+void prepare_to_throw() noexcept { [[maybe_unused]] const std::exception_ptr none = std::current_exception(); }
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* const value = std::getenv(name);

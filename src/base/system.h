@@ -15,7 +15,11 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
 /// Maps memory on a huge-page boundary and asks for huge pages. `bytes` is a multiple of 4096. Null on failure.
 void* map_huge_pages(std::size_t bytes) noexcept;
+/// Any whole pages of one mapping, or of several that touch, may be given back.
 void unmap_pages(void* pages, std::size_t bytes) noexcept;
+
+/// Makes malloc return its free pages to the system.
+void trim_heap() noexcept;
 
 /// How many CPUs this process can keep busy, given its affinity mask and its container's quota.
 int usable_cpu_count();
@@ -24,8 +28,14 @@ int usable_cpu_count();
 /// cgroups are mounted, and `group` is the path below it.
 std::optional<int> cgroup_cpu_limit(const std::string& root, std::string group);
 
-/// Calls `before` ahead of every fork, and the other two after it.
-void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+/// Once one has been made, `before` is called ahead of every fork, and the other two after it. Any may be null.
+struct ForkHandlers {
+  ForkHandlers(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept;
+};
+
+/// Gets this thread ready to throw when memory has run out. In a library that was loaded at run time, a thread's first
+/// exception allocates, and glibc ends the process if that fails.
+void prepare_to_throw() noexcept;
 
 /// The value of an environment variable; nothing if it is unset or empty.
 std::optional<std::string> environment_variable(const char* name);

@@ -6,13 +6,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "base/fail.h"
-#include "base/immortal.h"
+#include "base/float_mode.h"
 #include "base/integer_math.h"
 #include "base/system.h"
 #include "tenslet/runtime.h"
@@ -27,6 +27,11 @@ constexpr std::chrono::microseconds spin_time(200);
 
 /// Enough pieces for a late or slow thread to be covered for, and few enough that taking one costs nothing.
 constexpr std::int64_t pieces_per_thread = 8;
+
+/// A thread that fails to start costs as much as a small op. It is tried again by every op, but after this many
+/// failures in a row only by one op in so many.
+constexpr std::uint64_t eager_retries = 256;
+constexpr std::uint64_t ops_between_retries = 32;
 
 /// Returns true as soon as `ready()`, or false after `spin_time`.
 template <class Predicate>
@@ -46,9 +51,13 @@ class Pool {
  public:
   /// Returns false, having done nothing, if the pool is in use.
   bool try_run(int threads, std::int64_t count, std::int64_t grain, RangeBody body) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    const std::unique_ptr<Pool, void (*)(Pool*)> release(this, [](Pool* pool) { pool->busy_ = false; });
-    if (threads != started_for_) restart(threads);
+    const Hold hold = try_hold();
+    if (!hold) return false;
+    resize(threads);
+    if (is_short()) {
+      ++short_runs_;
+      if (short_runs_ <= eager_retries || short_runs_ % ops_between_retries == 0) start_workers();
+    }
 
     publish(count, grain, body);
     work(0);
@@ -59,7 +68,19 @@ class Pool {
     return true;
   }
 
+  /// How many of the threads there can be, counting the caller. If some have failed to start, it tries them again.
+  int available(int threads) {
+    if (limited_to_ == unlimited) return threads;
+    if (const Hold hold = try_hold()) {
+      resize(threads);
+      start_workers();
+    }
+    return std::min<int>(threads, limited_to_);
+  }
+
  private:
+  using Hold = std::unique_ptr<Pool, void (*)(Pool*)>;
+
   /// The items that one thread starts on. A thread gets the same share of each op, and so finds it in its own cache.
   struct alignas(64) Share {
     std::atomic<std::int64_t> next = 0;
@@ -69,20 +90,37 @@ class Pool {
   /// `state_` is this flag, set while workers may join the job, plus the number that have.
   static constexpr std::uint32_t open = 1U << 31U;
 
-  void restart(int threads) {
+  static constexpr int unlimited = most_threads;
+
+  /// Null if the pool is in use.
+  Hold try_hold() {
+    return {busy_.exchange(true, std::memory_order_acquire) ? nullptr : this, [](Pool* pool) { pool->busy_ = false; }};
+  }
+
+  bool is_short() const { return workers_.size() + 1 < shares_.size(); }
+
+  /// A new count ends the workers.
+  void resize(int threads) {
+    if (threads == std::ssize(shares_)) return;
+    std::vector<Share> shares(static_cast<std::size_t>(threads));
     stopping_ = true;
     wake();
     for (std::thread& worker : workers_) worker.join();
     workers_.clear();
     stopping_ = false;
+    shares_ = std::move(shares);
+    short_runs_ = 0;
+  }
 
-    shares_ = std::vector<Share>(static_cast<std::size_t>(threads));
-    started_for_ = threads;
+  void start_workers() {
     try {
-      for (std::size_t index = 1; index < shares_.size(); ++index) {
-        workers_.emplace_back([this, index, seen = generation_.load()] { serve(index, seen); });
-      }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that started take all shares.
+      while (is_short())
+        workers_.emplace_back([this, index = workers_.size() + 1, seen = generation_.load()] { serve(index, seen); });
+      limited_to_ = unlimited;
+      short_runs_ = 0;
+    } catch (const std::exception&) {
+      // The threads that have started take all the shares.
+      limited_to_ = static_cast<int>(workers_.size()) + 1;
     }
   }
 
@@ -97,6 +135,7 @@ class Pool {
       begin = slot.end = std::min(count, begin + share);
     }
     body_ = &body;
+    mode_ = float_mode();
     state_ = open;
     wake();
   }
@@ -112,6 +151,7 @@ class Pool {
   }
 
   void serve(std::size_t index, std::uint64_t seen) {
+    prepare_to_throw();
     while (true) {
       const auto signalled = [&] { return generation_ != seen; };
       if (!spin_until(signalled)) {
@@ -123,6 +163,7 @@ class Pool {
       seen = generation_;
       if (stopping_) return;
       if (join()) {
+        if (float_mode() != mode_) set_float_mode(mode_);
         work(index);
         --state_;
       }
@@ -154,13 +195,16 @@ class Pool {
   }
 
   alignas(64) std::atomic<bool> busy_ = false;
-  int started_for_ = 0;
+  /// How many threads there are, while that is fewer than were asked for.
+  std::atomic<int> limited_to_ = unlimited;
+  std::uint64_t short_runs_ = 0;
   std::vector<std::thread> workers_;
 
   alignas(64) std::atomic<std::uint64_t> generation_ = 0;
   std::atomic<std::uint32_t> state_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> stopping_ = false;
+  FloatMode mode_ = 0;
   const RangeBody* body_ = nullptr;
   std::int64_t piece_ = 0;
   std::vector<Share> shares_;
@@ -170,13 +214,17 @@ class Pool {
   std::exception_ptr error_;
 };
 
+/// Null until first use. It is never destroyed, since threads may outlive `main`.
+constinit std::atomic<Pool*> current_pool = nullptr;
+
+/// The child of a fork has none of the workers, and makes a pool of its own.
+const ForkHandlers fork_handlers(nullptr, nullptr, [] { current_pool = nullptr; });
+
 Pool& pool() {
-  static Immortal<Pool> instance;
-  [[maybe_unused]] static const bool fork_safe = [] {
-    on_fork(nullptr, nullptr, [] { instance.abandon(); });
-    return true;
-  }();
-  return *instance;
+  Pool* known = current_pool.load(std::memory_order_acquire);
+  if (known != nullptr) return *known;
+  auto made = std::make_unique<Pool>();
+  return current_pool.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
 int initial_thread_count() {
@@ -195,10 +243,16 @@ std::atomic<int> thread_count = 0;
 
 }  // namespace
 
+int wanted_threads() {
+  int count = thread_count.load(std::memory_order_relaxed);
+  if (count == 0) thread_count.compare_exchange_strong(count, initial_thread_count());
+  return thread_count.load(std::memory_order_relaxed);
+}
+
 void parallel_for(std::int64_t count, std::int64_t grain, RangeBody body) {
   if (count <= 0) return;
   grain = std::max<std::int64_t>(grain, 1);
-  const int threads = count / 2 >= grain ? num_threads() : 1;
+  const int threads = count / 2 >= grain ? wanted_threads() : 1;
   if (threads == 1 || !pool().try_run(threads, count, grain, body)) body(0, count);
 }
 
@@ -207,9 +261,8 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeBody body) {
 namespace tenslet {
 
 int num_threads() {
-  int count = detail::thread_count.load(std::memory_order_relaxed);
-  if (count == 0) detail::thread_count.compare_exchange_strong(count, detail::initial_thread_count());
-  return detail::thread_count.load(std::memory_order_relaxed);
+  detail::Pool* const pool = detail::current_pool.load(std::memory_order_acquire);
+  return pool == nullptr ? detail::wanted_threads() : pool->available(detail::wanted_threads());
 }
 
 void set_num_threads(int count) {

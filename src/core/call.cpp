@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/float_mode.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
 #include "core/trace.h"
@@ -139,6 +140,7 @@ void Call::invoke(const Kernel& kernel, const RawList& inputs, const TensorList&
   const KernelCall call(inputs, raw_outputs, attributes_, kernel.dtype, kernel.data);
   std::int64_t elements = impl_of(outputs[0]).size;
   for (const Tensor& input : inputs_) elements += std::min(impl_of(input).size, long_kernel_elements);
+  const RoundingToNearest rounding;
   if (elements < long_kernel_elements) return kernel.function(call);
   run_as_long_kernel([&] { kernel.function(call); });
 }

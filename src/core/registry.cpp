@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/fork_safe_mutex.h"
 #include "core/op_entry.h"
 
 namespace tenslet {
@@ -51,7 +52,7 @@ struct KernelRegistry::State {
     }
   }
 
-  std::mutex mutex;
+  detail::ForkSafeMutex mutex;
   std::map<std::string_view, OpEntry> entries;
   /// Never shrinks: another thread may be running a kernel that has just been replaced.
   std::deque<Kernel> kernels;

@@ -1,7 +1,6 @@
 #include "graph/constant_cache.h"
 
 #include "base/immortal.h"
-#include "base/system.h"
 #include "core/tensor_impl.h"
 
 namespace tenslet::detail::graph {
@@ -23,24 +22,19 @@ bool Watch::holds(bool with_gradients) const {
 
 Watch Watch::of(const Tensor& root) {
   struct Roots {
-    std::mutex mutex;
+    ForkSafeMutex mutex;
     std::unordered_map<const Storage*, std::weak_ptr<const Tensor>> handles;
     std::size_t pruned_size = 0;
   };
-  static Immortal<Roots> roots;
-  [[maybe_unused]] static const bool fork_safe = [] {
-    const auto unlock = [] { roots->mutex.unlock(); };
-    on_fork([] { roots->mutex.lock(); }, unlock, unlock);
-    return true;
-  }();
+  Roots& roots = immortal([] { return Roots(); });
 
   const Storage& storage = *impl_of(root).storage;
-  const std::lock_guard lock(roots->mutex);
-  if (roots->handles.size() > 2 * roots->pruned_size) {
-    std::erase_if(roots->handles, has_expired);
-    roots->pruned_size = roots->handles.size();
+  const std::lock_guard lock(roots.mutex);
+  if (roots.handles.size() > 2 * roots.pruned_size) {
+    std::erase_if(roots.handles, has_expired);
+    roots.pruned_size = roots.handles.size();
   }
-  std::weak_ptr<const Tensor>& known = roots->handles[&storage];
+  std::weak_ptr<const Tensor>& known = roots.handles[&storage];
   std::shared_ptr<const Tensor> shared = known.lock();
   if (shared == nullptr) known = shared = std::make_shared<const Tensor>(root);
   return {shared, root.version(), storage.unwatched.load(std::memory_order_relaxed), shared->requires_grad()};

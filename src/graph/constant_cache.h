@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 
+#include "base/fork_safe_mutex.h"
 #include "core/storage.h"
 #include "tenslet/tensor.h"
 
@@ -38,7 +38,7 @@ class ConstantCache {
   void prune();
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
 
   std::unordered_map<std::string, std::weak_ptr<const StorageRef>> constants_;
 };

@@ -6,6 +6,7 @@
 
 #include "base/allocator.h"
 #include "base/fail.h"
+#include "base/float_mode.h"
 #include "base/interruption.h"
 #include "core/call.h"
 #include "core/copy.h"
@@ -169,6 +170,7 @@ bool Plan::is_current(bool with_gradients) const {
 bool Plan::run_steps(Workspace& workspace, std::vector<StepTime>* times) const {
   using Clock = std::chrono::steady_clock;
   const std::span<const RawTensor* const> pointers = workspace.pointers;
+  const RoundingToNearest rounding;
   for (const Step& step : steps_) {
     if (is_long_) check_interruption();
     const Clock::time_point start = times != nullptr ? Clock::now() : Clock::time_point();

@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/fork_safe_mutex.h"
 #include "graph/plan.h"
 #include "tenslet/detail/function_ref.h"
 
@@ -60,7 +60,7 @@ class PlanCache {
   bool follows_modules_;
   ConstantCache constants_;
   /// Never held while a tensor is dropped or a function runs, either of which may wait for Python's lock.
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::vector<EntryPointer> entries_;
   std::uint64_t clock_ = 0;
   std::list<Workspace> idle_workspaces_;

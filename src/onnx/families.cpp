@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/immortal.h"
 #include "base/tailoring.h"  // It makes a tailored build define TENSLET_TAILORED here.
 
 namespace tenslet::detail::onnx {
@@ -28,7 +29,7 @@ std::vector<const Operator*> all_operators() {
 }
 
 const Operator* find_operator(std::string_view name) {
-  static const std::vector<const Operator*> operators = all_operators();
+  const std::vector<const Operator*>& operators = immortal([] { return all_operators(); });
   const auto found = std::ranges::lower_bound(operators, name, {}, &Operator::name);
   return found != operators.end() && (*found)->name == name ? *found : nullptr;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/immortal.h"
 #include "base/system.h"
 #include "core/call.h"
 #include "core/trace.h"
@@ -93,8 +94,7 @@ std::uint64_t Generator::next_draw() {
 }
 
 Generator& default_generator() {
-  static Generator generator(entropy_seed());
-  return generator;
+  return detail::immortal([] { return Generator(entropy_seed()); });
 }
 
 void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }

@@ -72,8 +72,7 @@ KernelRegistry& KernelRegistry::global() {
 
     KernelRegistry registry;
   };
-  static const Immortal<Builtin> builtin;
-  return builtin->registry;
+  return immortal([] { return Builtin(); }).registry;
 }
 
 }  // namespace tenslet

@@ -1,5 +1,6 @@
 #include "ops/fused/chain.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
@@ -10,13 +11,12 @@
 namespace tenslet::detail {
 
 void register_chain() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     registry.add(elementwise_chain_op);
     register_kernels(registry, "reference", true, {unless_tailored(list_reference_chain)});
     register_kernels(registry, "simd", true, {list_simd_chain});
-    return true;
-  }();
+  });
 }
 
 bool can_chain(const OpDef& op, DType kernel_dtype, const Attributes& /*attributes*/) {

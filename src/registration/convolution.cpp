@@ -2,16 +2,16 @@
 
 #include "ops/nn/convolution.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/conv/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_convolution() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_convolution_ops(registry);
     register_kernels(registry, "reference", false, {unless_tailored(list_reference_convolution)});
     register_kernels(registry, "simd", false, {list_simd_convolution});
-    return true;
-  }();
+  });
 }

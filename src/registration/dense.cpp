@@ -1,17 +1,17 @@
 #include "ops/nn/dense.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/dense/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_dense() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_dense_ops(registry);
     register_loss_ops(registry);
     register_kernels(registry, "reference", false, {unless_tailored(list_reference_dense)});
     register_kernels(registry, "simd", true,
                      {if_kept({"linear", "cross_entropy"}, list_simd_dense), if_kept({"dropout"}, list_simd_dropout)});
-    return true;
-  }();
+  });
 }

@@ -2,6 +2,7 @@
 
 #include "tenslet/fft.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/fft/kernel_lists.h"
 #include "ops/fft.h"
@@ -9,11 +10,10 @@
 
 void tenslet::fft::register_ops() {
   using namespace detail;
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_fft_ops(registry);
     register_kernels(registry, "reference", false, {unless_tailored(list_reference_fft)});
     register_kernels(registry, "simd", false, {list_simd_fft});
-    return true;
-  }();
+  });
 }

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "base/immortal.h"
 #include "cpu/linalg/kernels.h"
 #include "ops/linalg/matrices.h"
 #include "tenslet/registry.h"
@@ -11,7 +12,7 @@
 namespace tenslet {
 
 void linalg::register_ops() {
-  [[maybe_unused]] static const bool registered = [] {
+  detail::once([] {
     KernelRegistry& registry = KernelRegistry::global();
     detail::register_linalg_elimination_ops(registry);
     detail::register_linalg_orthogonal_ops(registry);
@@ -25,8 +26,7 @@ void linalg::register_ops() {
                     .function = entry.function,
                     .converts_inputs = true});
     }
-    return true;
-  }();
+  });
 }
 
 }  // namespace tenslet

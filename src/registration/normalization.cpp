@@ -2,13 +2,14 @@
 
 #include "ops/nn/normalization.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/attention/kernel_lists.h"
 #include "cpu/normalize/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_normalization() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_normalization_ops(registry);
     if constexpr (keeps_op("scaled_dot_product_attention")) register_attention_ops(registry);
@@ -18,6 +19,5 @@ void tenslet::detail::register_normalization() {
                      {if_kept({"channel_norm", "channel_moments"}, list_simd_channel_norm),
                       if_kept({"layer_norm"}, list_simd_layer_norm),
                       if_kept({"scaled_dot_product_attention"}, list_simd_attention)});
-    return true;
-  }();
+  });
 }

@@ -2,16 +2,16 @@
 
 #include "ops/fused/packed.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/packed/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_packed() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_packed_ops(registry);
     register_kernels(registry, "reference", false, {unless_tailored(list_reference_packed)});
     register_kernels(registry, "simd", false, {list_simd_packed});
-    return true;
-  }();
+  });
 }

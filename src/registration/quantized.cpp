@@ -2,17 +2,17 @@
 
 #include "ops/quantized/quantized.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/quantized/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_quantized() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_quantization_ops(registry);
     register_integer_product_ops(registry);
     register_kernels(registry, "reference", false, {unless_tailored(list_reference_quantized)});
     register_kernels(registry, "simd", false, {list_simd_quantization, list_simd_integer_products});
-    return true;
-  }();
+  });
 }

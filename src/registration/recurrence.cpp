@@ -1,15 +1,15 @@
 #include "ops/fused/recurrence.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/recurrent/operands.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_recurrence() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     registry.add(recurrence_op);
     register_kernels(registry, "reference", true, {unless_tailored(list_reference_recurrence)});
     register_kernels(registry, "simd", true, {if_kept({"recurrence"}, list_simd_recurrence)});
-    return true;
-  }();
+  });
 }

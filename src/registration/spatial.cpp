@@ -2,12 +2,13 @@
 
 #include "ops/nn/spatial.h"
 
+#include "base/immortal.h"
 #include "base/tailoring.h"
 #include "cpu/spatial/kernel_lists.h"
 #include "registration/kernels.h"
 
 void tenslet::detail::register_spatial() {
-  [[maybe_unused]] static const bool registered = [] {
+  once([] {
     KernelRegistry& registry = KernelRegistry::global();
     register_pooling_ops(registry);
     if constexpr (keeps_op("resample") || keeps_op("grid_sample")) register_resampling_ops(registry);
@@ -15,6 +16,5 @@ void tenslet::detail::register_spatial() {
     register_kernels(registry, "simd", false,
                      {if_kept({"max_pool"}, list_simd_max_pool), if_kept({"resample"}, list_simd_resample),
                       if_kept({"grid_sample"}, list_simd_grid_sample)});
-    return true;
-  }();
+  });
 }

@@ -51,6 +51,23 @@ TEST(FailedAllocations, InATrainingStep) {
   });
 }
 
+TEST(FailedAllocations, InAStepOfAnOptimizerMoveNoGroup) {
+  Tensor first = ones({4}).set_requires_grad();
+  Tensor second = ones({1 << 16}).set_requires_grad();
+  (sum(first) + sum(second)).backward();
+  optim::Adam optimizer({first}, {.lr = 0.5});
+  optimizer.add_param_group({second}, {.lr = 0.5});
+  empty_cache();
+  testing::largest_allowed = 1 << 17;
+  EXPECT_THROW(optimizer.step(), std::bad_alloc);
+  testing::largest_allowed = testing::never;
+  EXPECT_EQ(first.to_vector<float>(), std::vector(4, 1.0F));
+  // Adam's first step is as long as its rate.
+  optimizer.step();
+  EXPECT_NEAR(first.to_vector<float>()[0], 0.5, 1e-6);
+  EXPECT_NEAR(second.to_vector<float>()[0], 0.5, 1e-6);
+}
+
 TEST(FailedAllocations, InCompilingAndRunningAModel) {
   const TensorDict inputs{{"x", ones({1, 3, 4, 4})}};
   const auto path = std::filesystem::path(::testing::TempDir()) / "tenslet_starved.onnx";

@@ -1,15 +1,19 @@
 #include "base/thread_pool.h"
 
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <filesystem>
 #include <fstream>
 #include <latch>
+#include <limits>
 #include <thread>
 
+#include "base/float_mode.h"
 #include "base/system.h"
 #include "support/checks.h"
 
@@ -26,6 +30,38 @@ bool covers_once(std::int64_t count, std::int64_t grain) {
   return std::ranges::all_of(visits, [](const std::atomic<int>& visit) { return visit == 1; });
 }
 
+/// What each thread gives. It returns only if that many are running at once.
+template <class Call>
+auto on_each_of(int threads, Call call) {
+  std::vector<decltype(call())> results(static_cast<std::size_t>(threads));
+  std::latch together(threads);
+  parallel_for(threads, 1, [&](std::int64_t begin, std::int64_t /*end*/) {
+    together.arrive_and_wait();
+    results[static_cast<std::size_t>(begin)] = call();
+  });
+  return results;
+}
+
+/// No thread can start while this lives, since there is no room for its stack.
+class NoNewThreads {
+ public:
+  NoNewThreads() {
+    pthread_getattr_default_np(&usual_);
+    pthread_attr_t huge;
+    pthread_attr_init(&huge);
+    pthread_attr_setstacksize(&huge, std::size_t{1} << 60U);
+    pthread_setattr_default_np(&huge);
+    pthread_attr_destroy(&huge);
+  }
+  ~NoNewThreads() {
+    pthread_setattr_default_np(&usual_);
+    pthread_attr_destroy(&usual_);
+  }
+
+ private:
+  pthread_attr_t usual_{};
+};
+
 TEST(ThreadPool, CoversEveryItemOnce) {
   const Settings settings;
   for (const int threads : {1, 2, 3, 8}) {
@@ -38,10 +74,53 @@ TEST(ThreadPool, CoversEveryItemOnce) {
 TEST(ThreadPool, UsesExactlyTheThreadsAskedFor) {
   const Settings settings;
   set_num_threads(5);
-  // The latch opens only if five bodies are running at once.
-  std::latch together(5);
-  parallel_for(5, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) { together.arrive_and_wait(); });
-  EXPECT_TRUE(together.try_wait());
+  EXPECT_EQ(on_each_of(5, [] { return 1; }), std::vector(5, 1));
+}
+
+TEST(ThreadPool, ReportsThreadsThatFailToStartAndTriesThemAgain) {
+  const Settings settings;
+  set_num_threads(7);
+  {
+    const NoNewThreads refusal;
+    EXPECT_TRUE(covers_once(1000, 1));
+    EXPECT_EQ(num_threads(), 1);
+  }
+  EXPECT_EQ(on_each_of(7, [] { return 1; }), std::vector(7, 1));
+  EXPECT_EQ(num_threads(), 7);
+
+  set_num_threads(6);
+  {
+    const NoNewThreads refusal;
+    for (int time = 0; time < 1000; ++time) ASSERT_TRUE(covers_once(10, 1));
+  }
+  for (int time = 0; time < 100; ++time) ASSERT_TRUE(covers_once(10, 1));
+  const NoNewThreads refusal;
+  EXPECT_EQ(num_threads(), 6);
+}
+
+TEST(ThreadPool, WorksInTheCallersFloatMode) {
+  const Settings settings;
+  set_num_threads(3);
+  static constexpr float least = std::numeric_limits<float>::min();
+  static constexpr float above_one = 1 + std::numeric_limits<float>::epsilon();
+  const auto probe = [] {
+    const volatile float small = least;
+    return std::tuple(small / 2, small + 1, std::fegetround());
+  };
+  const std::vector usual(3, std::tuple(least / 2, 1.0F, FE_TONEAREST));
+  EXPECT_EQ(on_each_of(3, probe), usual);
+  std::jthread([&] {
+    std::fesetround(FE_UPWARD);
+    EXPECT_EQ(on_each_of(3, probe), std::vector(3, std::tuple(least / 2, above_one, FE_UPWARD)));
+  }).join();
+  EXPECT_EQ(on_each_of(3, probe), usual);
+
+  const auto flushed = [&] {
+    const detail::InFloatMode mode(detail::float_mode() | detail::subnormals_as_zero);
+    return on_each_of(3, probe);
+  }();
+  EXPECT_EQ(flushed, std::vector(3, std::tuple(0.0F, 1.0F, FE_TONEAREST)));
+  EXPECT_EQ(on_each_of(3, probe), usual);
 }
 
 TEST(ThreadPool, PassesExceptionsOn) {

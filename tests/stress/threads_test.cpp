@@ -3,9 +3,11 @@
 #include <gtest/gtest.h>
 #include <tenslet/tenslet.h>
 
+#include <cfenv>
 #include <latch>
 #include <thread>
 
+#include "base/float_mode.h"
 #include "support/checks.h"
 #include "support/networks.h"
 #include "support/perceptron.h"
@@ -96,6 +98,74 @@ TEST(ManyThreads, WorkWhileTheSettingsChange) {
       EXPECT_EQ(sum(x + x.t()).item<float>(), 320000);
     }
   });
+}
+
+TEST(ManyThreads, WorkWhileTheSimdTargetChanges) {
+  const testing::Settings settings;
+  const Model model = testing::convolutional_model();
+  const Tensor x = randn({256, 256}) + 8 * eye(256);
+  const auto work = [&] {
+    TensorList results = many_ops(x);
+    const Tensor tokens = x.slice(0, 0, 9).slice(1, 0, 5);
+    results.push_back(nn::functional::scaled_dot_product_attention(tokens, tokens, tokens));
+    results.push_back(model.run({{"x", x.slice(0, 0, 3).reshape({1, 3, 16, 16})}}).at("y"));
+    return results;
+  };
+  const TensorList expected = work();
+  const std::jthread switcher([](const std::stop_token& token) {
+    for (const auto targets = simd_targets(); !token.stop_requested();) {
+      for (const std::string_view target : targets) set_simd_target(target);
+    }
+  });
+  for (int round = 0; round < 10; ++round) {
+    const TensorList results = work();
+    for (std::size_t op = 0; op < expected.size(); ++op) EXPECT_TRUE(agrees(results[op], expected[op], 1e-3)) << op;
+  }
+}
+
+TEST(ManyThreads, EachGetTheBitsOfTheirOwnFloatMode) {
+  const testing::Settings settings;
+  const Tensor normal = randn({256, 256}) + 8 * eye(256);
+  const Tensor tiny = normal * 1e-38;
+  const auto work = [&](int caller) {
+    const detail::InFloatMode mode(detail::float_mode() | (caller % 2 == 0 ? 0 : detail::subnormals_as_zero));
+    std::fesetround(std::array{FE_TONEAREST, FE_UPWARD, FE_TOWARDZERO}[static_cast<std::size_t>(caller % 3)]);
+    TensorList results = many_ops(normal);
+    for (const Tensor& result : {tiny * 0.3, sum(tiny, 1), exp(normal - 90)}) results.push_back(result);
+    return results;
+  };
+  set_num_threads(1);
+  std::vector<TensorList> expected;
+  expected.reserve(caller_count);
+  for (int caller = 0; caller < caller_count; ++caller) expected.push_back(work(caller));
+  set_num_threads(3);
+  run_together([&](int caller) {
+    const TensorList results = work(caller);
+    for (std::size_t op = 0; op < results.size(); ++op) {
+      const Tensor& alone = expected[static_cast<std::size_t>(caller)][op];
+      EXPECT_TRUE(all(results[op] == alone).item<bool>()) << "result " << op << " of caller " << caller;
+    }
+  });
+}
+
+TEST(ManyThreads, MayOutliveTheProgram) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_amid_work = [] {
+    // This runs last, so the threads have time to meet whatever the library's statics have left behind.
+    std::atexit([] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); });
+    static std::atomic<int> rounds = 0;
+    for (int caller = 0; caller < 2; ++caller) {
+      std::thread([] {
+        for (;; ++rounds) {
+          testing::convolutional_model().run({{"x", randn({1, 3, 8, 8})}});
+          fft::rfft(randn({200, 200}));
+        }
+      }).detach();
+    }
+    while (rounds < 2) std::this_thread::yield();
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_amid_work(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST(ThreadCount, ChangesNoBit) {

@@ -124,7 +124,7 @@ struct Problem {
   const KernelCall& call;
   const AttentionAttributes& attributes;
   const GemmKernels gemm = find_gemm_kernels(dtype_of<T>);
-  const VectorKernels<T>& loops = vector_kernels<T>();
+  const VectorKernels<T>& loops = vector_kernels<T>(gemm.vector_lanes);
   const Shape batch;
   const std::int64_t heads;
   const std::int64_t queries;

@@ -263,8 +263,9 @@ struct Loops {
 }  // namespace
 
 template <class T>
-constexpr VectorKernels<T> kernels{Loops<T>::hide,  Loops<T>::add,           Loops<T>::cut,   Loops<T>::draw,
-                                   Loops<T>::weigh, Loops<T>::differentiate, Loops<T>::scale, Loops<T>::dot};
+constexpr VectorKernels<T> kernels{Loops<T>::lanes,         Loops<T>::hide,  Loops<T>::add,
+                                   Loops<T>::cut,           Loops<T>::draw,  Loops<T>::weigh,
+                                   Loops<T>::differentiate, Loops<T>::scale, Loops<T>::dot};
 
 }  // namespace tenslet::detail::attention::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -273,13 +274,13 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail::attention {
 
 template <class T>
-const VectorKernels<T>& vector_kernels() {
+const VectorKernels<T>& vector_kernels(std::int64_t vector_lanes) {
   static constexpr auto per_target = TENSLET_PER_TARGET(kernels<T>);
-  return per_target[target_index()];
+  return *std::ranges::find(per_target, vector_lanes, &VectorKernels<T>::vector_lanes);
 }
 
-template const VectorKernels<float>& vector_kernels();
-template const VectorKernels<double>& vector_kernels();
+template const VectorKernels<float>& vector_kernels(std::int64_t);
+template const VectorKernels<double>& vector_kernels(std::int64_t);
 
 }  // namespace tenslet::detail::attention
 #endif

@@ -53,6 +53,7 @@ inline constexpr std::int64_t tallest_strip = 64;
 
 template <class T>
 struct VectorKernels {
+  std::int64_t vector_lanes;
   /// Makes a score -inf where the mask is 0, or adds the mask.
   void (*hide)(const Strip<T>& strip, Rows<std::uint8_t> mask);
   void (*add)(const Strip<T>& strip, Rows<T> mask);
@@ -71,8 +72,9 @@ struct VectorKernels {
   void (*dot)(T* to, Rows<T> left, Rows<T> right, std::int64_t rows, std::int64_t columns);
 };
 
-/// The code for the target in use.
+/// The code for the target whose vectors have this many lanes. It must be that of the products, which rows are padded
+/// for, even if another thread has just switched target.
 template <class T>
-const VectorKernels<T>& vector_kernels();
+const VectorKernels<T>& vector_kernels(std::int64_t vector_lanes);
 
 }  // namespace tenslet::detail::attention

@@ -12,15 +12,14 @@ namespace tenslet::detail {
 namespace {
 
 const RowKernelList& row_kernels() {
-  static const Immortal<RowKernelList> all([] {
+  return immortal([] {
     RowKernelList list;
     for (const auto family : {list_unary_rows, list_arithmetic_rows, list_division_rows, list_comparison_rows,
                               list_math_rows, list_complex_rows}) {
       family(list);
     }
     return list;
-  }());
-  return *all;
+  });
 }
 
 /// The kernel's data is its entry in the first target's list.
@@ -39,14 +38,14 @@ void elementwise_kernel(const KernelCall& call) {
 const RowKernel* look_up_row_kernel(std::string_view op, DType dtype) {
   // By op and dtype, one more than the position in the lists.
   using Positions = std::unordered_map<std::string_view, std::array<std::uint16_t, dtype_count>>;
-  static const Immortal<Positions> positions([] {
+  const Positions& positions = immortal([] {
     Positions all;
     std::uint16_t position = 0;
     for (const RowKernel& kernel : row_kernels()[0]) all[kernel.op][index_of(kernel.dtype)] = ++position;
     return all;
-  }());
-  const auto found = positions->find(op);
-  const std::size_t position = found == positions->end() ? 0 : found->second[index_of(dtype)];
+  });
+  const auto found = positions.find(op);
+  const std::size_t position = found == positions.end() ? 0 : found->second[index_of(dtype)];
   return position == 0 ? nullptr : &row_kernels()[target_index()][position - 1];
 }
 

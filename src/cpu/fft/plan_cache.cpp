@@ -1,8 +1,7 @@
 #include <algorithm>
-#include <mutex>
 
+#include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
-#include "base/system.h"
 #include "cpu/fft/plan.h"
 
 namespace tenslet::detail::fourier {
@@ -34,14 +33,12 @@ class PlanCache {
       bytes_ -= table_bytes(*plans_.back());
   }
 
-  std::mutex& mutex() { return mutex_; }
-
  private:
   auto position_of(const Problem& problem) {
     return std::ranges::find_if(plans_, [&](const Shared& plan) { return plan->problem == problem; });
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   /// The one used last comes first.
   std::vector<Shared> plans_;
   std::size_t bytes_ = 0;
@@ -49,13 +46,7 @@ class PlanCache {
 
 template <class T>
 PlanCache<T>& cache() {
-  static const Immortal<PlanCache<T>> instance;
-  [[maybe_unused]] static const bool fork_safe = [] {
-    const auto unlock = [] { instance->mutex().unlock(); };
-    on_fork([] { instance->mutex().lock(); }, unlock, unlock);
-    return true;
-  }();
-  return *instance;
+  return immortal([] { return PlanCache<T>(); });
 }
 
 }  // namespace

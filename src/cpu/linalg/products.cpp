@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/immortal.h"
 #include "base/integer_math.h"
 #include "cpu/kernel_list.h"
 
@@ -16,11 +17,11 @@ constexpr std::int64_t substituted_columns = 32;
 
 /// `c = a * b` by the tuned kernel of matmul, for a row-major `c`.
 void multiply(const MatrixView<double>& c, const MatrixView<double>& a, const MatrixView<double>& b) {
-  static const KernelEntry kernel = [] {
+  const KernelEntry& kernel = immortal([] {
     KernelList list;
     list_simd_matmul(list);
     return *std::ranges::find(list, DType::float64, &KernelEntry::dtype);
-  }();
+  });
   const auto raw = [](const MatrixView<double>& matrix) {
     return RawTensor{{DType::float64, {matrix.rows, matrix.columns}, {matrix.row_stride, matrix.column_stride}},
                      matrix.data};

@@ -5,11 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include "base/dtype_dispatch.h"
+#include "base/float_mode.h"
 #include "base/integer_math.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/plane.h"
@@ -25,42 +22,6 @@ namespace {
 
 /// About 10 µs of work, which is the least that is worth handing to another thread.
 constexpr std::int64_t grain_elements = 16384;
-
-/// Makes this thread treat subnormal numbers as zero. The state of a weight whose gradient stays 0 decays into them and
-/// never leaves, and each costs the CPU over a hundred cycles.
-class SubnormalsAsZero {
- public:
-  SubnormalsAsZero() : previous_(read_mode()) { write_mode(previous_ | flags); }
-  SubnormalsAsZero(const SubnormalsAsZero&) = delete;
-  SubnormalsAsZero& operator=(const SubnormalsAsZero&) = delete;
-  ~SubnormalsAsZero() { write_mode(previous_); }
-
- private:
-#if defined(__x86_64__)
-  using Mode = unsigned;
-  /// MXCSR's "flush to zero" and "denormals are zero".
-  static constexpr Mode flags = 0x8040U;
-  static Mode read_mode() { return _mm_getcsr(); }
-  static void write_mode(Mode mode) { _mm_setcsr(mode); }
-#elif defined(__aarch64__)
-  using Mode = std::uint64_t;
-  /// FPCR's "flush to zero".
-  static constexpr Mode flags = Mode{1} << 24U;
-  static Mode read_mode() {
-    Mode mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  static void write_mode(Mode mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-  using Mode = unsigned;
-  static constexpr Mode flags = 0;
-  static Mode read_mode() { return 0; }
-  static void write_mode(Mode /*mode*/) {}
-#endif
-
-  Mode previous_;
-};
 
 /// The operands of a parameter's loop. The state leads, since it has no gaps and runs forward.
 constexpr std::size_t state_operand = 0;
@@ -179,7 +140,9 @@ void run_updates(const KernelCall& call, std::size_t state_count, StepRowFunctio
   // A range takes the tiles that start in it.
   call.context().parallel_for(updates.back().end, grain_elements, [&](std::int64_t begin, std::int64_t end) {
     const Scratch buffers = call.context().scratch(2 * buffer_bytes);
-    const SubnormalsAsZero mode;
+    // The state of a weight whose gradient stays 0 decays into subnormal numbers and never leaves, and each costs the
+    // CPU over a hundred cycles.
+    const InFloatMode mode(float_mode() | subnormals_as_zero);
     auto update = std::ranges::upper_bound(updates, begin, {}, &Update::end);
     for (; update != updates.end() && update->begin < end; ++update) {
       std::int64_t first = divide_up(std::max<std::int64_t>(begin - update->begin, 0), update->tile_size);

@@ -39,7 +39,7 @@ void elementwise_kernel(const KernelCall& call) {
 }  // namespace
 
 const std::deque<RowKernel>& reference_row_kernels() {
-  static const Immortal<std::deque<RowKernel>> all([] {
+  return immortal([] {
     std::deque<RowKernel> kernels;
     const auto add = [&](const RowKernel& kernel) { kernels.push_back(kernel); };
     for_each_row_kernel<OneElement>(functors::UnaryFunctors(), add);
@@ -50,8 +50,7 @@ const std::deque<RowKernel>& reference_row_kernels() {
     for_each_row_kernel<OneElement>(functors::ComplexFunctors(), add);
     for_each_row_kernel<OneElement>(functors::ComplexMathFunctors(), add);
     return kernels;
-  }());
-  return *all;
+  });
 }
 
 void list_reference_elementwise(KernelList& list) {
