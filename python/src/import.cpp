@@ -28,8 +28,8 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
-    const nb::gil_scoped_acquire lock;
-    PyBuffer_Release(&view_);
+    // This takes Python's lock, unless the interpreter is gone.
+    if (const nb::detail::cleanup_guard lock{}) PyBuffer_Release(&view_);
   }
 
   const Py_buffer& view() const { return view_; }

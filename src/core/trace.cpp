@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
 #include "base/system.h"
 
@@ -19,24 +20,24 @@ std::uint32_t next_trace_number() {
 }
 
 struct Backlogs {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::vector<std::weak_ptr<Backlog>> all;
 };
 
 Backlogs& backlogs() {
-  static const Immortal<Backlogs> instance;
-  [[maybe_unused]] static const bool fork_safe = [] {
-    const auto in_child = [] {
-      for (std::weak_ptr<Backlog>& each : instance->all) {
-        if (const auto backlog = each.lock(); backlog != nullptr && backlog->is_busy()) each.reset();
-      }
-      instance->mutex.unlock();
-    };
-    on_fork([] { instance->mutex.lock(); }, [] { instance->mutex.unlock(); }, in_child);
-    return true;
-  }();
-  return *instance;
+  return immortal([] { return Backlogs(); });
 }
+
+void forget_busy_backlogs() {
+  for (std::weak_ptr<Backlog>& each : backlogs().all) {
+    if (const auto backlog = each.lock(); backlog != nullptr && backlog->is_busy()) each.reset();
+  }
+}
+
+constinit std::atomic<bool> has_backlogs = false;
+const ForkHandlers fork_handlers(nullptr, nullptr, [] {
+  if (has_backlogs) forget_busy_backlogs();
+});
 
 }  // namespace
 
@@ -54,6 +55,7 @@ void add_backlog(std::weak_ptr<Backlog> backlog) {
     all.reserve(2 * all.size());
   }
   all.push_back(std::move(backlog));
+  has_backlogs = true;
 }
 
 void settle_in_backlogs(const Storage& storage, bool for_writing) {

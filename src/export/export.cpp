@@ -197,26 +197,25 @@ class Exporter {
   std::set<std::string> reserved_;
 };
 
-/// Keeps a module in evaluation mode while it lives.
-class Evaluating {
- public:
-  explicit Evaluating(nn::Module& root) {
-    for (nn::Module* module : root.modules()) modes_.emplace_back(module, module->training());
-    root.eval();
-  }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-
-  /// Parents come first, since setting one sets its children too.
-  ~Evaluating() {
-    for (const auto& [module, mode] : modes_) {
+/// Runs `work` with a module in evaluation mode. A destructor could not set the modes back, since that may throw.
+void while_evaluating(nn::Module& root, FunctionRef<void()> work) {
+  std::vector<std::pair<nn::Module*, bool>> modes;
+  for (nn::Module* module : root.modules()) modes.emplace_back(module, module->training());
+  // Parents come first, since setting one sets its children too.
+  const auto restore = [&] {
+    for (const auto& [module, mode] : modes) {
       if (module->training() != mode) module->train(mode);
     }
+  };
+  try {
+    root.eval();
+    work();
+  } catch (...) {
+    restore();
+    throw;
   }
-
- private:
-  std::vector<std::pair<nn::Module*, bool>> modes_;
-};
+  restore();
+}
 
 }  // namespace
 
@@ -241,8 +240,9 @@ void export_onnx(nn::Module& module, const TensorList& examples, const std::file
   }
   ExportOptions named = options;
   for (const auto& [name, tensor] : module.state_dict()) named.parameters[name] = tensor;
-  const Evaluating evaluating(module);
-  export_onnx([&](const TensorList& inputs) { return TensorList{module(inputs[0])}; }, examples, path, named);
+  while_evaluating(module, [&] {
+    export_onnx([&](const TensorList& inputs) { return TensorList{module(inputs[0])}; }, examples, path, named);
+  });
 }
 
 }  // namespace tenslet

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "base/fork_safe_mutex.h"
 #include "graph/pending_ops.h"
 #include "tenslet/detail/function_ref.h"
 
@@ -47,7 +48,7 @@ class DeferredFunction {
   StreamCache cache_;
   std::atomic<unsigned> calls_while_thrashing_ = 0;
   /// One for each call that has ever run at once. The one that was used last is kept apart, to be taken without a lock.
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<PendingOps>> all_;
   std::vector<PendingOps*> idle_;
   std::atomic<PendingOps*> last_idle_ = nullptr;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fork_safe_mutex.h"
 #include "graph/plan.h"
 #include "graph/stream.h"
 
@@ -125,7 +126,7 @@ class StreamCache {
   std::atomic<std::uint64_t> plans_made_ = 0;
   std::atomic<std::uint64_t> plans_made_at_reuse_ = 0;
   /// Never held while a tensor is dropped, which may wait for Python's lock.
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::vector<PlanPointer> plans_;
   /// They wait here until the lock is released, and share their packed weights with the plan that replaces them.
   std::vector<PlanPointer> dropped_;
