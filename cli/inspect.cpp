@@ -126,13 +126,13 @@ ModelReport report_on(const SourceModel& source, const std::string& path) {
     report.outputs = model.outputs();
   } catch (const Error& error) {
     report.problem = error.what();
-    for (const auto& [name, dtype, shape] : source.graph.inputs) {
+    for (const auto& input : source.graph.inputs) {
       const auto& weights = source.graph.initializers;
-      if (dtype && std::ranges::find(weights, name, &detail::onnx::Initializer::name) == weights.end())
-        report.inputs.push_back({name, *dtype, shape});
+      if (input.dtype && std::ranges::find(weights, input.name, &detail::onnx::Initializer::name) == weights.end())
+        report.inputs.push_back({input.name, *input.dtype, input.shape});
     }
-    for (const auto& [name, dtype, shape] : source.graph.outputs) {
-      if (dtype) report.outputs.push_back({name, *dtype, shape});
+    for (const auto& output : source.graph.outputs) {
+      if (output.dtype) report.outputs.push_back({output.name, *output.dtype, output.shape});
     }
   }
   return report;
@@ -205,7 +205,7 @@ void inspect(const InspectOptions& options) {
     inspect_tensors(options);
     return;
   }
-  const SourceModel source = detail::read_model("inspect", options.file, {});
+  const SourceModel source = detail::read_model("inspect", options.file, {.mmap = true});
   if (options.dot) {
     // An untranslated Paddle program has no graph, and loading says why.
     if (source.graph.outputs.empty()) detail::ModelAccess::make(source, options.file, {});

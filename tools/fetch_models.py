@@ -17,6 +17,7 @@ REPOSITORIES = {
         "minilm_quantized.onnx": "onnx/model_quantized.onnx",
         "minilm_tokenizer.json": "tokenizer.json",
     },
+    "onnx-community/Kokoro-82M-v1.0-ONNX": {"kokoro.onnx": "onnx/model.onnx"},
 }
 WHEELS = {
     "rapidocr-onnxruntime==1.4.4": {

@@ -22,8 +22,9 @@ struct ModelAccess;
 struct ModelOptions {
   /// Runs through the graph compiler, rather than node by node.
   bool compile = true;
-  /// Maps a file of 4 MiB or more into memory. Turn it off if another program may overwrite the file in place.
-  bool mmap = true;
+  /// Maps a file of 4 MiB or more, rather than read it. Nothing may then overwrite the file in place while the model
+  /// lives: that would change its weights, or end the process.
+  bool mmap = false;
 };
 
 struct ModelSaveOptions {
@@ -58,8 +59,9 @@ class Model {
   std::vector<std::string> output_names() const;
   const std::map<std::string, std::string>& metadata() const;
 
-  /// The outputs by name, for inputs with any strides. A wrong name is an ArgumentError, a wrong dtype a DTypeError and
-  /// a wrong shape a ShapeError; each says what the model expects. An error from inside the model names the node.
+  /// The outputs by name, each with memory of its own, for inputs with any strides. A wrong name is an ArgumentError, a
+  /// wrong dtype a DTypeError and a wrong shape a ShapeError; each says what the model expects. An error from inside
+  /// the model names the node.
   TensorDict run(const TensorDict& inputs) const;
   /// The same into the caller's tensors, which must have the outputs' names, shapes and dtypes.
   void run(const TensorDict& inputs, const TensorDict& out) const;
@@ -67,8 +69,8 @@ class Model {
   /// Runs the model once, and gives the time of each step in order.
   std::vector<NodeTime> profile(const TensorDict& inputs) const;
 
-  /// Writes the model as ONNX, with its current weights. It replaces an older file in one step, even the one that it
-  /// was loaded from. Throws IoError if it cannot.
+  /// Writes the model as ONNX, with its current weights and all the notes that its file had. It replaces an older file
+  /// in one step, even the one that it was loaded from. Throws IoError if it cannot.
   void save(const std::filesystem::path& path, const ModelSaveOptions& options = {}) const;
 
   // Training, which docs/fine_tuning.md describes. No other thread may run the model while its weights change.
@@ -86,7 +88,7 @@ class Model {
   Model& eval() { return train(false); }
 
   /// Stops or restores the gradients of the parameter of that name, or else of all that match it as a shell's pattern
-  /// with `*`, `?` and `[]`. Throws ArgumentError if none does.
+  /// with `*`, `?` and `[]`, by their own name or by that of a layer that uses them. Throws ArgumentError if none does.
   Model& freeze(const std::string& pattern = "*");
   Model& unfreeze(const std::string& pattern = "*");
 
@@ -99,8 +101,7 @@ class Model {
   /// The names of the values that the nodes of the main graph compute, in the file's order.
   std::vector<std::string> value_names() const;
   /// A model from the same inputs to these values. It has only the nodes that they need, shares their parameters with
-  /// this one, and starts in its mode. It is run once on zeros, to find the dtype and rank of an inner value. Throws
-  /// ArgumentError for a name that is unknown or repeated.
+  /// this one, and starts in its mode. Throws ArgumentError for a name that is unknown or repeated.
   Model with_outputs(const std::vector<std::string>& names) const;
 
  private:

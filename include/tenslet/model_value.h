@@ -17,7 +17,7 @@ struct Dimension {
   std::string name = {};
 };
 
-/// What a model declares about an input or an output.
+/// What a model declares about an input or an output. A dtype that it leaves out is inferred from its nodes.
 struct ModelValue {
   std::string name;
   DType dtype = DType::float32;

@@ -209,13 +209,14 @@ std::string to_name(std::string_view op, nb::handle object) {
 void bind_model(nb::module_& module) {
   bind_records(module);
   nb::class_<Model> kind(module, "Model", "An ONNX or Paddle model. Any number of threads may run one at once.");
-  kind.def_static("load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
-                  "mmap"_a = true,
-                  nb::sig("def load(source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, "
-                          "mmap: bool = True) -> Model"),
-                  "Reads an ONNX file, or a Paddle .pdmodel with the .pdiparams beside it, from a path or from bytes; "
-                  "`parameters` holds the bytes of the .pdiparams. Without `compile` it runs node by node. A large "
-                  "file is mapped into memory unless `mmap` is off.")
+  kind.def_static(
+          "load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
+          "mmap"_a = false,
+          nb::sig("def load(source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, "
+                  "mmap: bool = False) -> Model"),
+          "Reads an ONNX file, or a Paddle .pdmodel with the .pdiparams beside it, from a path or from bytes; "
+          "`parameters` holds the bytes of the .pdiparams. Without `compile` it runs node by node. With `mmap` a large "
+          "file is mapped rather than read, and must not be overwritten in place while the model lives.")
       .def_prop_ro(
           "inputs", [](const Model& model) { return to_list(model.inputs()); }, "The inputs that a run needs.")
       .def_prop_ro(
@@ -235,7 +236,8 @@ void bind_model(nb::module_& module) {
       .def("run", run_model, "inputs"_a, "out"_a = nb::none(),
            nb::sig("def run(self, inputs: Mapping[str, _Operand], out: Mapping[str, _Operand] | None = None) "
                    "-> dict[str, Tensor]"),
-           "The outputs by name, for tensors or arrays with any strides. With `out`, they are written into its "
+           "The outputs by name, as new tensors, for tensors or arrays with any strides. With `out`, they are written "
+           "into its "
            "tensors, which must have their names, shapes and dtypes.")
       .def(
           "profile",

@@ -113,8 +113,8 @@ void bind_model_training(nb::class_<Model>& kind) {
           "freeze",
           [](Model& model, nb::handle pattern) -> Model& { return model.freeze(to_name("Model.freeze", pattern)); },
           "pattern"_a = "*", itself, nb::sig("def freeze(self, pattern: str = '*') -> Model"),
-          "Stops the gradients of the parameter of that name, or of all that match it as a shell's pattern, and "
-          "returns the model. No match is an error.")
+          "Stops the gradients of the parameter of that name, or of all that match it as a shell's pattern, by "
+          "their own name or by that of a layer that uses them, and returns the model. No match is an error.")
       .def(
           "unfreeze",
           [](Model& model, nb::handle pattern) -> Model& { return model.unfreeze(to_name("Model.unfreeze", pattern)); },

@@ -11,6 +11,12 @@ namespace {
 /// Each trace starts from a copy of all the slots, so a model with more parts would take quadratic time.
 constexpr std::size_t most_parts = 64;
 
+/// A long Scan runs eagerly, and with it the rest of its part.
+bool share_part(const onnx::Step& first, const onnx::Step& second) {
+  if (first.depends_on_data || second.depends_on_data) return first.depends_on_data == second.depends_on_data;
+  return (first.op->name == "Scan") == (second.op->name == "Scan");
+}
+
 }  // namespace
 
 CompiledProgram::CompiledProgram(const onnx::Program& program, bool compiles) : program_(program) {
@@ -19,10 +25,8 @@ CompiledProgram::CompiledProgram(const onnx::Program& program, bool compiles) : 
   for (std::size_t first = 0; first < steps.size(); first = parts_.back().last) {
     Part& part = parts_.emplace_back(Part{first, steps.size()});
     if (!compiles || parts_.size() == most_parts) break;
-    const bool depends_on_data = steps[first].depends_on_data;
-    for (part.last = first; part.last < steps.size() && steps[part.last].depends_on_data == depends_on_data;)
-      ++part.last;
-    if (depends_on_data) continue;
+    for (part.last = first; part.last < steps.size() && share_part(steps[first], steps[part.last]);) ++part.last;
+    if (steps[first].depends_on_data) continue;
     part.plans = std::make_unique<graph::PlanCache>(CompileOptions().max_plans, false);
     find_boundary(part, seen_in);
   }

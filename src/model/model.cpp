@@ -47,7 +47,7 @@ TensorDict run_model(const detail::ModelState& state, const TensorDict& inputs, 
   if (is_recording) state.training.bind(slots);
   // Plans have folded the initializers that parameters and further inputs would replace.
   state.compiled.run(slots, is_recording || inputs.size() > state.inputs.size(), times);
-  return state.collect_outputs(slots);
+  return state.collect_outputs(slots, inputs);
 }
 
 /// Returns false, having written nothing, unless a plan takes these tensors as they are.
@@ -73,14 +73,8 @@ TensorDict Model::run(const TensorDict& inputs) const { return run_model(*state_
 void Model::run(const TensorDict& inputs, const TensorDict& out) const {
   check_destination_names(state_->outputs, out);
   if (run_plan_into(*state_, inputs, out)) return;
-  TensorDict results = run(inputs);
-  for (const auto& [name, destination] : out) {
-    Tensor& result = results[name];
-    check_destination(name, result, destination);
-    // A result may be a view of an input, which may in turn be where another result goes.
-    if (std::ranges::any_of(out, [&](const auto& entry) { return entry.second.shares_storage(result); }))
-      result = result.copy();
-  }
+  const TensorDict results = run(inputs);
+  for (const auto& [name, destination] : out) check_destination(name, results.at(name), destination);
   for (const auto& [name, destination] : out) Tensor(destination).assign(results.at(name));
 }
 

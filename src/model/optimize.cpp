@@ -42,6 +42,23 @@ rewrite::Ranges calibrate(const onnx::SourceModel& source, const std::vector<std
   return ranges;
 }
 
+void copy_tensors(onnx::Graph& graph);
+
+void copy_tensors(std::vector<onnx::Attribute>& attributes) {
+  for (onnx::Attribute& attribute : attributes) {
+    if (auto* const tensor = std::get_if<Tensor>(&attribute.value)) *tensor = tensor->copy();
+    if (auto* const graph = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute.value)) {
+      *graph = std::make_shared<onnx::Graph>(**graph);
+      copy_tensors(**graph);
+    }
+  }
+}
+
+void copy_tensors(onnx::Graph& graph) {
+  for (onnx::Initializer& initializer : graph.initializers) initializer.value = initializer.value.copy();
+  for (onnx::Node& node : graph.nodes) copy_tensors(node.attributes);
+}
+
 }  // namespace
 
 Model optimize(const Model& model, const OptimizeOptions& options) {
@@ -62,8 +79,13 @@ Model optimize(const Model& model, const OptimizeOptions& options) {
   rewrite::edit_graphs(source, [&](rewrite::Editor& editor) {
     if (options.quantize == Quantization::int8) rewrite::quantize_to_int8(editor, ranges);
     if (options.quantize == Quantization::float16) rewrite::narrow_to_float16(editor);
-    editor.copy_constants();
   });
+  source.training_notes.clear();
+  copy_tensors(source.graph);
+  for (onnx::Function& function : source.functions) {
+    copy_tensors(function.defaults);
+    for (onnx::Node& node : function.nodes) copy_tensors(node.attributes);
+  }
   return ModelAccess::make(std::move(source), op, state.options);
 }
 

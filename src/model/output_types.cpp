@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <vector>
 
+#include "base/fail.h"
 #include "core/trace.h"
+#include "model/ranks.h"
 #include "onnx/program.h"
 #include "tenslet/creation.h"
 
@@ -38,47 +41,111 @@ std::optional<Shape> shape_for(const onnx::Declaration& input, Trial trial) {
   return shape;
 }
 
-/// The slots of a finished run; nothing if the model refuses these extents.
-std::optional<std::vector<Tensor>> try_run(const onnx::Program& program, Trial trial) {
+/// The slots of a finished run; nothing if the model refuses these inputs.
+std::optional<std::vector<Tensor>> try_run(const onnx::Program& program, Trial trial, int fill) {
   std::vector<Tensor> slots = program.constants();
   try {
     for (const auto& [declaration, slot, is_required] : program.inputs()) {
       if (!is_required) continue;
       const std::optional<Shape> shape = shape_for(*declaration, trial);
       if (!shape || !declaration->dtype) return std::nullopt;
-      slots[slot] = zeros({}, *declaration->dtype).broadcast_to(*shape);
+      slots[slot] = full({}, fill, *declaration->dtype).broadcast_to(*shape);
     }
     program.run(slots);
   } catch (const Error&) {
+    return std::nullopt;
+  } catch (const std::bad_alloc&) {
     return std::nullopt;
   }
   return slots;
 }
 
-bool has_loop(const std::vector<onnx::Step>& steps) {
-  return std::ranges::any_of(steps, [](const onnx::Step& step) {
-    return step.op->name == "Loop" || std::ranges::any_of(step.subgraphs, has_loop, &onnx::Block::steps);
-  });
+/// Makes a model safe to run on made-up inputs: its loops end, and it takes no draw from the default generator.
+class Taming {
+ public:
+  /// With 1, each Loop makes exactly one trip.
+  explicit Taming(std::int64_t most_trips) : most_trips_(most_trips) {}
+
+  void tame(std::vector<onnx::Node>& nodes) {
+    std::vector<onnx::Node> added;
+    for (onnx::Node& node : nodes) {
+      for (onnx::Attribute& attribute : node.attributes) {
+        auto* const graph = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute.value);
+        if (graph == nullptr) continue;
+        *graph = std::make_shared<onnx::Graph>(**graph);
+        tame((*graph)->nodes);
+      }
+      if (!node.domain.empty()) continue;
+      if (node.op_type == "Loop") limit_trips(node, added);
+      if (node.op_type == "Dropout") node.attributes.push_back({"seed", std::int64_t{0}});
+      if (node.op_type.starts_with("Random") || node.op_type == "Bernoulli" || node.op_type == "Multinomial")
+        node.attributes.push_back({"seed", 0.0F});
+    }
+    nodes.insert(nodes.end(), added.begin(), added.end());
+  }
+
+ private:
+  void limit_trips(onnx::Node& loop, std::vector<onnx::Node>& added) {
+    const auto add = [&](onnx::Node node) {
+      node.outputs = {text("tenslet_trips_{}", ++added_count_)};
+      return added.emplace_back(std::move(node)).outputs[0];
+    };
+    loop.inputs.resize(std::max<std::size_t>(loop.inputs.size(), 2));
+    if (most_trips_ == 1) loop.inputs[0] = loop.inputs[1] = "";
+    const std::string limit = add({"Constant", {}, {}, {{"value_int", most_trips_}}});
+    loop.inputs[0] = loop.inputs[0].empty() ? limit : add({"Min", {loop.inputs[0], limit}});
+  }
+
+  std::int64_t most_trips_;
+  int added_count_ = 0;
+};
+
+/// Takes the ranks that the outputs lack from a run, and returns whether there was one.
+bool find_ranks_by_running(onnx::SourceModel& model, std::int64_t most_trips) {
+  onnx::SourceModel tamed = model;
+  Taming taming(most_trips);
+  taming.tame(tamed.graph.nodes);
+  for (onnx::Function& function : tamed.functions) taming.tame(function.nodes);
+  std::erase_if(tamed.graph.outputs, [](const onnx::Declaration& output) { return output.shape.has_value(); });
+  std::optional<onnx::Program> program;
+  try {
+    program.emplace(tamed, "Model");
+  } catch (const FormatError&) {
+    // A tailored build may lack the operators that were added.
+    return false;
+  }
+  // Ones come first, since an input may be a divisor or an extent.
+  for (const int fill : {1, 0}) {
+    for (const Trial trial : trials) {
+      const std::optional<std::vector<Tensor>> slots = try_run(*program, trial, fill);
+      if (!slots) continue;
+      for (auto slot = program->outputs().begin(); onnx::Declaration & output : model.graph.outputs) {
+        if (!output.shape) output.shape.emplace((*slots)[*slot++].shape().size());
+      }
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
 void complete_output_types(onnx::SourceModel& model) {
   std::vector<onnx::Declaration>& outputs = model.graph.outputs;
-  if (std::ranges::all_of(outputs, [](const auto& output) { return output.dtype && output.shape; })) return;
+  const auto is_complete = [](const onnx::Declaration& output) { return output.dtype && output.shape; };
+  if (std::ranges::all_of(outputs, is_complete)) return;
   const Untraced untraced;
   const onnx::Program program(model, "Model");
-  if (has_loop(program.steps())) return;
-  for (const Trial trial : trials) {
-    const std::optional<std::vector<Tensor>> slots = try_run(program, trial);
-    if (!slots) continue;
-    for (std::size_t index = 0; index < outputs.size(); ++index) {
-      const Tensor& result = (*slots)[program.outputs()[index]];
-      if (!outputs[index].dtype) outputs[index].dtype = result.dtype();
-      if (!outputs[index].shape) outputs[index].shape.emplace(result.shape().size());
-    }
-    return;
+  const std::vector<std::optional<std::int64_t>> ranks = infer_ranks(program);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const std::optional<std::int64_t> rank = ranks[index];
+    if (!outputs[index].dtype) outputs[index].dtype = program.output_dtypes()[index];
+    if (!outputs[index].shape && rank) outputs[index].shape.emplace(static_cast<std::size_t>(*rank));
   }
+  // What follows a Loop may count on its true number of trips.
+  constexpr std::int64_t many_trips = 1024;
+  if (!std::ranges::all_of(outputs, is_complete) && !find_ranks_by_running(model, 1))
+    find_ranks_by_running(model, many_trips);
 }
 
 }  // namespace tenslet::detail

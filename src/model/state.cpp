@@ -43,7 +43,7 @@ void make_tensor_constants(std::vector<onnx::Node>& nodes) {
         make_tensor_constants((*graph)->nodes);
       const auto* const values = std::get_if<std::vector<float>>(&attribute.value);
       if (values != nullptr && node.op_type == "Constant" && attribute.name == "value_floats")
-        attribute = {"value", tensor(*values)};
+        attribute = {"value", tensor(*values), attribute.notes};
     }
   }
 }
@@ -91,7 +91,8 @@ ModelState::ModelState(onnx::SourceModel model, std::string_view origin, const M
     feeds.try_emplace(declaration->name, Feed{value, slot});
     if (is_required) inputs.push_back(value);
   }
-  for (const onnx::Declaration& output : source.graph.outputs) outputs.push_back(value_of(output, DType::float32));
+  for (const onnx::Declaration& output : source.graph.outputs)
+    outputs.push_back(value_of(output, program.output_dtypes()[outputs.size()]));
   for (const Tensor& constant : program.constants()) {
     if (constant.defined()) own_storage.insert(impl_of(constant).storage);
   }
@@ -124,11 +125,14 @@ SmallVector<Tensor, 16> ModelState::required_inputs(const TensorDict& tensors) c
   return ordered;
 }
 
-TensorDict ModelState::collect_outputs(const std::vector<Tensor>& slots) const {
+TensorDict ModelState::collect_outputs(const std::vector<Tensor>& slots, const TensorDict& given) const {
+  std::unordered_set<const Storage*> taken;
+  for (const auto& [name, tensor] : given) taken.insert(impl_of(tensor).storage);
   TensorDict results;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const Tensor& result = slots[program.outputs()[index]];
-    const bool needs_copy = own_storage.contains(impl_of(result).storage) || repeats_elements(result);
+    const Storage* const storage = impl_of(result).storage;
+    const bool needs_copy = own_storage.contains(storage) || repeats_elements(result) || !taken.insert(storage).second;
     results[outputs[index].name] = needs_copy ? result.copy() : result;
   }
   return results;

@@ -25,8 +25,9 @@ struct ModelState {
   std::vector<Tensor> bind_inputs(const TensorDict& tensors) const;
   /// The required inputs in order, checked; fewer if `tensors` holds anything but those.
   SmallVector<Tensor, 16> required_inputs(const TensorDict& tensors) const;
-  /// The outputs in the slots of a finished run. None shares memory with the model, and each can be written to.
-  TensorDict collect_outputs(const std::vector<Tensor>& slots) const;
+  /// The outputs in the slots of a finished run. Each can be written to, and shares no memory with the model, with the
+  /// inputs that were `given` or with another.
+  TensorDict collect_outputs(const std::vector<Tensor>& slots, const TensorDict& given) const;
 
   onnx::SourceModel source;
   onnx::Program program;

@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "core/trace.h"
 #include "io/quoting.h"
+#include "model/layer_names.h"
 #include "model/output_types.h"
 #include "model/state.h"
 #include "model/weights.h"
@@ -30,14 +31,17 @@ Parameters make_parameters(const ModelState& state, const Parameters& inherited)
     taken.insert(each.name);
   }
   Parameters parameters;
-  for (auto& [name, stored, slots] : find_weights(state.source, state.program)) {
+  std::vector<Weight> weights = find_weights(state.source, state.program);
+  name_layers(state.program, weights);
+  for (auto& [name, stored, slots, layers] : weights) {
     if (const auto found = by_id.find(stored.id()); found != by_id.end()) {
-      parameters.push_back({found->second->name, stored, found->second->parameter, std::move(slots)});
+      parameters.push_back(
+          {found->second->name, stored, found->second->parameter, std::move(slots), std::move(layers)});
       continue;
     }
     std::string unique = name;
     for (int count = 2; !taken.insert(unique).second; ++count) unique = text("{}#{}", name, count);
-    parameters.push_back({unique, stored, stored.detach().set_requires_grad(), std::move(slots)});
+    parameters.push_back({unique, stored, stored.detach().set_requires_grad(), std::move(slots), std::move(layers)});
   }
   return parameters;
 }
@@ -74,8 +78,9 @@ void set_trainable(std::string_view op, Parameters& parameters, const std::strin
     return;
   }
   std::vector<std::string> others;
+  const auto matches = [&](const std::string& name) { return matches_pattern(name, pattern); };
   for (ModelParameter& each : parameters) {
-    if (matches_pattern(each.name, pattern)) {
+    if (matches(each.name) || std::ranges::any_of(each.layer_names, matches)) {
       each.parameter.set_requires_grad(is_trainable);
     } else {
       others.push_back(each.name);
@@ -96,6 +101,15 @@ std::unordered_map<std::string_view, onnx::Declaration> declarations_of(const on
     for (const std::string& name : node.outputs) declarations.try_emplace(name, name);
   }
   declarations.erase("");
+  for (const onnx::Declaration& each : graph.inner_values) {
+    const auto found = declarations.find(each.name);
+    if (found == declarations.end() || found->second.dtype) continue;
+    found->second = each;
+    // Tools that edit a model leave stale types and extents there.
+    found->second.dtype.reset();
+    if (!each.shape) continue;
+    for (Dimension& axis : found->second.shape.emplace(*each.shape)) axis.extent.reset();
+  }
   return declarations;
 }
 

@@ -19,6 +19,8 @@ struct ModelParameter {
   Tensor stored;
   Tensor parameter;
   std::vector<onnx::Slot> slots;
+  /// The names that a pattern may match beside its own.
+  std::vector<std::string> layer_names;
 };
 
 struct TrainingState {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <initializer_list>
 #include <ranges>
 #include <string_view>
 #include <unordered_map>
+
+#include "model/masks.h"
 
 namespace tenslet::detail {
 namespace {
@@ -18,8 +19,10 @@ using onnx::Step;
 /// What the steps that use a value say of it. The last in this order prevails.
 enum class Use : std::uint8_t {
   other,
-  /// An operand of a sum or an elementwise product, as biases and scales are, but masks and plain numbers too.
+  /// An operand of an elementwise product or a part of a constant, as scales are, but masks and plain numbers too.
   operand,
+  /// The same of a sum, as biases are.
+  shift,
   /// Added to a product, which nothing else reads. It may have one element.
   bias,
   weight,
@@ -67,20 +70,6 @@ bool is_among(const Step& step, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, step.op->name) != ops.end();
 }
 
-/// Whether the step passes on the elements of its first input.
-bool rearranges(const Step& step) {
-  return is_among(step, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
-                         "Slice", "Split", "Expand", "Tile", "Pad", "Gather"});
-}
-
-/// Whether a constant that is added holds the infinities, or the stand-ins for them, that hide scores from a softmax.
-bool is_mask(const Tensor& constant) {
-  // BERT's -10000, once bfloat16 has rounded it.
-  constexpr double least_hiding = 9984;
-  return std::ranges::any_of(constant.to_vector<double>(),
-                             [](double each) { return !(std::abs(each) < least_hiding); });
-}
-
 class Analysis {
  public:
   explicit Analysis(const onnx::Program& program) : constants_(&program.constants()), facts_(constants_->size()) {
@@ -98,8 +87,9 @@ class Analysis {
     if (!constant.defined() || !is_floating(constant.dtype()) || constant.ndim() == 0 || constant.size() == 0)
       return false;
     const Use use = facts_[slot].use;
-    if (use == Use::bias || (use == Use::operand && constant.size() > 1)) return !is_mask(constant);
-    return use == Use::weight;
+    if (use == Use::weight) return !is_causal_matrix(constant);
+    if (use == Use::other || use == Use::fixed || (use != Use::bias && constant.size() == 1)) return false;
+    return !is_mask(constant, use != Use::operand);
   }
 
  private:
@@ -163,7 +153,8 @@ class Analysis {
     // Arithmetic on constants alone makes a weight from parts.
     if (!varies) return std::min(result, Use::operand);
     if (step.op->name == "Add" && partner.lacks_bias && partner.readers == 1) return Use::bias;
-    return is_among(step, {"Add", "Mul"}) ? Use::operand : Use::other;
+    if (step.op->name == "Add") return Use::shift;
+    return step.op->name == "Mul" ? Use::operand : Use::other;
   }
 
   const std::vector<Tensor>* constants_;
@@ -173,13 +164,15 @@ class Analysis {
 void list_tensors(const std::vector<onnx::Node>& nodes, const std::string& prefix, std::vector<Weight>& list);
 
 void list_tensors(const onnx::Graph& graph, const std::string& prefix, std::vector<Weight>& list) {
-  for (const auto& [name, value] : graph.initializers) list.push_back({prefix + name, value});
+  for (const onnx::Initializer& each : graph.initializers) list.push_back({prefix + each.name, each.value});
   list_tensors(graph.nodes, prefix, list);
 }
 
 void list_tensors(const std::vector<onnx::Node>& nodes, const std::string& prefix, std::vector<Weight>& list) {
   for (const onnx::Node& node : nodes) {
-    for (const auto& [name, value] : node.attributes) {
+    for (const onnx::Attribute& attribute : node.attributes) {
+      const std::string& name = attribute.name;
+      const auto& value = attribute.value;
       if (const auto* const graph = std::get_if<std::shared_ptr<onnx::Graph>>(&value))
         list_tensors(**graph, prefix, list);
       const auto* const tensor = std::get_if<Tensor>(&value);
@@ -193,6 +186,11 @@ void list_tensors(const std::vector<onnx::Node>& nodes, const std::string& prefi
 }
 
 }  // namespace
+
+bool rearranges(const Step& step) {
+  return is_among(step, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
+                         "Slice", "Split", "Expand", "Tile", "Pad", "Gather"});
+}
 
 std::vector<Weight> find_weights(const onnx::SourceModel& source, const onnx::Program& program) {
   std::vector<Weight> weights;

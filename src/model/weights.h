@@ -16,7 +16,12 @@ struct Weight {
   Tensor stored;
   /// More than one if it belongs to a function that is called more than once.
   std::vector<onnx::Slot> slots = {};
+  /// What the layers that use it are called, which `name_layers` finds.
+  std::vector<std::string> layer_names = {};
 };
+
+/// Whether the step passes on the elements of its first input.
+bool rearranges(const onnx::Step& step);
 
 /// Tells the weights of a model from its other constants by how its program uses them. They are in the file's order.
 std::vector<Weight> find_weights(const onnx::SourceModel& source, const onnx::Program& program);

@@ -29,10 +29,15 @@ class Draft {
   Draft& optional_text(Field field, std::string_view value) { return value.empty() ? *this : text(field, value); }
   Draft& texts(Field field, const std::vector<std::string>& values);
   Draft& message(Field field, const Draft& inner);
+  /// Fields that are encoded already.
+  Draft& fields(std::string_view encoded) {
+    bytes_ += encoded;
+    return *this;
+  }
   /// A tensor's elements, copied now.
   Draft& elements(Field field, const Tensor& tensor);
   /// The same, read only by `write`, which aligns them in the file. It pads with the text field `filler`, which comes
-  /// several times; the last, which is the one that counts, is empty.
+  /// several times; the last is empty, and one that is added later prevails.
   Draft& aligned_elements(Field field, const Tensor& tensor, Field filler);
 
   double size() const { return static_cast<double>(bytes_.size()) + deferred_bytes_; }

@@ -1,6 +1,8 @@
 #include "onnx/extraction.h"
 
+#include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -11,12 +13,17 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-/// Adds the values of enclosing graphs that a graph uses.
-void add_captures(const Graph& graph, Names& names) {
+std::unordered_set<std::string_view> defined_in(const Graph& graph) {
   std::unordered_set<std::string_view> known;
   for (const Declaration& input : graph.inputs) known.insert(input.name);
   for (const Initializer& initializer : graph.initializers) known.insert(initializer.name);
   for (const Node& node : graph.nodes) known.insert(node.outputs.begin(), node.outputs.end());
+  return known;
+}
+
+/// Adds the values of enclosing graphs that a graph uses.
+void add_captures(const Graph& graph, Names& names) {
+  std::unordered_set<std::string_view> known = defined_in(graph);
   const auto use = [&](std::string_view name) {
     if (known.insert(name).second) names.push_back(name);
   };
@@ -125,6 +132,10 @@ SourceModel sorted(const SourceModel& model) {
 void drop_unneeded(Graph& graph) {
   Search search(graph.nodes);
   for (const Declaration& output : graph.outputs) search.need_value(output.name);
+  for (const Annotation& annotation : graph.annotations) {
+    if (!search.is_needed(annotation.value)) continue;
+    for (const std::string& name : annotation.parameters) search.need_value(name);
+  }
   std::unordered_set<std::string> dropped;
   for (const Initializer& initializer : graph.initializers) {
     if (!search.is_needed(initializer.name)) dropped.insert(initializer.name);
@@ -137,11 +148,23 @@ void drop_unneeded(Graph& graph) {
     if (search.is_needed(index)) kept.push_back(std::move(graph.nodes[index]));
   }
   graph.nodes = std::move(kept);
+
+  const std::unordered_set<std::string_view> defined = defined_in(graph);
+  std::erase_if(graph.inner_values, [&](const Declaration& each) { return !defined.contains(each.name); });
+  std::erase_if(graph.annotations, [&](const Annotation& each) {
+    const auto is_gone = [&](const std::string& name) { return dropped.contains(name); };
+    return !defined.contains(each.value) || std::ranges::any_of(each.parameters, is_gone);
+  });
 }
 
 SourceModel extracted(const SourceModel& model, std::vector<Declaration> outputs) {
   SourceModel result = model;
-  result.graph.outputs = std::move(outputs);
+  result.training_notes.clear();
+  std::vector<Declaration>& inner_values = result.graph.inner_values;
+  std::ranges::move(std::exchange(result.graph.outputs, std::move(outputs)), std::back_inserter(inner_values));
+  std::unordered_set<std::string_view> names;
+  for (const Declaration& output : result.graph.outputs) names.insert(output.name);
+  std::erase_if(inner_values, [&](const Declaration& each) { return names.contains(each.name); });
   drop_unneeded(result.graph);
   return result;
 }

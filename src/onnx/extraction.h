@@ -12,7 +12,8 @@ namespace tenslet::detail::onnx {
 /// A node's inputs, and the values of enclosing graphs that its subgraphs use.
 std::vector<std::string_view> reads_of(const Node& node);
 
-/// Removes the nodes and initializers that no output needs, and the inputs that those initializers stand for.
+/// Removes the nodes and initializers that no output needs, the inputs that those initializers stand for, and what the
+/// graph says of values that it does not have.
 void drop_unneeded(Graph& graph);
 
 /// The model with each node after those that it reads, in every graph and function. Nodes move only where they must.

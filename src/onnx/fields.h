@@ -17,6 +17,7 @@ enum class ModelField : std::uint32_t {
   graph = 7,
   opset_import = 8,
   metadata_props = 14,
+  training_info = 20,
   functions = 25,
 };
 enum class GraphField : std::uint32_t {
@@ -25,6 +26,8 @@ enum class GraphField : std::uint32_t {
   initializer = 5,
   input = 11,
   output = 12,
+  value_info = 13,
+  quantization_annotation = 14,
   sparse_initializer = 15,
 };
 enum class NodeField : std::uint32_t {
@@ -35,6 +38,7 @@ enum class NodeField : std::uint32_t {
   attribute = 5,
   domain = 7,
   overload = 8,
+  metadata_props = 9,
 };
 enum class FunctionField : std::uint32_t {
   name = 1,
@@ -57,6 +61,7 @@ enum class AttributeField : std::uint32_t {
   reals = 7,
   integers = 8,
   texts = 9,
+  doc_string = 13,
   type = 20,
   reference = 21,
   sparse_tensor = 22,

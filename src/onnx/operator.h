@@ -14,6 +14,10 @@
 // and under the tracer, so it writes to no tensor, and reads values only through `item`, `to_vector` and the `_input`
 // methods here, and only where they decide a shape or a choice.
 
+namespace tenslet {
+class Generator;
+}  // namespace tenslet
+
 namespace tenslet::detail::onnx {
 
 class Subgraphs;
@@ -22,8 +26,9 @@ class Subgraphs;
 class NodeCall {
  public:
   /// An input that is left out is an undefined tensor.
-  NodeCall(const Node& node, std::int64_t opset, std::span<const Tensor> inputs, const Subgraphs* subgraphs = nullptr)
-      : node_(&node), opset_(opset), inputs_(inputs), subgraphs_(subgraphs) {}
+  NodeCall(const Node& node, std::int64_t opset, std::span<const Tensor> inputs, const Subgraphs* subgraphs = nullptr,
+           Generator* draws = nullptr)
+      : node_(&node), opset_(opset), inputs_(inputs), subgraphs_(subgraphs), draws_(draws) {}
 
   const Node& node() const { return *node_; }
   /// The version of the operator set that the node belongs to.
@@ -65,12 +70,15 @@ class NodeCall {
 
   /// For the operators of control flow.
   const Subgraphs& subgraphs() const { return *subgraphs_; }
+  /// For the operators that have a seed: it counts the node's draws, over all trips and runs.
+  Generator& draws() const { return *draws_; }
 
  private:
   const Node* node_;
   std::int64_t opset_;
   std::span<const Tensor> inputs_;
   const Subgraphs* subgraphs_;
+  Generator* draws_;
 };
 
 struct Operator {

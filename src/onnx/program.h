@@ -10,6 +10,7 @@
 
 #include "onnx/operator.h"
 #include "onnx/source.h"
+#include "tenslet/random.h"
 
 // A source model made ready to run: functions are inlined, nodes are sorted, dead ones are dropped, and every name has
 // become a slot, which is a position in one vector of tensors. Subgraphs use that vector too, so they find the values
@@ -33,6 +34,8 @@ struct Block {
   /// The inputs that have no initializer, and the outputs, in the graph's order.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  /// Those of the outputs, as the nodes give them.
+  std::vector<DType> output_dtypes;
   std::vector<Step> steps;
   /// The constants, and the values of enclosing graphs, that it uses.
   std::vector<Slot> captures;
@@ -55,6 +58,9 @@ struct Step {
   /// The slots that it empties, since no later step reads them. Constants and outputs are never among them.
   SlotList releases = {};
   std::vector<Block> subgraphs = {};
+  /// For a node of a function: the node outside all functions that calls it.
+  const Node* call = nullptr;
+  mutable Generator draws = Generator(0);
 };
 
 /// A subgraph of a running node.
@@ -64,6 +70,8 @@ class Subgraph {
 
   const std::vector<Declaration>& inputs() const { return block_->graph->inputs; }
   const std::vector<Declaration>& outputs() const { return block_->graph->outputs; }
+  DType output_dtype(std::size_t index) const { return block_->output_dtypes[index]; }
+  std::size_t step_count() const { return block_->steps.size(); }
   /// Throws FormatError for the wrong number of inputs.
   TensorList run(TensorList inputs) const;
 
@@ -105,6 +113,7 @@ class Program {
   /// In the graph's order.
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<Slot>& outputs() const { return main_.outputs; }
+  const std::vector<DType>& output_dtypes() const { return main_.output_dtypes; }
   /// The steps of the main graph, in an order in which they can run.
   const std::vector<Step>& steps() const { return main_.steps; }
 

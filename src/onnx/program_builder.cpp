@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/tailoring.h"
 #include "io/quoting.h"
+#include "onnx/dtypes.h"
 #include "onnx/families.h"
 #include "onnx/left_out.h"
 #include "onnx/program.h"
@@ -33,6 +34,7 @@ struct Binding {
 struct Frame {
   const Function* function;
   const Frame* caller;
+  const Node* outermost_call;
   std::unordered_map<std::string_view, Binding> attributes = {};
 };
 
@@ -87,7 +89,7 @@ class ProgramBuilder {
     }
     new_slot(0);
     program_->main_ = build_block(model_->graph, {}, 0, false);
-    if (missing_.empty()) return;
+    if (missing_.empty()) return infer_dtypes(program_->main_, program_->constants_, program_->inputs_);
     std::string listed;
     for (const std::string& each : missing_) listed += (listed.empty() ? "" : ", ") + each;
     fail<FormatError>("{}: the model needs what Tenslet does not support: {}", origin_, listed);
@@ -220,7 +222,8 @@ class ProgramBuilder {
   void add_node(const Node& node, const Scope& scope, const Destination& destination) {
     Step step{.op = node.domain.empty() ? find_operator(node.op_type) : nullptr,
               .inputs = resolve(scope, node, node.inputs),
-              .outputs = resolve(scope, node, node.outputs)};
+              .outputs = resolve(scope, node, node.outputs),
+              .call = scope.frame != nullptr ? scope.frame->outermost_call : nullptr};
     if (step.op == nullptr) {
       const auto found = functions_.find({node.domain, node.op_type, node.overload});
       if (found != functions_.end()) return inline_call(*found->second, node, step, scope, destination);
@@ -271,7 +274,7 @@ class ProgramBuilder {
     check_depth(destination.depth);
     count_inlined(function.inputs.size() + function.defaults.size());
 
-    Frame frame{&function, scope.frame};
+    Frame frame{&function, scope.frame, scope.frame != nullptr ? scope.frame->outermost_call : &node};
     Scope inner{nullptr, &frame};
     for (const Attribute& attribute : node.attributes) {
       if (const std::optional<Binding> binding = bind(attribute, scope)) frame.attributes[attribute.name] = *binding;

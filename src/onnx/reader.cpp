@@ -31,22 +31,65 @@ void read_opset(Message message, Opsets& opsets) {
   opsets[domain] = std::max(opsets[domain], version);
 }
 
-Dimension read_dimension(Message message) {
-  Dimension dimension;
+void read_axis(Message message, Declaration& declaration, std::vector<Dimension>& shape) {
+  Dimension& dimension = shape.emplace_back();
   while (message.next()) {
     // Some exporters mark a dynamic axis with -1.
     if (message.number() == 1 && message.integer() >= 0) dimension.extent = message.integer();
     if (message.number() == 2) dimension.name = message.text();
+    if (message.number() <= 2) continue;
+    declaration.axis_notes.resize(shape.size());
+    message.append_to(declaration.axis_notes.back());
   }
-  return dimension;
 }
 
-std::vector<Dimension> read_shape(Message message) {
-  std::vector<Dimension> shape;
+void read_tensor_type(Message message, Declaration& declaration, std::set<std::string>& unsupported) {
   while (message.next()) {
-    if (message.number() == 1) shape.push_back(read_dimension(message.message()));
+    if (message.number() == 1 && message.integer() != 0) {
+      declaration.dtype = dtype_of_code(message.integer());
+      if (!declaration.dtype) unsupported.insert(describe_missing_type(message.integer()));
+    }
+    if (message.number() != 2) continue;
+    std::vector<Dimension>& shape = declaration.shape.emplace();
+    for (Message axes = message.message(); axes.next();) {
+      if (axes.number() == 1) read_axis(axes.message(), declaration, shape);
+    }
   }
-  return shape;
+}
+
+void read_type(Message message, Declaration& declaration, std::set<std::string>& unsupported) {
+  while (message.next()) {
+    switch (TypeField{message.number()}) {
+      case TypeField::tensor: read_tensor_type(message.message(), declaration, unsupported); continue;
+      case TypeField::sequence: unsupported.insert("the type sequence"); break;
+      case TypeField::map: unsupported.insert("the type map"); break;
+      case TypeField::opaque: unsupported.insert("the type opaque"); break;
+      case TypeField::sparse_tensor: unsupported.insert("the type sparse_tensor"); break;
+      case TypeField::optional: unsupported.insert("the type optional"); break;
+      default: break;
+    }
+    message.append_to(declaration.type_notes);
+  }
+}
+
+Declaration read_declaration(Message message, std::set<std::string>& unsupported) {
+  Declaration declaration;
+  while (message.next()) {
+    if (message.number() == 1) declaration.name = message.text();
+    if (message.number() == 2) read_type(message.message(), declaration, unsupported);
+    if (message.number() > 2) message.append_to(declaration.notes);
+  }
+  return declaration;
+}
+
+Annotation read_annotation(const Message& field) {
+  Annotation annotation;
+  field.append_to(annotation.encoded);
+  for (Message message = field.message(); message.next();) {
+    if (message.number() == 1) annotation.value = message.text();
+    if (message.number() == 2) annotation.parameters.push_back(read_entry(message.message()).second);
+  }
+  return annotation;
 }
 
 /// The alternative that a value holds, which starts empty if it held another.
@@ -90,9 +133,13 @@ class Reader {
           has_graph = true;
           break;
         case ModelField::opset_import: read_opset(message.message(), model.opsets); break;
-        case ModelField::metadata_props: model.metadata.insert(read_entry(message.message())); break;
+        case ModelField::metadata_props:
+          if (const auto [entry, is_new] = model.metadata.insert(read_entry(message.message())); is_new)
+            model.metadata_order.push_back(entry->first);
+          break;
+        case ModelField::training_info: message.append_to(model.training_notes); break;
         case ModelField::functions: model.functions.push_back(read_function(message.message())); break;
-        default: break;
+        default: message.append_to(model.notes);
       }
     }
     // Files older than version 3 have no operator sets, and mean the first.
@@ -112,17 +159,20 @@ class Reader {
 
   void read_graph(Message message, Graph& graph, int depth) {
     if (depth > deepest_nesting) fail<FormatError>("{}: subgraphs nest more than {} deep", origin(), deepest_nesting);
+    std::set<std::string> unheeded;
     while (message.next()) {
       switch (GraphField{message.number()}) {
         case GraphField::node: graph.nodes.push_back(read_node(message.message(), depth)); break;
         case GraphField::name: graph.name = message.text(); break;
         case GraphField::initializer: graph.initializers.push_back(tensors_.read(message.message())); break;
-        case GraphField::input: graph.inputs.push_back(read_declaration(message.message())); break;
-        case GraphField::output: graph.outputs.push_back(read_declaration(message.message())); break;
+        case GraphField::input: graph.inputs.push_back(read_declaration(message.message(), unsupported_)); break;
+        case GraphField::output: graph.outputs.push_back(read_declaration(message.message(), unsupported_)); break;
+        case GraphField::value_info: graph.inner_values.push_back(read_declaration(message.message(), unheeded)); break;
+        case GraphField::quantization_annotation: graph.annotations.push_back(read_annotation(message)); break;
         case GraphField::sparse_initializer:
           graph.initializers.push_back(tensors_.read_sparse(message.message()));
           break;
-        default: break;
+        default: message.append_to(graph.notes);
       }
     }
   }
@@ -140,7 +190,7 @@ class Reader {
         case FunctionField::domain: function.domain = domain_of(message); break;
         case FunctionField::attribute_proto: function.defaults.push_back(read_attribute(message.message(), 0)); break;
         case FunctionField::overload: function.overload = message.text(); break;
-        default: break;
+        default: message.append_to(function.notes);
       }
     }
     return function;
@@ -157,7 +207,7 @@ class Reader {
         case NodeField::attribute: node.attributes.push_back(read_attribute(message.message(), depth)); break;
         case NodeField::domain: node.domain = domain_of(message); break;
         case NodeField::overload: node.overload = message.text(); break;
-        default: break;
+        default: message.append_to(node.notes);
       }
     }
     if (node.op_type.empty()) fail<FormatError>("{}: the node {} has no operator", origin(), in_quotes(node.name));
@@ -176,13 +226,14 @@ class Reader {
       if (field == AttributeField::name) attribute.name = message.text();
       if (field == AttributeField::type) type = AttributeType{message.integer()};
       if (field == AttributeField::reference) reference = message.text();
+      if (field == AttributeField::doc_string) message.append_to(attribute.notes);
       if (field >= AttributeField::real && field <= AttributeField::texts) present = field;
     }
     const std::optional<AttributeField> field = type == AttributeType::undefined ? present : field_of(type);
     if (!reference.empty()) {
       attribute.value = AttributeReference{reference, static_cast<std::int64_t>(type)};
     } else if (field) {
-      attribute.value = read_value(start, *field, attribute.name, depth);
+      read_value(start, *field, attribute, depth);
       // Only Constant takes a sparse tensor, which is dense by now.
       if (attribute.name == "sparse_value") attribute.name = "value";
     } else if (type == AttributeType::undefined) {
@@ -193,8 +244,13 @@ class Reader {
     return attribute;
   }
 
-  AttributeValue read_value(Message message, AttributeField field, std::string_view name, int depth) {
-    AttributeValue value;
+  void read_value(Message message, AttributeField field, Attribute& attribute, int depth) {
+    AttributeValue& value = attribute.value;
+    const auto take = [&](Initializer tensor) {
+      value = std::move(tensor.value);
+      attribute.tensor_name = std::move(tensor.name);
+      attribute.tensor_notes = std::move(tensor.notes);
+    };
     // A writer may leave out a zero, an empty text or an empty list.
     if (field == AttributeField::real) as<float>(value);
     if (field == AttributeField::text) as<std::string>(value);
@@ -207,8 +263,8 @@ class Reader {
         case AttributeField::real: value = message.real(); break;
         case AttributeField::integer: value = message.integer(); break;
         case AttributeField::text: value = message.text(); break;
-        case AttributeField::tensor: value = tensors_.read(message.message()).value; break;
-        case AttributeField::sparse_tensor: value = tensors_.read_sparse(message.message()).value; break;
+        case AttributeField::tensor: take(tensors_.read(message.message())); break;
+        case AttributeField::sparse_tensor: take(tensors_.read_sparse(message.message())); break;
         case AttributeField::graph:
           read_graph(message.message(), *value.emplace<std::shared_ptr<Graph>>(std::make_shared<Graph>()), depth + 1);
           break;
@@ -220,41 +276,7 @@ class Reader {
       }
     }
     if (field != AttributeField::integer && std::holds_alternative<std::int64_t>(value))
-      fail<FormatError>("{}: the attribute {} has no value", origin(), in_quotes(name));
-    return value;
-  }
-
-  Declaration read_declaration(Message message) {
-    Declaration declaration;
-    while (message.next()) {
-      if (message.number() == 1) declaration.name = message.text();
-      if (message.number() == 2) read_type(message.message(), declaration);
-    }
-    return declaration;
-  }
-
-  void read_type(Message message, Declaration& declaration) {
-    while (message.next()) {
-      switch (TypeField{message.number()}) {
-        case TypeField::tensor: read_tensor_type(message.message(), declaration); break;
-        case TypeField::sequence: unsupported_.insert("the type sequence"); break;
-        case TypeField::map: unsupported_.insert("the type map"); break;
-        case TypeField::opaque: unsupported_.insert("the type opaque"); break;
-        case TypeField::sparse_tensor: unsupported_.insert("the type sparse_tensor"); break;
-        case TypeField::optional: unsupported_.insert("the type optional"); break;
-        default: break;
-      }
-    }
-  }
-
-  void read_tensor_type(Message message, Declaration& declaration) {
-    while (message.next()) {
-      if (message.number() == 1 && message.integer() != 0) {
-        declaration.dtype = dtype_of_code(message.integer());
-        if (!declaration.dtype) unsupported_.insert(describe_missing_type(message.integer()));
-      }
-      if (message.number() == 2) declaration.shape = read_shape(message.message());
-    }
+      fail<FormatError>("{}: the attribute {} has no value", origin(), in_quotes(attribute.name));
   }
 
   Window window_;
@@ -265,5 +287,15 @@ class Reader {
 }  // namespace
 
 SourceModel read_onnx(Source& source, const ReadOptions& options) { return Reader(source, options).read_model(); }
+
+std::string metadata_of(const Node& node, std::string_view key) {
+  const Source source(node.name, bytes_of(node.notes));
+  Window window(source);
+  for (Message message(window); message.next();) {
+    if (NodeField{message.number()} != NodeField::metadata_props) continue;
+    if (const auto [name, value] = read_entry(message.message()); name == key) return value;
+  }
+  return {};
+}
 
 }  // namespace tenslet::detail::onnx

@@ -6,8 +6,6 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
-#include "base/system.h"
-#include "base/thread_pool.h"
 #include "io/folders.h"
 #include "io/quoting.h"
 #include "onnx/fields.h"
@@ -16,8 +14,6 @@
 namespace tenslet::detail::onnx {
 namespace {
 
-/// A smaller tensor is copied at once, so that it neither keeps a mapping alive nor waits its turn.
-constexpr std::int64_t least_large_bytes = 4096;
 /// What sparse tensors may grow to, in all. It is the most that a file could have held densely.
 constexpr std::int64_t most_densified_bytes = std::int64_t{1} << 31U;
 
@@ -33,34 +29,45 @@ TensorField typed_field(DType dtype) {
   }
 }
 
-/// The elements in a tensor's typed field, as `raw_data` would hold them.
-std::string gather_typed(Message message, DType dtype) {
+/// Copies the elements in a tensor's typed field, as far as they fit, as `raw_data` would hold them. Returns the size
+/// of them all.
+std::int64_t gather_typed(Message message, DType dtype, std::span<std::byte> memory) {
   const TensorField field = typed_field(dtype);
   const std::int64_t width = itemsize(real_dtype(dtype));
-  std::string bytes;
+  std::int64_t size = 0;
+  const auto append = [&](const void* bytes, std::int64_t count) {
+    if (count > 0 && count <= std::ssize(memory) - size)
+      std::memcpy(memory.data() + size, bytes, static_cast<std::size_t>(count));
+    size += count;
+  };
   while (message.next()) {
     if (TensorField{message.number()} != field) continue;
     if (field == TensorField::float_data || field == TensorField::double_data) {
-      bytes += message.fixed_values(width);
+      const std::string_view values = message.fixed_values(width);
+      append(values.data(), std::ssize(values));
       continue;
     }
     message.for_each_integer([&](std::int64_t value) {
       if (dtype == DType::boolean) value = value != 0 ? 1 : 0;
-      bytes.append(reinterpret_cast<const char*>(&value), static_cast<std::size_t>(width));
+      append(&value, width);
     });
   }
-  return bytes;
-}
-
-Tensor from_bytes(const StoredTensor& stored, std::string_view bytes) {
-  return read_elements(stored,
-                       [&](std::span<std::byte> memory) { std::ranges::copy(bytes_of(bytes), memory.begin()); });
+  return size;
 }
 
 void check_byte_count(std::string_view subject, const StoredTensor& stored, std::int64_t count) {
   const std::int64_t expected = checked_byte_count(subject, stored);
   if (count == expected) return;
   fail<FormatError>("{}: expected {} bytes for {} {}, got {}", subject, expected, stored.dtype, stored.shape, count);
+}
+
+Tensor read_typed(std::string_view subject, const StoredTensor& stored, const Message& message) {
+  const auto gather = [&](std::span<std::byte> memory) {
+    check_byte_count(subject, stored, gather_typed(message, stored.dtype, memory));
+  };
+  // Each element takes a byte at least, so this refuses a shape that the file cannot fill before it is allocated.
+  if (checked_byte_count(subject, stored) / itemsize(stored.dtype) > message.bytes_left()) gather({});
+  return read_elements(stored, gather);
 }
 
 std::optional<std::int64_t> count_in(std::string_view subject, const std::map<std::string, std::string>& entries,
@@ -113,7 +120,10 @@ Initializer TensorReader::read(Message message) {
   StoredTensor stored;
   std::optional<Extent> raw;
   std::optional<Extent> packed_floats;
+  std::optional<TensorField> float_field;
   std::int64_t float_fields = 0;
+  Notes notes;
+  Notes doc_string;
   std::map<std::string, std::string> external;
   bool is_external = false;
   while (message.next()) {
@@ -124,15 +134,26 @@ Initializer TensorReader::read(Message message) {
       case TensorField::data_type: code = message.integer(); break;
       case TensorField::segment: unsupported_->insert("tensors in segments"); return {};
       case TensorField::float_data:
+      case TensorField::double_data:
+        float_field = TensorField{message.number()};
         packed_floats = ++float_fields == 1 && message.is_delimited() ? std::optional(message.bytes()) : std::nullopt;
         break;
       case TensorField::name: name = message.text(); break;
       case TensorField::raw_data: raw = message.bytes(); break;
       case TensorField::external_data: external.insert(read_entry(message.message())); break;
       case TensorField::data_location: is_external = message.integer() == 1; break;
-      default: break;
+      case TensorField::int32_data:
+      case TensorField::int64_data:
+      case TensorField::uint64_data: break;
+      case TensorField::doc_string:
+        // The last one counts. The writer pads with those before it.
+        doc_string.clear();
+        if (message.bytes().size > 0) message.append_to(doc_string);
+        break;
+      default: message.append_to(notes);
     }
   }
+  notes += doc_string;
 
   const std::string subject = text("{}: the tensor {}", source_->origin(), in_quotes(name));
   const std::optional<DType> dtype = dtype_of_code(code);
@@ -142,42 +163,19 @@ Initializer TensorReader::read(Message message) {
     return {name, {}};
   }
   stored.dtype = *dtype;
-  if (is_external) {
-    Tensor tensor = read_external(subject, stored, external);
-    external_bytes_ += tensor.size() * itemsize(tensor.dtype());
-    return {name, std::move(tensor)};
-  }
   // One run of packed floats is laid out as raw data is.
-  if (!raw && typed_field(*dtype) == TensorField::float_data) raw = packed_floats;
-  if (raw) {
+  if (!raw && typed_field(*dtype) == float_field) raw = packed_floats;
+  Tensor tensor;
+  if (is_external) {
+    tensor = read_external(subject, stored, external);
+    external_bytes_ += tensor.size() * itemsize(tensor.dtype());
+  } else if (raw) {
     check_byte_count(subject, stored, raw->size);
-    return {name, read_stored(stored, *source_, raw->offset)};
+    tensor = queue_.add(stored, *source_, raw->offset);
+  } else {
+    tensor = read_typed(subject, stored, start);
   }
-  const std::string bytes = gather_typed(start, *dtype);
-  check_byte_count(subject, stored, std::ssize(bytes));
-  return {name, from_bytes(stored, bytes)};
-}
-
-Tensor TensorReader::read_stored(const StoredTensor& stored, Source& source, std::int64_t offset) {
-  if (stored.dtype == DType::boolean || checked_byte_count(source.origin(), stored) < least_large_bytes)
-    return read_elements(stored, [&](std::span<std::byte> memory) { source.read(offset, memory); });
-  if (offset % alignment_of(stored.dtype) == 0 && source.mapping()) return read_elements(stored, source, offset);
-
-  std::span<std::byte> memory;
-  Tensor tensor = read_elements(stored, [&](std::span<std::byte> destination) { memory = destination; });
-  for (std::size_t first = 0; first < memory.size(); first += huge_page_bytes) {
-    const std::span<std::byte> piece = memory.subspan(first, std::min(huge_page_bytes, memory.size() - first));
-    copies_.push_back({&source, offset + static_cast<std::int64_t>(first), piece, tensor});
-  }
-  return tensor;
-}
-
-void TensorReader::finish() {
-  parallel_for(std::ssize(copies_), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (const Copy& copy : std::span(copies_.begin() + begin, copies_.begin() + end))
-      copy.source->read(copy.offset, copy.destination);
-  });
-  copies_.clear();
+  return {std::move(name), std::move(tensor), std::move(notes)};
 }
 
 Source& TensorReader::open_external(const std::string& subject, const std::string& location) {
@@ -202,7 +200,7 @@ Tensor TensorReader::read_external(const std::string& subject, const StoredTenso
     fail<FormatError>("{}: the file is cut off: expected {} bytes at offset {}, but it ends at {}", source.origin(),
                       size, offset, source.size());
   }
-  return read_stored(stored, source, offset);
+  return queue_.add(stored, source, offset);
 }
 
 Initializer TensorReader::read_sparse(Message message) {
@@ -235,14 +233,15 @@ Initializer TensorReader::read_sparse(Message message) {
   const std::int64_t width = itemsize(dense.dtype);
   std::vector<std::int64_t> positions;
   if (count > 0) positions = positions_of(subject, indices, count, dense.shape, size / width);
-  return {values->name, read_elements(dense, [&](std::span<std::byte> memory) {
-            std::ranges::fill(memory, std::byte{0});
-            const auto* value = static_cast<const std::byte*>(values->value.data());
-            for (const std::int64_t position : positions) {
-              std::copy_n(value, width, memory.begin() + position * width);
-              value += width;
-            }
-          })};
+  values->value = read_elements(dense, [&](std::span<std::byte> memory) {
+    std::ranges::fill(memory, std::byte{0});
+    const auto* value = static_cast<const std::byte*>(values->value.data());
+    for (const std::int64_t position : positions) {
+      std::copy_n(value, width, memory.begin() + position * width);
+      value += width;
+    }
+  });
+  return *values;
 }
 
 }  // namespace tenslet::detail::onnx

@@ -4,12 +4,11 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "io/elements.h"
 #include "onnx/reader.h"
+#include "onnx/weight_queue.h"
 #include "onnx/wire.h"
 
 namespace tenslet::detail::onnx {
@@ -25,19 +24,10 @@ class TensorReader {
   /// A `SparseTensorProto`, made dense.
   Initializer read_sparse(Message message);
   /// Copies the elements that are outstanding, on all threads.
-  void finish();
+  void finish() { queue_.finish(); }
   std::int64_t external_bytes() const { return external_bytes_; }
 
  private:
-  struct Copy {
-    const Source* source;
-    std::int64_t offset;
-    std::span<std::byte> destination;
-    /// Keeps the destination alive.
-    Tensor tensor;
-  };
-
-  Tensor read_stored(const StoredTensor& stored, Source& source, std::int64_t offset);
   Tensor read_external(const std::string& subject, const StoredTensor& stored,
                        const std::map<std::string, std::string>& entries);
   Source& open_external(const std::string& subject, const std::string& location);
@@ -45,7 +35,7 @@ class TensorReader {
   Source* source_;
   const ReadOptions* options_;
   std::set<std::string>* unsupported_;
-  std::vector<Copy> copies_;
+  WeightQueue queue_;
   /// One file is open at a time, since a model may have one for each tensor.
   std::optional<Source> external_;
   std::string external_location_;

@@ -18,6 +18,9 @@ namespace tenslet::detail::onnx {
 
 struct Graph;
 
+/// The fields of a message that change no result, such as its doc string and metadata, encoded as the file had them.
+using Notes = std::string;
+
 /// Inside a function: the value of the calling node's attribute of this name.
 struct AttributeReference {
   std::string name;
@@ -30,6 +33,10 @@ struct Attribute {
   std::variant<std::int64_t, float, std::string, Tensor, std::shared_ptr<Graph>, Shape, std::vector<float>,
                std::vector<std::string>, AttributeReference>
       value;
+  Notes notes = {};
+  /// Those of a tensor in it, and that tensor's name.
+  Notes tensor_notes = {};
+  std::string tensor_name = {};
 };
 
 struct Node {
@@ -42,18 +49,33 @@ struct Node {
   /// Empty for the standard operators, however the file spells it.
   std::string domain = {};
   std::string overload = {};
+  Notes notes = {};
 };
 
-/// What a graph declares about one of its inputs or outputs. A subgraph may leave the dtype out.
+/// What a graph declares about one of its values. Only the model's inputs need a dtype.
 struct Declaration {
   std::string name;
   std::optional<DType> dtype = std::nullopt;
   std::optional<std::vector<Dimension>> shape = std::nullopt;
+  Notes notes = {};
+  /// Those of its type, and of its first axes.
+  Notes type_notes = {};
+  std::vector<Notes> axis_notes = {};
 };
 
 struct Initializer {
   std::string name;
   Tensor value;
+  Notes notes = {};
+};
+
+/// A `TensorAnnotation`, which says how a value was quantized.
+struct Annotation {
+  std::string value;
+  /// The initializers that it names.
+  std::vector<std::string> parameters;
+  /// The whole field.
+  Notes encoded;
 };
 
 struct Graph {
@@ -62,6 +84,10 @@ struct Graph {
   std::vector<Declaration> outputs = {};
   std::vector<Initializer> initializers = {};
   std::vector<Node> nodes = {};
+  /// Its `value_info`, which nothing relies on to run it.
+  std::vector<Declaration> inner_values = {};
+  std::vector<Annotation> annotations = {};
+  Notes notes = {};
 };
 
 /// The version of each domain's operators.
@@ -78,6 +104,7 @@ struct Function {
   std::vector<Attribute> defaults = {};
   std::vector<Node> nodes = {};
   Opsets opsets = {};
+  Notes notes = {};
 };
 
 struct SourceModel {
@@ -89,6 +116,11 @@ struct SourceModel {
   std::int64_t model_version = 0;
   std::string doc_string = {};
   std::map<std::string, std::string> metadata = {};
+  /// The keys that came from a file, in its order.
+  std::vector<std::string> metadata_order = {};
+  Notes notes = {};
+  /// Its `training_info`, which holds for no other graph than this one.
+  Notes training_notes = {};
   Graph graph = {};
   std::vector<Function> functions = {};
   /// What the reader met and Tenslet lacks, such as "the type string". Loading lists it with the missing operators.

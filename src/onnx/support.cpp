@@ -28,8 +28,10 @@ std::string describe_missing_operator(const Node& node) {
 void note_unsupported(const Node& node, std::int64_t opset, std::set<std::string>& missing) {
   const bool is_too_old =
       opset < oldest_opset && (opset < 1 || std::ranges::count(unchanged_operators, node.op_type) == 0);
-  if (is_too_old || opset > newest_opset)
-    missing.insert(text("opset {} (it reads {} to {})", opset, oldest_opset, newest_opset));
+  if (is_too_old || opset > newest_opset) {
+    missing.insert(text("opset {} (it reads {} to {}; convert the model with onnx.version_converter)", opset,
+                        oldest_opset, newest_opset));
+  }
   for (const Attribute& attribute : node.attributes) {
     if (attribute.name == "value_string" || attribute.name == "value_strings") missing.insert("the type string");
     const auto* const code = std::get_if<std::int64_t>(&attribute.value);

@@ -43,6 +43,10 @@ class Message {
   bool next();
   std::uint32_t number() const { return number_; }
   bool is_delimited() const;
+  /// The size of the fields that are still to come.
+  std::int64_t bytes_left() const { return end_ - position_; }
+  /// Appends the whole field, as it is encoded.
+  void append_to(std::string& fields) const { fields += window_->view({field_offset_, position_ - field_offset_}); }
 
   std::int64_t integer() const;
   float real() const;

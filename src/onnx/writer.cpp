@@ -1,7 +1,9 @@
 #include "onnx/writer.h"
 
+#include <map>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -27,21 +29,36 @@ void add_opsets(Draft& draft, Draft::Field field, const Opsets& opsets) {
   for (const auto& [domain, version] : opsets) draft.message(field, Draft().text(1, domain).integer(2, version));
 }
 
-Draft encode_shape(const std::vector<Dimension>& shape) {
+Draft encode_shape(const std::vector<Dimension>& shape, const std::vector<Notes>& notes) {
   Draft draft;
-  for (const auto& [extent, name] : shape)
-    draft.message(1, extent ? Draft().integer(1, *extent) : Draft().optional_text(2, name));
+  for (std::size_t index = 0; const auto& [extent, name] : shape) {
+    Draft axis = extent ? Draft().integer(1, *extent) : Draft().optional_text(2, name);
+    if (index < notes.size()) axis.fields(notes[index++]);
+    draft.message(1, axis);
+  }
   return draft;
 }
 
 Draft encode_declaration(const Declaration& declaration) {
+  Draft tensor;
+  if (declaration.dtype) tensor.integer(1, code_of_dtype(*declaration.dtype));
+  if (declaration.shape) tensor.message(2, encode_shape(*declaration.shape, declaration.axis_notes));
   Draft type;
-  if (declaration.dtype) type.integer(1, code_of_dtype(*declaration.dtype));
-  if (declaration.shape) type.message(2, encode_shape(*declaration.shape));
+  if (tensor.size() > 0) type.message(TypeField::tensor, tensor);
+  type.fields(declaration.type_notes);
   Draft draft;
   draft.text(1, declaration.name);
-  if (type.size() > 0) draft.message(2, Draft().message(TypeField::tensor, type));
-  return draft;
+  if (type.size() > 0) draft.message(2, type);
+  return draft.fields(declaration.notes);
+}
+
+void add_metadata(Draft& draft, const SourceModel& model) {
+  std::map<std::string, std::string> rest = model.metadata;
+  for (const std::string& key : model.metadata_order) {
+    if (const auto entry = rest.extract(key))
+      draft.message(ModelField::metadata_props, encode_entry(key, entry.mapped()));
+  }
+  for (const auto& [key, value] : rest) draft.message(ModelField::metadata_props, encode_entry(key, value));
 }
 
 class Encoder {
@@ -57,8 +74,9 @@ class Encoder {
     if (model.model_version != 0) draft.integer(ModelField::model_version, model.model_version);
     draft.message(ModelField::graph, encode(model.graph));
     add_opsets(draft, ModelField::opset_import, model.opsets);
-    for (const auto& [key, value] : model.metadata) draft.message(ModelField::metadata_props, encode_entry(key, value));
+    add_metadata(draft, model);
     for (const Function& function : model.functions) draft.message(ModelField::functions, encode(function));
+    draft.fields(model.notes).fields(model.training_notes);
     return draft;
   }
 
@@ -77,9 +95,12 @@ class Encoder {
     for (const Node& node : graph.nodes) draft.message(GraphField::node, encode(node));
     // The standard asks for a name.
     draft.text(GraphField::name, graph.name.empty() ? "graph" : graph.name);
-    for (const auto& [name, value] : graph.initializers) draft.message(GraphField::initializer, encode(name, value));
+    for (const Initializer& each : graph.initializers) draft.message(GraphField::initializer, encode(each));
     for (const Declaration& input : graph.inputs) draft.message(GraphField::input, encode_declaration(input));
     for (const Declaration& output : graph.outputs) draft.message(GraphField::output, encode_declaration(output));
+    for (const Declaration& each : graph.inner_values) draft.message(GraphField::value_info, encode_declaration(each));
+    for (const Annotation& annotation : graph.annotations) draft.fields(annotation.encoded);
+    draft.fields(graph.notes);
     return draft;
   }
 
@@ -91,6 +112,7 @@ class Encoder {
     add_opsets(draft, FunctionField::opset_import, function.opsets);
     draft.text(FunctionField::domain, function.domain).optional_text(FunctionField::overload, function.overload);
     for (const Attribute& each : function.defaults) draft.message(FunctionField::attribute_proto, encode(each));
+    draft.fields(function.notes);
     return draft;
   }
 
@@ -100,14 +122,22 @@ class Encoder {
     draft.optional_text(NodeField::name, node.name).text(NodeField::op_type, node.op_type);
     for (const Attribute& attribute : node.attributes) draft.message(NodeField::attribute, encode(attribute));
     draft.optional_text(NodeField::domain, node.domain).optional_text(NodeField::overload, node.overload);
+    draft.fields(node.notes);
     return draft;
   }
 
   Draft encode(const Attribute& attribute) {
     Draft draft;
     draft.text(AttributeField::name, attribute.name);
-    const AttributeType type = std::visit([&](const auto& value) { return add_value(draft, value); }, attribute.value);
-    draft.integer(AttributeField::type, static_cast<std::int64_t>(type));
+    const auto add = [&]<class Value>(const Value& value) {
+      if constexpr (std::is_same_v<Value, Tensor>) {
+        return add_value(draft, Initializer{attribute.tensor_name, value, attribute.tensor_notes});
+      } else {
+        return add_value(draft, value);
+      }
+    };
+    const AttributeType type = std::visit(add, attribute.value);
+    draft.integer(AttributeField::type, static_cast<std::int64_t>(type)).fields(attribute.notes);
     return draft;
   }
 
@@ -123,8 +153,8 @@ class Encoder {
     draft.text(AttributeField::text, value);
     return AttributeType::text;
   }
-  AttributeType add_value(Draft& draft, const Tensor& value) {
-    draft.message(AttributeField::tensor, encode("", value));
+  AttributeType add_value(Draft& draft, const Initializer& value) {
+    draft.message(AttributeField::tensor, encode(value));
     return AttributeType::tensor;
   }
   AttributeType add_value(Draft& draft, const std::shared_ptr<Graph>& value) {
@@ -148,7 +178,8 @@ class Encoder {
     return AttributeType{reference.type};
   }
 
-  Draft encode(std::string_view name, const Tensor& tensor) {
+  Draft encode(const Initializer& initializer) {
+    const auto& [name, tensor, notes] = initializer;
     if (!tensor.defined()) fail<ArgumentError>("{}: the tensor {} is undefined", op_, in_quotes(name));
     Draft draft;
     for (const std::int64_t extent : tensor.shape()) draft.integer(TensorField::dims, extent);
@@ -160,6 +191,7 @@ class Encoder {
     } else {
       draft.aligned_elements(TensorField::raw_data, tensor, TensorField::doc_string);
     }
+    draft.fields(notes);
     return draft;
   }
 

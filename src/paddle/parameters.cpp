@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "io/elements.h"
 #include "io/quoting.h"
+#include "onnx/weight_queue.h"
 
 namespace tenslet::detail::paddle {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 /// Reads the tensors of a parameter file, one after the other.
 class ParameterReader {
  public:
-  explicit ParameterReader(Source& source) : source_(&source) {}
+  ParameterReader(Source& source, onnx::WeightQueue& queue) : source_(&source), queue_(&queue) {}
 
   std::int64_t bytes_left() const { return source_->size() - offset_; }
 
@@ -31,7 +32,7 @@ class ParameterReader {
     }
     const StoredTensor stored{.dtype = *type.dtype, .shape = type.shape};
     const auto count = static_cast<std::uint64_t>(checked_byte_count(source_->origin(), stored));
-    return read_elements(stored, *source_, take(count));
+    return queue_->add(stored, *source_, take(count));
   }
 
  private:
@@ -62,6 +63,7 @@ class ParameterReader {
   }
 
   Source* source_;
+  onnx::WeightQueue* queue_;
   std::int64_t offset_ = 0;
   std::string name_;
 };
@@ -69,7 +71,8 @@ class ParameterReader {
 }  // namespace
 
 std::vector<onnx::Initializer> read_parameters(const Program& program, Source& source) {
-  ParameterReader reader(source);
+  onnx::WeightQueue queue;
+  ParameterReader reader(source, queue);
   std::vector<onnx::Initializer> weights;
   // The file is sorted by name, as the map is.
   for (const auto& [name, variable] : program.variables) {
@@ -79,6 +82,7 @@ std::vector<onnx::Initializer> read_parameters(const Program& program, Source& s
     fail<FormatError>("{}: these are not the program's weights: {} bytes are left after the {} that it declares",
                       source.origin(), reader.bytes_left(), weights.size());
   }
+  queue.finish();
   return weights;
 }
 

@@ -2,6 +2,7 @@
 
 #include "io/elements.h"
 #include "onnx/families.h"
+#include "rewrite/result_size.h"
 #include "rewrite/rewrites.h"
 
 namespace tenslet::detail::rewrite {
@@ -42,7 +43,10 @@ std::optional<TensorList> evaluate(const Editor& editor, const Node& node) {
 
   TensorList results;
   try {
-    results = op->lower(onnx::NodeCall(node, editor.opset(), inputs));
+    const onnx::NodeCall call(node, editor.opset(), inputs);
+    // An element takes a byte at least.
+    if (expected_size(call) > bytes) return std::nullopt;
+    results = op->lower(call);
   } catch (const Error&) {
     // It may lie in a branch that is never taken. If not, a run reports it.
     return std::nullopt;

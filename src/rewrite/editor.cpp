@@ -100,10 +100,6 @@ bool Editor::is_output(const std::string& name) const {
   return is_pinned(name) && std::ranges::find(graph_.outputs, name, &onnx::Declaration::name) != graph_.outputs.end();
 }
 
-void Editor::copy_constants() {
-  for (auto& [name, value] : graph_.initializers) constants_[name] = value = value.copy();
-}
-
 std::string Editor::fresh_name(const std::string& hint) {
   std::string name = hint;
   for (std::size_t number = names_.size(); !names_.insert(name).second; ++number)

@@ -51,8 +51,6 @@ class Editor {
 
   /// A name that the model does not have yet, and now has.
   std::string fresh_name(const std::string& hint);
-  /// Gives the initializers memory of their own.
-  void copy_constants();
 
  private:
   void count_reads();

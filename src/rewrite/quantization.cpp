@@ -223,7 +223,7 @@ class Quantizer {
     const std::string rows = editor_.append("Gather", {stored.integers, node.inputs[1]}, output + "_int8");
     const std::string scales = editor_.append("Gather", {stored.scales, node.inputs[1]}, output + "_scale");
     const std::string widened = editor_.append("Cast", {rows}, output + "_widened", {cast_to_float()});
-    editor_.append({"Mul", {widened, scales}, {output}, {}, node.name});
+    editor_.append({"Mul", {widened, scales}, {output}, {}, node.name, {}, {}, node.notes});
   }
 
   void multiply_dynamically(const Node& node, const Weight& weight) {
@@ -237,7 +237,7 @@ class Quantizer {
     }
     const std::string& output = node.outputs[0];
     const std::string sums = editor_.fresh_name(output + "_int32");
-    editor_.append({"MatMulInteger", {input[0], stored.integers, input[2]}, {sums}, {}, node.name});
+    editor_.append({"MatMulInteger", {input[0], stored.integers, input[2]}, {sums}, {}, node.name, {}, {}, node.notes});
     const std::string widened = editor_.append("Cast", {sums}, output + "_widened", {cast_to_float()});
     const std::string scales = editor_.append("Mul", {input[1], stored.scales}, output + "_scale");
     if (!has_bias(node)) return editor_.append({"Mul", {widened, scales}, {output}});

@@ -103,6 +103,46 @@ USES = {
         ["w"],
     ),
     "a mask": ([("Add", "x mask", "y")], {"mask": np.float32([0, 0, -np.inf, -np.inf])}, []),
+    "a causal mask that multiplies": (
+        [("Slice", "mask start end", "a"), ("Mul", "x a", "y")],
+        {"mask": np.tri(4, dtype=np.float32), "start": [0], "end": [3]},
+        [],
+    ),
+    "a mask that is turned into a bias": (
+        [("Sub", "one mask", "a"), ("Mul", "a large", "b"), ("Add", "x b", "y")],
+        {"one": np.float32(1), "mask": np.float32([1, 1, 0, 0]), "large": np.float32(-1e4)},
+        [],
+    ),
+    "a mask of windows": (
+        [("MatMul", "x w", "a"), ("Add", "a mask", "y")],
+        {"w": normal(4, 4), "mask": np.float32([0, 0, -100, -100])},
+        ["w"],
+    ),
+    "a mask over a weight": (
+        [("Mul", "w mask", "a"), ("MatMul", "x a", "y")],
+        {"w": normal(4, 4), "mask": np.eye(4, dtype=np.float32)[::-1]},
+        ["w"],
+    ),
+    "a causal decay": (
+        [("MatMul", "x w", "a"), ("MatMul", "a t", "b"), ("Mul", "b decay", "y")],
+        {"w": normal(4, 4), "t": normal(4, 3), "decay": np.float32([[1, 0, 0], [0.5, 1, 0], [0.25, 0.5, 1]])},
+        ["w", "t"],
+    ),
+    "running sums and means": (
+        [("MatMul", "means x", "a"), ("MatMul", "a sums", "y")],
+        {"means": np.float32(np.tri(3) / [[1], [2], [3]]), "sums": np.tri(4, dtype=np.float32).T},
+        [],
+    ),
+    "layers that have not been trained yet": (
+        [("MatMul", "x w", "a"), ("Add", "a gates", "b"), ("Mul", "b scale", "c"), ("Add", "c shift", "y")],
+        {
+            "w": np.eye(4, dtype=np.float32),
+            "gates": np.float32([0, 1, 0, 0]),
+            "scale": np.ones(4, np.float32),
+            "shift": np.zeros(4, np.float32),
+        },
+        ["w", "gates", "scale", "shift"],
+    ),
     "a table of positions": (
         [("Gather", "table rows", "a"), ("Add", "x a", "y")],
         {"table": normal(9, 4), "rows": np.arange(3)},
@@ -254,6 +294,40 @@ def test_freezing():
     assert trainable(model.unfreeze()) == PARAMETERS
     with pytest.raises(tl.ArgumentError, match=r"no parameter of the model matches 'heads\*'; it has 'head.weight'"):
         model.freeze("heads*")
+
+
+def exported_layers(exporter):
+    """Three linear layers, whose matrices have lost their names as they do in each of PyTorch's exporters."""
+    nodes, weights = [], {}
+    for index in range(3):
+        module, given = f"net.layer.{index}.lin", f"h{index}"
+        weights[f"val_{index}"] = normal(4, 4)
+        nodes.append(make_node("Transpose", [f"val_{index}"], [f"turned{index}"]))
+        product = make_node("MatMul", [given, f"turned{index}"], [f"product{index}"], f"node_MatMul_{index}")
+        if exporter == "by node name":
+            product.name = f"/net/layer/layer.{index}/lin/MatMul"
+        if exporter == "by metadata":
+            scopes = ["", "net", f"net.layer.{index}", module, "linear"]
+            product.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+        if exporter == "by bias":
+            weights[f"{module}.bias"] = normal(4)
+            nodes += [product, make_node("Add", [f"product{index}", f"{module}.bias"], [f"h{index + 1}"])]
+        else:
+            nodes += [product, make_node("Relu", [f"product{index}"], [f"h{index + 1}"])]
+    return load(make_model(nodes, {"h0": normal(2, 4)}, ["h3"], weights))
+
+
+@pytest.mark.parametrize("exporter", ["by node name", "by metadata", "by bias"])
+def test_a_pattern_matches_the_layer_that_uses_a_weight(exporter):
+    def matrices(model):
+        return [name for name in trainable(model) if name.startswith("val")]
+
+    model = exported_layers(exporter)
+    assert matrices(model.freeze("*.layer.[0-1].*")) == ["val_2"]
+    assert matrices(model.unfreeze("net.layer.0.lin.weight")) == ["val_0", "val_2"]
+    assert matrices(model.freeze("net.layer.2.lin")) == ["val_0"]
+    assert matrices(model.with_outputs("product1").unfreeze("*.layer.1.*")) == ["val_0", "val_1"]
+    assert trainable(model.unfreeze().freeze("*.weight")) == [name for name in names(model) if name.endswith("bias")]
 
 
 def test_a_name_is_taken_as_it_is_before_it_is_taken_as_a_pattern():

@@ -277,3 +277,32 @@ def test_plans_are_used_again_once_the_values_that_steer_repeat():
     for count in [*range(100), *[2] * 40]:
         np.testing.assert_allclose(model.run({"x": X, "n": [count]})["y"], np.exp(X)[:count], rtol=1e-6)
     assert [step.op for step in model.profile({"x": X, "n": [2]})].count("exp") == 1
+
+
+def test_an_old_opset_names_the_converter():
+    with pytest.raises(tl.FormatError, match=r"opset 6 .*onnx\.version_converter"):
+        load(parse("g (float[3] x) => (float[3] y) { y = Neg(x) }", 6))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "RandomNormal<seed = 1.0, shape = [1, 64]>()",
+        "RandomUniform<seed = 1.0, shape = [1, 64]>()",
+        "RandomNormalLike<seed = 1.0>(x)",
+        "RandomUniformLike<seed = 1.0>(x)",
+        "Bernoulli<seed = 1.0>(x)",
+        "Multinomial<seed = 1.0, sample_size = 64>(x)",
+        "Dropout<seed = 1>(x, half, yes)",
+    ],
+)
+def test_a_seeded_node_draws_anew_on_each_trip_and_run(draw):
+    start = "g (float[1, 64] x) => (y) <int64 trips = {3}, float half = {0.5}, bool yes = {1}>"
+    once = parse(f"{start} {{ y = {draw} }}")
+    looped = parse(f"{start} {{ y = Loop(trips) <body = b (i, c) => (c, d) {{ d = {draw} }}> }}")
+    inputs = {"x": np.full((1, 64), 0.5, np.float32)}
+    trips = load(looped).run(inputs)["y"].tolist()
+    assert len({repr(trip) for trip in trips}) == 3
+    for compiled in (False, True):
+        model = load(once, compile=compiled)
+        assert [model.run(inputs)["y"].tolist() for _ in range(3)] == trips

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
@@ -168,3 +169,78 @@ def test_a_failure_leaves_the_old_file(tmp_path):
         other.save(3)
     assert len(list(tmp_path.iterdir())) == 2
     check_file(path, weights)
+
+
+def annotated():
+    """A model with a note in every place that takes one."""
+    proto = onnx.parser.parse_model("""<ir_version: 11, opset_import: ["" : 21, "local" : 1]>
+        g (float[batch, 2] x, bool c) => (float[batch, 2] y) <float[batch, 2] h, float[batch, 2] s, float[2] k> {
+            k = Constant<value = float[2] named {0, 0}>()
+            s = Add(x, k)
+            h = local.Twice(s)
+            y = If(c) <then_branch = t () => (float[batch, 2] a) <float[batch, 2] n> { n = Neg(h) a = Relu(n) },
+                       else_branch = e () => (float[batch, 2] b) { p = MatMul(h, wide) b = MatMul(p, narrow) }> }
+        <domain: "local", opset_import: ["" : 21]> Twice (p) => (q) { r = Add(p, p) q = Relu(r) }""")
+    graph = proto.graph
+    graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(np.float32([1, 2]), "named"))
+    for name, shape in (("wide", (2, 600)), ("narrow", (600, 2)), ("scale", ())):
+        graph.initializer.append(numpy_helper.from_array(np.ones(shape, np.float32), name))
+    proto.functions[0].value_info.append(helper.make_tensor_value_info("r", TensorProto.FLOAT, [None, 2]))
+    graph.input[0].type.denotation = "TENSOR"
+    graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_FEATURE"
+    graph.quantization_annotation.add(tensor_name="h").quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    proto.configuration.add(name="pair", num_devices=2)
+    graph.node[1].device_configurations.add(configuration_id="pair")
+    proto.training_info.add().algorithm.name = "step"
+
+    def annotate(message):
+        for field, value in message.ListFields():
+            if field.message_type and field.name != "training_info":
+                for each in [value] if hasattr(value, "ListFields") else value:
+                    annotate(each)
+        if hasattr(message, "doc_string"):
+            message.doc_string = f"About a {type(message).__name__}"
+        if hasattr(message, "metadata_props"):
+            message.metadata_props.add(key="z", value="first")
+            message.metadata_props.add(key="a", value="second")
+
+    annotate(proto)
+    return proto
+
+
+def without_defaults(message):
+    """The same message, without the empty domains that a writer may leave out."""
+    return str(message).replace('domain: ""', "").split()
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_every_note_is_kept(external_data, tmp_path):
+    proto, first, second = annotated(), tmp_path / "first.onnx", tmp_path / "other.onnx"
+    tl.Model.load(proto.SerializeToString()).save(first, external_data=external_data)
+    tl.Model.load(first).save(second, external_data=external_data)
+    onnx.checker.check_model(second, full_check=True)
+    written = onnx.load(second)
+    for initializer in written.graph.initializer:
+        initializer.ClearField("data_location")
+    assert without_defaults(written) == without_defaults(proto)
+    assert first.stat().st_size == second.stat().st_size
+
+
+def test_a_model_made_from_another_keeps_the_notes_on_what_it_has(tmp_path):
+    proto = annotated()
+    model, path = tl.Model.load(proto.SerializeToString()), tmp_path / "model.onnx"
+    for made, inner, is_annotated in [
+        (tl.optimize(model), ["h", "s", "k"], True),
+        (model.with_outputs("h"), ["s", "k"], True),
+        (model.with_outputs("s"), ["k"], False),
+    ]:
+        made.save(path)
+        onnx.checker.check_model(path, full_check=True)
+        written = onnx.load(path)
+        graph = written.graph
+        assert [value.name for value in graph.value_info] == inner
+        assert len(graph.quantization_annotation) == ("scale" in [each.name for each in graph.initializer]) == is_annotated
+        assert (graph.input, written.metadata_props) == (proto.graph.input, proto.metadata_props)
+        assert not written.training_info
+        for message in (graph, *graph.node, *graph.output, *graph.value_info):
+            assert (message.doc_string, len(message.metadata_props)) == (f"About a {type(message).__name__}", 2)

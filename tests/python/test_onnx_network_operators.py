@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx_graphs import run_ort, run_ours, run_reference, single_node_model
 
@@ -140,6 +141,16 @@ def test_max_unpool_puts_maxima_back():
     compare("MaxUnpool", {"x": values, "i": indices}, opset=11, **windows)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 5, 5), (2, 3, 5, 7), (2, 2, 7), (1, 2, 3, 5, 4)])
+@pytest.mark.parametrize("pad", [0, 1])
+def test_max_unpool_counts_its_indices_in_the_output_shape(shape, pad):
+    x, rank = Draws().floats(*shape), len(shape) - 2
+    windows = {"kernel_shape": [2] * rank, "strides": [2] * rank, "pads": [pad] * 2 * rank}
+    values, indices = ours("MaxPool", {"x": x}, 2, **windows)
+    (result,) = ours("MaxUnpool", {"x": values, "i": indices, "shape": np.array(shape)}, **windows)
+    np.testing.assert_array_equal(result, np.where(np.isin(x, values), x, 0), strict=True)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_patches(seed):
     draws = Draws(seed)
@@ -170,6 +181,8 @@ def test_normalisations_by_channel(shape):
     compare("BatchNormalization", batch, 3, 15, run_reference, training_mode=1, momentum=0.7)
     each = {name: draws.between(0.5, 2, *shape[1:]) for name in batch} | {"x": x}
     compare("BatchNormalization", each, opset=7, spatial=0)
+    by_channel = run_ort(single_node_model("BatchNormalization", batch, opset=8), batch)
+    assert_close(ours("BatchNormalization", batch, opset=8, spatial=0), by_channel)
     compare("InstanceNormalization", affine, oracle=run_reference)
     compare("GroupNormalization", affine, opset=21, num_groups=2)
 
@@ -411,6 +424,24 @@ def test_spectra(parts):
         compare("DFT", {"x": x, "length": np.array(length)}, 1, 17, run_reference, axis=axis, inverse=inverse)
     inputs = {"x": draws.floats(2, 30, parts), "step": np.array(4), "window": draws.floats(9)}
     compare("STFT", inputs, oracle=run_reference, onesided=2 - parts)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_phase_of_a_steady_signal_is_not_nan(compiled):
+    """PyTorch exports atan2 as a division, and the small bins here cancel to 0 / 0 in float32."""
+    text = """<ir_version: 10, opset_import: ["" : 20]>
+        g (float[b, n] x, float[20] window) => (spectrum, phase) <int64 step = {5}> {
+            spectrum = STFT(x, step, window)
+            real, imaginary = Split<axis = 3, num_outputs = 2>(spectrum)
+            slope = Div(imaginary, real)
+            phase = Atan(slope) }"""
+    window = (0.5 - 0.5 * np.cos(np.arange(20, dtype=np.float32) * np.float32(np.pi / 10))).astype(np.float32)
+    x = np.repeat(Draws().floats(200, 1), 20, axis=1)
+    model = tl.Model.load(onnx.parser.parse_model(text).SerializeToString(), compile=compiled)
+    spectrum, phase = map(np.asarray, model.run({"x": x, "window": window}).values())
+    exact = np.fft.rfft(x.astype(np.float64) * window)
+    np.testing.assert_allclose(spectrum[:, 0, :, 0] + 1j * spectrum[:, 0, :, 1], exact, rtol=1e-5)
+    assert np.isfinite(phase).all()
 
 
 @pytest.mark.parametrize(("bands", "length", "rate"), [(80, 400, 16000), (40, 64, 8000), (13, 512, 22050)])

@@ -26,6 +26,7 @@ FAILURES = {
         test_bernoulli test_bernoulli_double test_bernoulli_double_expanded test_bernoulli_expanded
         test_bernoulli_seed test_bernoulli_seed_expanded""",
     "it expects 1.9e-7 where the exact result, and Tenslet's, is 0": "test_dft_inverse test_dft_inverse_opset19",
+    "it does not put the maxima back where MaxPool took them from": "test_maxunpool_export_with_output_shape",
     "it aligns the corners to an extent that is not whole, unlike the specification, ONNX Runtime and PyTorch": """
         test_resize_downsample_scales_cubic_align_corners test_resize_downsample_scales_linear_align_corners""",
 }

@@ -77,6 +77,12 @@ def test_float16_and_the_precision_of_the_division(rng):
     check("DequantizeLinear", {"x": integers(rng, 99, np.int8), **parameters})
     expected = np.rint(x / parameters["scale"]).clip(-128, 127).astype(np.int8)
     check("QuantizeLinear", {"x": x, **parameters}, lambda *_: [expected], opset=23, precision=TensorProto.FLOAT16)
+    check("QuantizeLinear", {"x": x, **parameters}, lambda *_: [expected], opset=23)
+    wide = np.rint(x.astype(np.float32) / np.float32(parameters["scale"])).clip(-128, 127).astype(np.int8)
+    assert (wide != expected).any()
+    check("QuantizeLinear", {"x": x, **parameters}, lambda *_: [wide], opset=23, precision=TensorProto.FLOAT)
+    by_row = {"x": x.reshape(4, -1), "scale": np.float16([0.013] * 4), "zero": np.zeros(4, np.int8)}
+    check("QuantizeLinear", by_row, lambda *_: [expected.reshape(4, -1)], opset=23, axis=0)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-3, 5), (1, 2), (-7, -1), (0, 0), (-1e-3, 1e4)])

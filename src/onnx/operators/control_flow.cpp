@@ -1,7 +1,9 @@
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "base/fail.h"
+#include "core/trace.h"
 #include "onnx/program.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
@@ -19,15 +21,43 @@ TensorList lower_if(const NodeCall& node) {
   return node.subgraphs().at(is_true(node.input()) ? "then_branch" : "else_branch").run({});
 }
 
-/// The values of one output of a body, along a new first axis. With no values, its declaration is all there is to go
-/// by.
-Tensor stacked(const TensorList& values, const Declaration& declaration) {
-  if (!values.empty()) return stack(values);
-  Shape shape{0};
-  if (declaration.shape) {
-    for (const Dimension& dimension : *declaration.shape) shape.push_back(dimension.extent.value_or(0));
+/// The values of one output of a body, along a new first axis.
+class Collection {
+ public:
+  void add(Tensor value) {
+    // A small tensor's handle takes far more memory than its elements.
+    constexpr std::size_t most_loose = 1024;
+    if (loose_.size() == most_loose) blocks_.push_back(stack(std::exchange(loose_, {})));
+    loose_.push_back(std::move(value));
   }
-  return zeros(shape, declaration.dtype.value_or(DType::float32));
+
+  /// With no values, the declaration is all that tells their shape.
+  Tensor take(const Declaration& declaration, DType dtype) {
+    if (!loose_.empty()) blocks_.push_back(stack(std::exchange(loose_, {})));
+    if (!blocks_.empty()) return blocks_.size() == 1 ? blocks_[0] : concat(std::exchange(blocks_, {}));
+    Shape shape{0};
+    if (declaration.shape) {
+      for (const Dimension& dimension : *declaration.shape) shape.push_back(dimension.extent.value_or(0));
+    }
+    return zeros(shape, dtype);
+  }
+
+ private:
+  TensorList blocks_;
+  TensorList loose_;
+};
+
+/// The compiler unrolls loops, at about a kilobyte for each step. Past this many in one trace, they stay loops.
+constexpr std::size_t most_unrolled_steps = 16384;
+
+void count_unrolled(const Subgraph& body) {
+  thread_local std::uint32_t trace = 0;
+  thread_local std::size_t steps = 0;
+  // The exporter, which sees views, has no eager run to fall back on.
+  if (active_tracer == nullptr || active_tracer->sees_views()) return;
+  if (std::exchange(trace, active_tracer->number()) != active_tracer->number()) steps = 0;
+  steps += 1 + body.step_count();
+  if (steps > most_unrolled_steps) active_tracer->abandon("runs a model's loop that is too long to unroll");
 }
 
 /// The runs of a body whose first outputs are carried into its next run, and whose others are collected.
@@ -41,24 +71,26 @@ class Iteration {
 
   const TensorList& carried() const { return carried_; }
   std::size_t collected_count() const { return collected_.size(); }
-  Tensor collected(std::size_t index) const {
-    return stacked(collected_[index], body_.outputs()[carried_.size() + index]);
+  Tensor take_collected(std::size_t index) {
+    const std::size_t output = carried_.size() + index;
+    return collected_[index].take(body_.outputs()[output], body_.output_dtype(output));
   }
 
   /// Runs the body on `before`, the carried values and `after`.
   void advance(TensorList before, const TensorList& after) {
+    count_unrolled(body_);
     for (Tensor& value : carried_) before.push_back(std::move(value));
     for (const Tensor& value : after) before.push_back(value);
     TensorList results = body_.run(std::move(before));
     Tensor* next = results.begin();
     for (Tensor& value : carried_) value = std::move(*next++);
-    for (TensorList& values : collected_) values.push_back(std::move(*next++));
+    for (Collection& values : collected_) values.add(std::move(*next++));
   }
 
  private:
   Subgraph body_;
   TensorList carried_;
-  std::vector<TensorList> collected_;
+  std::vector<Collection> collected_;
 };
 
 TensorList inputs_between(const NodeCall& node, std::size_t first, std::size_t last) {
@@ -94,7 +126,7 @@ TensorList lower_loop(const NodeCall& node) {
 
   TensorList outputs(iteration.carried().begin() + 1, iteration.carried().end());
   for (std::size_t index = 0; index < iteration.collected_count(); ++index)
-    outputs.push_back(iteration.collected(index));
+    outputs.push_back(iteration.take_collected(index));
   return outputs;
 }
 
@@ -137,7 +169,7 @@ TensorList scan(const NodeCall& node, TensorList states, const TensorList& seque
   }
   TensorList outputs = iteration.carried();
   for (std::size_t index = 0; index < iteration.collected_count(); ++index)
-    outputs.push_back(iteration.collected(index));
+    outputs.push_back(iteration.take_collected(index));
   return outputs;
 }
 

@@ -12,6 +12,7 @@
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/nn/dense.h"
+#include "tenslet/random.h"
 #include "tenslet/reduction.h"
 #include "tenslet/unary.h"
 
@@ -68,8 +69,9 @@ TensorList batch_normalization(const NodeCall& node) {
   const Tensor& given = floating_input(node);
   if (given.ndim() == 0) fail<ShapeError>("expected an input of shape [N, C, ...], got shape {}", given.shape());
   Tensor x = given.ndim() == 1 ? given.unsqueeze(1) : given;
-  // Without `spatial`, each element of a sample is a channel of its own.
-  const bool is_spatial = node.flag("spatial", true);
+  // Without `spatial`, each element of a sample is a channel of its own. MXNet turns it off, but still writes one
+  // parameter for each channel.
+  const bool is_spatial = node.flag("spatial", true) || node.input(1).shape() == Shape{x.size(1)};
   const Shape shape(x.shape().begin() + 1, is_spatial ? x.shape().begin() + 2 : x.shape().end());
   if (!is_spatial) x = x.flatten(1);
   const auto parameter = [&](std::size_t index, std::string_view name) {
@@ -212,9 +214,13 @@ TensorList local_response_normalization(const NodeCall& node) {
   return {(x * pow(sums.reshape(x.shape()) + node.real("bias", 1), -node.real("beta", 0.75F))).astype(given.dtype())};
 }
 
-/// The mask that ONNX's reference draws from a seed: 53 bits of the Mersenne twister for each element.
-Tensor seeded_mask(const Shape& shape, double ratio, std::int64_t seed) {
-  std::mt19937 twister(static_cast<std::uint32_t>(seed));
+/// The mask that ONNX's reference draws from a seed: 53 bits of the Mersenne twister for each element. Each later
+/// draw of the node starts from a seed of its own.
+Tensor seeded_mask(const NodeCall& node, const Shape& shape, double ratio) {
+  // It is odd, so 2^32 draws pass before a seed comes again.
+  constexpr std::uint64_t seed_step = 0x9E3779B9;
+  const auto seed = static_cast<std::uint64_t>(node.integer("seed"));
+  std::mt19937 twister(static_cast<std::uint32_t>(seed + node.draws().next_draw() * seed_step));
   std::vector<bool> kept(static_cast<std::size_t>(checked_size("dropout", shape)));
   for (auto&& element : kept) {
     const std::uint64_t high = twister() >> 5U;
@@ -234,8 +240,8 @@ TensorList dropout(const NodeCall& node) {
     if (!node.wants_output(1)) return {x, Tensor()};
     return {x, ones(x.shape(), node.opset() >= 10 ? DType::boolean : x.dtype())};
   }
-  const Tensor mask = node.has("seed") ? seeded_mask(x.shape(), ratio, node.integer("seed"))
-                                       : functional::dropout(ones(x.shape()), {.p = ratio}) != 0;
+  const Tensor mask =
+      node.has("seed") ? seeded_mask(node, x.shape(), ratio) : functional::dropout(ones(x.shape()), {.p = ratio}) != 0;
   return {floating_input(node) * mask * (1 / (1 - ratio)), mask};
 }
 

@@ -130,7 +130,7 @@ TensorList global_lp_pool(const NodeCall& node) {
   return {vector_norm(floating_input(node), spatial_axes(node.input()), {.keepdims = true, .ord = p})};
 }
 
-/// The indices count in the shape that the attributes give, and `output_shape` pads that, as in ONNX's own tests.
+/// The indices count in the result, which has the shape of what MaxPool took them from.
 TensorList max_unpool(const NodeCall& node) {
   const Tensor& x = node.input();
   const Tensor& indices = shaped_input(node, 1, "I", x.shape());
@@ -139,17 +139,15 @@ TensorList max_unpool(const NodeCall& node) {
   Shape shape{x.size(0), x.size(1)};
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const std::int64_t stride = windows.strides[axis];
-    const std::int64_t padding = node.has_input(2) ? 0 : windows.padding_before[axis] + windows.padding_after[axis];
+    const std::int64_t padding = windows.padding_before[axis] + windows.padding_after[axis];
     shape.push_back(checked_size("max_unpool", {extents[axis], stride}) - stride + windows.kernel[axis] - padding);
   }
   const Shape wanted = node.has_input(2) ? node.integers_input(2) : shape;
   if (wanted.size() != shape.size() || wanted[0] != shape[0] || wanted[1] != shape[1])
     fail<ShapeError>("expected an output_shape with the rank, batch and channels of {}, got {}", x.shape(), wanted);
-  for (std::size_t axis = 2; axis < shape.size(); ++axis) shape[axis] = std::min(shape[axis], wanted[axis]);
 
-  const Tensor blank = zeros({checked_size("max_unpool", shape)}, x.dtype());
-  const Tensor result = scatter(blank, indices.flatten(), x.flatten(), 0).reshape(shape);
-  return {shape == wanted ? result : pad_to(result, wanted)};
+  const Tensor blank = zeros({checked_size("max_unpool", wanted)}, x.dtype());
+  return {scatter(blank, indices.flatten(), x.flatten(), 0).reshape(wanted)};
 }
 
 constexpr std::array operators{

@@ -98,7 +98,10 @@ TensorList quantize_linear(const NodeCall& node) {
   const Tensor zero_point = zero_point_or_zero(node, 2, dtype);
   if (zero_point.dtype() != dtype)
     fail<DTypeError>("expected a zero point of the output_dtype, {}, got {}", dtype, zero_point.dtype());
-  const DType precision = dtype_or(node, "precision", DType::float32);
+  // From opset 23, the division has the precision of the scale.
+  const DType scale_dtype = node.input(1).dtype();
+  const bool follows_scale = node.opset() >= 23 && is_floating(scale_dtype);
+  const DType precision = dtype_or(node, "precision", follows_scale ? scale_dtype : DType::float32);
   if (!is_floating(precision)) fail<FormatError>("expected a floating precision, got {}", precision);
   const Tensor& x = node.input(0);
   if (precision != DType::float32)

@@ -1,4 +1,5 @@
-// Random draws. A node with a seed draws the same values in every run; one without uses the default generator.
+// Random draws. A node with a seed has a stream of its own, which starts when the model is loaded; one without uses the
+// default generator.
 
 #include "tenslet/random.h"
 
@@ -19,8 +20,9 @@ using Distribution = Tensor (*)(double, double, const Shape&, const RandomOption
 
 Tensor draw(const NodeCall& node, Distribution distribution, double first, double second, const Shape& shape,
             DType dtype) {
-  Generator seeded(std::bit_cast<std::uint32_t>(node.real("seed", 0.0F)));
-  return distribution(first, second, shape, {.dtype = dtype, .generator = node.has("seed") ? &seeded : nullptr});
+  if (!node.has("seed")) return distribution(first, second, shape, {.dtype = dtype});
+  Generator seeded(std::bit_cast<std::uint32_t>(node.real("seed")), node.draws().next_draw());
+  return distribution(first, second, shape, {.dtype = dtype, .generator = &seeded});
 }
 
 Tensor draw_uniform(const NodeCall& node, const Shape& shape, DType dtype) {

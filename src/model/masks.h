@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tenslet/tensor.h"
+
+// The constants that are used as weights are, but hold patterns that no training leaves.
+
+namespace tenslet::detail {
+
+/// Whether a constant that multiplies a value, or `is_added` to it, hides some of its elements.
+bool is_mask(const Tensor& constant, bool is_added);
+
+/// Whether a product by this matrix sums or averages the positions up to each one.
+bool is_causal_matrix(const Tensor& constant);
+
+}  // namespace tenslet::detail
