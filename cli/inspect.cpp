@@ -149,13 +149,13 @@ ModelReport report_on(const SourceModel& source, const std::string& path) {
     report.outputs = model.outputs();
   } catch (const Error& error) {
     report.problem = error.what();
-    for (const auto& [name, dtype, shape] : source.graph.inputs) {
+    for (const auto& input : source.graph.inputs) {
       const auto& weights = source.graph.initializers;
-      if (dtype && std::ranges::find(weights, name, &detail::onnx::Initializer::name) == weights.end())
-        report.inputs.push_back({name, *dtype, shape});
+      if (input.dtype && std::ranges::find(weights, input.name, &detail::onnx::Initializer::name) == weights.end())
+        report.inputs.push_back({input.name, *input.dtype, input.shape});
     }
-    for (const auto& [name, dtype, shape] : source.graph.outputs) {
-      if (dtype) report.outputs.push_back({name, *dtype, shape});
+    for (const auto& output : source.graph.outputs) {
+      if (output.dtype) report.outputs.push_back({output.name, *output.dtype, output.shape});
     }
   }
   return report;
