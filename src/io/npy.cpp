@@ -189,11 +189,14 @@ NpyHeader read_npy_header(std::string_view origin, std::int64_t size, ByteReader
   return header;
 }
 
-Tensor read_npy(Source& source) {
-  std::int64_t offset = 0;
-  const NpyHeader header = read_npy_header(source.origin(), source.size(), [&](std::span<std::byte> bytes) {
+NpyHeader read_npy_header(std::string_view origin, std::int64_t size, const Source& source, std::int64_t offset) {
+  return read_npy_header(origin, size, [&](std::span<std::byte> bytes) {
     source.read(std::exchange(offset, offset + std::ssize(bytes)), bytes);
   });
+}
+
+Tensor read_npy(Source& source) {
+  const NpyHeader header = read_npy_header(source.origin(), source.size(), source, 0);
   // NumPy can append arrays to an open file, and loads the first. Anything else there means that the shape is wrong.
   const std::int64_t end = header.data_offset + header.data_bytes;
   const std::int64_t spare = source.size() - end;

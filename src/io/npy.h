@@ -22,6 +22,8 @@ struct NpyHeader {
 
 /// Reads the header of a file of `size` bytes, and checks that the data fits in the rest.
 NpyHeader read_npy_header(std::string_view origin, std::int64_t size, ByteReader read);
+/// The same for a file that starts `offset` bytes into a source.
+NpyHeader read_npy_header(std::string_view origin, std::int64_t size, const Source& source, std::int64_t offset);
 
 Tensor read_npy(Source& source);
 

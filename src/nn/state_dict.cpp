@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "core/tensor_impl.h"
 #include "core/write.h"
 #include "nn/module_state.h"
 #include "tenslet/autograd.h"

@@ -53,8 +53,8 @@ constexpr std::size_t most_unrolled_steps = 16384;
 void count_unrolled(const Subgraph& body) {
   thread_local std::uint32_t trace = 0;
   thread_local std::size_t steps = 0;
-  // The exporter, which sees views, has no eager run to fall back on.
-  if (active_tracer == nullptr || active_tracer->sees_views()) return;
+  // The exporter has no eager run to fall back on, and deferred ops run in pieces.
+  if (!is_traced_by(Tracer::Kind::symbolic)) return;
   if (std::exchange(trace, active_tracer->number()) != active_tracer->number()) steps = 0;
   steps += 1 + body.step_count();
   if (steps > most_unrolled_steps) active_tracer->abandon("runs a model's loop that is too long to unroll");
