@@ -56,7 +56,7 @@ TensorList grad(const T& output, const TensorList& inputs, const GradOptions& op
 /// What a Function's forward pass hands to its backward pass.
 class FunctionContext {
  public:
-  /// Keeps tensors for `backward`. Inputs and outputs kept this way stay differentiable, and are checked for changes.
+  /// Keeps tensors for `backward`. They are guarded against later writes, and inputs and outputs stay differentiable.
   void save_for_backward(TensorList tensors) { saved_ = std::move(tensors); }
   const TensorList& saved_tensors() const { return saved_; }
   /// Whether the gradient of an input is wanted.

@@ -11,6 +11,9 @@
 // ShapeError. Dtypes combine by `promote_types`; a plain number takes the tensor's dtype unless it is of a higher kind,
 // and an integer that this dtype cannot hold is a DTypeError. The result takes its operands' memory order.
 // Whatever depends on an order, as `less`, `maximum` and `remainder` do, refuses complex numbers.
+//
+// In arithmetic with 16-bit floats a plain number is a float32, and only the result is rounded. A comparison rounds the
+// number, unless that would make it zero or infinite.
 
 namespace tenslet {
 
@@ -21,7 +24,8 @@ Tensor subtract(Operand x1, Operand x2);
 Tensor multiply(Operand x1, Operand x2);
 /// True division; integers give float32.
 Tensor divide(Operand x1, Operand x2);
-/// `floor(x1 / x2)`. Here and in the next three, an integer divided by zero gives 0.
+/// The floor of the exact quotient, as Python's `//`; `floor(x1 / x2)` if either is infinite. Here and in the next
+/// three, an integer divided by zero gives 0.
 Tensor floor_divide(Operand x1, Operand x2);
 /// `trunc(x1 / x2)`, as C divides integers.
 Tensor trunc_divide(Operand x1, Operand x2);

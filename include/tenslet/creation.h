@@ -75,7 +75,8 @@ struct BorrowOptions {
   std::shared_ptr<const void> owner = nullptr;
   /// Refuses writes. Borrowing through a pointer to const sets it.
   bool read_only = false;
-  /// Promises that only Tenslet will write to the memory, so that a compiled function may keep what it derives from it.
+  /// Promises that the memory will be written only through this tensor and its views. Gradients then keep no copy of
+  /// it, and a compiled function may keep what it derives from it.
   bool exclusive = false;
 };
 

@@ -60,8 +60,7 @@ using Subscripts = detail::SmallVector<Subscript, 3>;
 /// ones if those items are neighbours, and otherwise come first. `x(items...)` is the same, for a list that is fixed.
 Tensor index_get(const Tensor& x, const Subscripts& items);
 
-/// Python's `x[items] = value`. It is a write as `assign` is, and takes time in proportion to the selection unless it
-/// is recorded.
+/// Python's `x[items] = value`. It is a write as `assign` is, and takes time in proportion to the selection.
 void index_put(Tensor x, const Subscripts& items, Operand value);
 
 /// Copies the slices at integer `indices` along an axis, which is replaced by the axes of `indices`. With no axis it

@@ -71,7 +71,7 @@ struct NormOptions {
   double ord = 2;
 };
 
-/// `sum(abs(x) ** ord) ** (1 / ord)`. The gradient at a zero vector is zero.
+/// `sum(abs(x) ** ord) ** (1 / ord)`, without overflow. The gradient at a zero vector is zero.
 Tensor vector_norm(const Tensor& x, const AxisSelection& axes = all_axes, const NormOptions& options = {});
 
 struct CumulativeOptions {

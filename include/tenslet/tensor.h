@@ -181,7 +181,8 @@ class Tensor {
     return {static_cast<T*>(typed_data(dtype_of<T>, !std::is_const_v<T>)), shape(), strides()};
   }
 
-  /// The address of the element whose indices are all zero. After writing through it, call `mark_changed()`.
+  /// The address of the element whose indices are all zero. It may be written through at any time, so from then on
+  /// gradients keep copies of this storage's values, as they do after a mutable view. `as_view<const T>()` costs none.
   void* data() const;
 
   // Writes. They are seen by every view of the storage, and are differentiable. If source and destination overlap, the
@@ -210,7 +211,7 @@ class Tensor {
 
   /// How many times the storage has been written.
   std::uint64_t version() const;
-  /// Counts a write that was made from outside, through a raw pointer or another library.
+  /// Adds one to `version()`, as a write by Tenslet does.
   void mark_changed() const;
 
   // Gradients.

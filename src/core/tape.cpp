@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "tenslet/autograd.h"
-#include "tenslet/unary.h"
 
 namespace tenslet::detail {
 namespace {
@@ -39,41 +37,11 @@ bool is_due_for_renewal(const TensorImpl& impl) {
   return is_stale(impl) && is_inexact(impl.raw.dtype) && !impl.is_cut_off;
 }
 
-/// Records while it lives.
-class Recording {
- public:
-  Recording() : previous_(std::exchange(grad_enabled, true)) {}
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-  ~Recording() { grad_enabled = previous_; }
-
- private:
-  bool previous_;
-};
-
-/// The same elements, as a recorded view of the root.
-Tensor taken_again(const Tensor& view) {
-  const Untraced untraced;
-  const Recording recording;
-  const Tensor& root = root_of(view);
-  if (view.dtype() == root.dtype()) return root.as_strided(view.shape(), view.strides(), view.offset());
-
-  bool is_part = is_complex(root.dtype()) && view.dtype() == real_dtype(root.dtype());
-  Strides strides = view.strides();
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    is_part = is_part && (strides[axis] % 2 == 0 || view.shape()[axis] <= 1);
-    strides[axis] /= 2;
-  }
-  if (!is_part) {
-    fail<AutogradError>("view: one of {} cannot follow a recorded write to its base, of {}; take the view again",
-                        view.dtype(), root.dtype());
-  }
-  const Tensor numbers = root.as_strided(view.shape(), strides, view.offset() / 2);
-  return view.offset() % 2 == 0 ? real(numbers) : imag(numbers);
-}
-
 /// Using a view only reads it, so several threads may be here at once.
 void renew(const Tensor& view) {
+  const Untraced untraced;
+  const NoGrad restores_mode;
+  grad_enabled = true;
   const Tensor fresh = taken_again(view);
   std::shared_ptr<GradState>& state = impl_of(fresh).grad;
   state->edge.node->outputs[0].id = view.id();

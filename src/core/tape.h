@@ -92,6 +92,9 @@ inline bool is_stale(const TensorImpl& impl) {
   return impl.base.defined() && impl.epoch.load(std::memory_order_acquire) != impl_of(impl.base).epoch;
 }
 
+/// The elements of a view, as a new view of its root. It is defined beside `as_strided`.
+Tensor taken_again(const Tensor& view);
+
 /// Null unless the tensor requires gradients. A stale view is renewed first: it continues from its root as that is now.
 const std::shared_ptr<GradState>& grad_state(const Tensor& tensor);
 

@@ -111,7 +111,8 @@ Tensor gradient_so_far(GradientContext& context) {
 Tensor take_arrived_gradient(GradientContext& context) {
   PassContext& pass = PassContext::of(context);
   const Edge output{pass.node(), 0};
-  Tensor gradient = pass.sums.is_observed(output) ? context.grad() : std::move(pass.sums.sum_at(output));
+  Tensor gradient = context.grad();
+  if (!pass.sums.is_observed(output)) pass.sums.sum_at(output) = Tensor();
   make_writable(gradient, whole_of(pass.node()->inputs[0]).whole);
   return gradient;
 }

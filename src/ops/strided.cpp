@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/tape.h"
@@ -12,6 +13,7 @@
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/op_attributes.h"
+#include "tenslet/unary.h"
 
 namespace tenslet::detail {
 namespace {
@@ -85,6 +87,24 @@ constinit const OpDef scatter_strided_op{
 
 Tensor strided_view(const Tensor& x, ViewLayout layout) {
   return apply_one(as_strided_op, AsStrided{std::move(layout)}, list_of(x));
+}
+
+Tensor taken_again(const Tensor& view) {
+  const Tensor& root = root_of(view);
+  if (view.dtype() == root.dtype()) return root.as_strided(view.shape(), view.strides(), view.offset());
+
+  bool is_part = is_complex(root.dtype()) && view.dtype() == real_dtype(root.dtype());
+  Strides strides = view.strides();
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    is_part = is_part && (strides[axis] % 2 == 0 || view.shape()[axis] <= 1);
+    strides[axis] /= 2;
+  }
+  if (!is_part) {
+    fail<AutogradError>("view: one of {} cannot follow a recorded write to its base, of {}; take the view again",
+                        view.dtype(), root.dtype());
+  }
+  const Tensor numbers = root.as_strided(view.shape(), strides, view.offset() / 2);
+  return view.offset() % 2 == 0 ? real(numbers) : imag(numbers);
 }
 
 std::optional<ViewLayout> region_of_as_strided(const Node& node) {
