@@ -214,6 +214,7 @@ void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Tens
   } catch (...) {
     // What the function has stored so far gets its values, unless that is the very work that failed.
     if (!pending.has_failed()) pending.run();
+    tracer.check_not_refused();
     throw;
   }
   pending.run();
