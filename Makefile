@@ -31,7 +31,7 @@ test: build
 
 test-models: build
 	@tools/install_packages.sh $(DEMO_PACKAGES)
-	$(VENV)/bin/python tools/fetch_models.py build/models
+	$(VENV)/bin/python tools/fetch_models.py --all build/models
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_*.py tests/python/test_model_examples.py
 
 test-tailored: build

@@ -99,6 +99,7 @@ function(tenslet_choose)
 
   tenslet_derive(rsqrt channel_norm)
   tenslet_derive(silu sigmoid)
+  tenslet_derive(atan2 atan rfft)
   tenslet_derive(gelu erf)
   tenslet_derive(gelu_tanh tanh)
   tenslet_derive(layer_norm mean sqrt)

@@ -24,7 +24,7 @@ struct OptimizeOptions {
 
 /// A new model of standard ONNX operators, to run or to save. Its constants are folded, batch normalisations, scales
 /// and biases are merged into the convolutions before them, and nodes that do nothing are gone. It shares nothing with
-/// the old one, and has its opset. Throws ArgumentError for calibration that cannot be used.
+/// the old one, and has its opset and its notes. Throws ArgumentError for calibration that cannot be used.
 Model optimize(const Model& model, const OptimizeOptions& options = {});
 
 }  // namespace tenslet

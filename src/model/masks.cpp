@@ -47,6 +47,12 @@ bool is_mask(const Tensor& constant, bool is_added) {
   return !is_vector || level <= -least_hiding || (level == 1 && !is_added);
 }
 
+bool is_open_mask(const Tensor& constant) {
+  // The bias of a classifier has fewer axes.
+  return constant.ndim() > 2 &&
+         std::ranges::all_of(constant.to_vector<double>(), [](double each) { return each == 0; });
+}
+
 bool is_causal_matrix(const Tensor& constant) {
   const Tensor lower = as_lower_triangle(constant);
   if (!lower.defined()) return false;

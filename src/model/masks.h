@@ -9,6 +9,9 @@ namespace tenslet::detail {
 /// Whether a constant that multiplies a value, or `is_added` to it, hides some of its elements.
 bool is_mask(const Tensor& constant, bool is_added);
 
+/// Whether a constant that is added to attention's scores is a mask that hides none of them.
+bool is_open_mask(const Tensor& constant);
+
 /// Whether a product by this matrix sums or averages the positions up to each one.
 bool is_causal_matrix(const Tensor& constant);
 

@@ -49,7 +49,7 @@ std::optional<std::vector<Tensor>> try_run(const onnx::Program& program, Trial t
       if (!is_required) continue;
       const std::optional<Shape> shape = shape_for(*declaration, trial);
       if (!shape || !declaration->dtype) return std::nullopt;
-      slots[slot] = full({}, fill, *declaration->dtype).broadcast_to(*shape);
+      slots[slot] = full({}, fill, declaration->dtype).broadcast_to(*shape);
     }
     program.run(slots);
   } catch (const Error&) {

@@ -36,7 +36,7 @@ Parameters make_parameters(const ModelState& state, const Parameters& inherited)
   for (auto& [name, stored, slots, layers] : weights) {
     if (const auto found = by_id.find(stored.id()); found != by_id.end()) {
       parameters.push_back(
-          {found->second->name, stored, found->second->parameter, std::move(slots), std::move(layers)});
+          {found->second->name, stored, found->second->parameter, std::move(slots), found->second->layer_names});
       continue;
     }
     std::string unique = name;

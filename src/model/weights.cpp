@@ -89,6 +89,7 @@ class Analysis {
     const Use use = facts_[slot].use;
     if (use == Use::weight) return !is_causal_matrix(constant);
     if (use == Use::other || use == Use::fixed || (use != Use::bias && constant.size() == 1)) return false;
+    if (facts_[slot].feeds_softmax && is_open_mask(constant)) return false;
     return !is_mask(constant, use != Use::operand);
   }
 
@@ -100,6 +101,8 @@ class Analysis {
     bool is_quantized = false;
     /// Whether it is a product or a convolution that has no bias yet.
     bool lacks_bias = false;
+    /// Whether it is a term of what a softmax takes.
+    bool feeds_softmax = false;
     int readers = 0;
     Use use = Use::other;
   };
@@ -123,9 +126,13 @@ class Analysis {
   void follow_uses(const std::vector<Step>& steps) {
     for (const Step& step : std::views::reverse(steps)) {
       for (const onnx::Block& subgraph : step.subgraphs) follow_uses(subgraph.steps);
+      const bool passes_terms = step.op->name == "Add" || rearranges(step);
+      const bool feeds_softmax = step.op->name == "Softmax" || (passes_terms && facts_[step.outputs[0]].feeds_softmax);
       for (std::size_t index = 0; index < step.inputs.size(); ++index) {
-        Use& use = facts_[step.inputs[index]].use;
-        if (step.inputs[index] != onnx::no_slot) use = std::max(use, use_of(step, index));
+        if (step.inputs[index] == onnx::no_slot) continue;
+        Facts& read = facts_[step.inputs[index]];
+        read.use = std::max(read.use, use_of(step, index));
+        read.feeds_softmax = read.feeds_softmax || feeds_softmax;
       }
     }
   }

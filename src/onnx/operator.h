@@ -70,7 +70,7 @@ class NodeCall {
 
   /// For the operators of control flow.
   const Subgraphs& subgraphs() const { return *subgraphs_; }
-  /// For the operators that have a seed: it counts the node's draws, over all trips and runs.
+  /// For a node that has a seed: it counts its draws, over all trips and runs.
   Generator& draws() const { return *draws_; }
 
  private:

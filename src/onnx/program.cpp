@@ -22,7 +22,7 @@ void run_step(const Step& step, std::span<Tensor> slots) {
   SmallVector<Tensor, 9> inputs;
   for (const Slot slot : step.inputs) inputs.push_back(slots[slot]);
   const Subgraphs subgraphs(step, slots);
-  TensorList results = step.op->lower(NodeCall(*step.node, step.opset, inputs, &subgraphs, &step.draws));
+  TensorList results = step.op->lower(NodeCall(*step.node, step.opset, inputs, &subgraphs, step.draws.get()));
   for (std::size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index] == no_slot) continue;
     if (index >= results.size() || !results[index].defined())

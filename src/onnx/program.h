@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -60,7 +61,8 @@ struct Step {
   std::vector<Block> subgraphs = {};
   /// For a node of a function: the node outside all functions that calls it.
   const Node* call = nullptr;
-  mutable Generator draws = Generator(0);
+  /// Counts the draws of a node that has a seed.
+  std::unique_ptr<Generator> draws = nullptr;
 };
 
 /// A subgraph of a running node.

@@ -10,6 +10,7 @@
 #include "onnx/dtypes.h"
 #include "onnx/families.h"
 #include "onnx/left_out.h"
+#include "onnx/phases.h"
 #include "onnx/program.h"
 #include "onnx/reader.h"
 #include "onnx/schedule.h"
@@ -170,7 +171,9 @@ class ProgramBuilder {
       if (slot == no_slot) fail<FormatError>("{}: nothing defines the output {}", origin_, in_quotes(output.name));
       block.outputs.push_back(slot);
     }
-    if (missing_.empty()) schedule(block, destination.number, facts_, origin_);
+    if (!missing_.empty()) return block;
+    if constexpr (keeps_op("atan2")) use_atan2_for_phases(block.steps, program_->constants_);
+    schedule(block, destination.number, facts_, origin_);
     return block;
   }
 
@@ -244,6 +247,7 @@ class ProgramBuilder {
     }
     if (!missing_.empty()) return;
     if (node.op_type == "Constant") return evaluate_constant(step);
+    if (NodeCall(*step.node, step.opset, {}).has("seed")) step.draws = std::make_unique<Generator>(0);
     destination.block->steps.push_back(std::move(step));
   }
 

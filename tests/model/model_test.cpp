@@ -51,6 +51,31 @@ TEST(Model, WritesIntoTheCallersTensors) {
   EXPECT_EQ(x.to_vector<float>(), (Floats{2, 6}));
 }
 
+TEST(Model, GivesEachOutputItsOwnMemoryAndItsTrueDtype) {
+  SourceModel source = scaling();
+  source.graph.outputs = {{"x"}, {"r"}, {"turned"}, {"extents"}};
+  source.graph.nodes = {{"Relu", {"x"}, {"r"}}, {"Transpose", {"r"}, {"turned"}}, {"Shape", {"x"}, {"extents"}}};
+  for (const bool compile : {false, true}) {
+    const Model model = detail::ModelAccess::make(source, "test", {.compile = compile});
+    EXPECT_EQ(model.outputs().back().dtype, DType::int64);
+    const Tensor x = ones({3, 2});
+    const TensorDict outputs = model.run({{"x", x}});
+    EXPECT_FALSE(outputs.at("x").shares_storage(x));
+    EXPECT_FALSE(outputs.at("turned").shares_storage(outputs.at("r")));
+  }
+}
+
+TEST(Model, OutlivesItsFile) {
+  SourceModel source = scaling();
+  source.graph.initializers[0].value = full({1 << 20, 2}, 3.F);
+  const std::filesystem::path path = std::filesystem::path(testing::TempDir()) / "outlived_model.onnx";
+  model_of(std::move(source)).save(path);
+  const Model model = Model::load(path);
+  std::filesystem::resize_file(path, 0);
+  std::filesystem::remove(path);
+  EXPECT_EQ(model.run({{"x", ones({1, 2})}}).at("y").to_vector<float>(), Floats(1 << 21, 3.F));
+}
+
 TEST(Model, RefusesBadInput) {
   const Model model = model_of(scaling());
   EXPECT_THROW(model.run({}), ArgumentError);

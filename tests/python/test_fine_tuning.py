@@ -118,6 +118,11 @@ USES = {
         {"w": normal(4, 4), "mask": np.float32([0, 0, -100, -100])},
         ["w"],
     ),
+    "a mask that hides nothing": (
+        [("Add", "x bias", "a"), ("Add", "a mask", "b"), ("Softmax", "b", "y")],
+        {"bias": np.zeros(4, np.float32), "mask": np.zeros((1, 1, 3, 4), np.float32)},
+        ["bias"],
+    ),
     "a mask over a weight": (
         [("Mul", "w mask", "a"), ("MatMul", "x a", "y")],
         {"w": normal(4, 4), "mask": np.eye(4, dtype=np.float32)[::-1]},

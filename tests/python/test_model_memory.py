@@ -35,7 +35,11 @@ print(peak() - before)
 """
     package = str(Path(tl.__file__).parents[1])
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, cwd=folder, env={**os.environ, "PYTHONPATH": package}
+        [sys.executable, "-c", program],
+        capture_output=True,
+        text=True,
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": package},
     )
     assert done.returncode == 0, done.stderr
     return int(done.stdout) / 1024
@@ -95,8 +99,11 @@ def test_outputs_share_memory_with_nothing(compiled):
             same = Identity(x) turned = Transpose(x) sum = Add(x, x) again = Identity(sum) flat = Flatten(sum)
             left, right = Split<num_outputs = 2>(sum) view = Cast<to = 1>(w) }""")
     # A node that depends on data cuts the compiled model into parts.
-    in_parts = parse("""g (float[2, 2] x) => (bits, same, sum, again) {
-        bits = BitCast<to = 1>(x) same = Identity(bits) sum = Add(same, x) again = BitCast<to = 1>(sum) }""", 26)
+    in_parts = parse(
+        """g (float[2, 2] x) => (bits, same, sum, again) {
+        bits = BitCast<to = 1>(x) same = Identity(bits) sum = Add(same, x) again = BitCast<to = 1>(sum) }""",
+        26,
+    )
     for model in (load(proto, compile=compiled), load(in_parts, compile=compiled)):
         for _ in range(2):
             x = np.float32([[1, 2], [3, 4]])

@@ -188,7 +188,9 @@ def annotated():
     proto.functions[0].value_info.append(helper.make_tensor_value_info("r", TensorProto.FLOAT, [None, 2]))
     graph.input[0].type.denotation = "TENSOR"
     graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_FEATURE"
-    graph.quantization_annotation.add(tensor_name="h").quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    graph.quantization_annotation.add(tensor_name="h").quant_parameter_tensor_names.add(
+        key="SCALE_TENSOR", value="scale"
+    )
     proto.configuration.add(name="pair", num_devices=2)
     graph.node[1].device_configurations.add(configuration_id="pair")
     proto.training_info.add().algorithm.name = "step"
@@ -239,7 +241,9 @@ def test_a_model_made_from_another_keeps_the_notes_on_what_it_has(tmp_path):
         written = onnx.load(path)
         graph = written.graph
         assert [value.name for value in graph.value_info] == inner
-        assert len(graph.quantization_annotation) == ("scale" in [each.name for each in graph.initializer]) == is_annotated
+        assert (
+            len(graph.quantization_annotation) == ("scale" in [each.name for each in graph.initializer]) == is_annotated
+        )
         assert (graph.input, written.metadata_props) == (proto.graph.input, proto.metadata_props)
         assert not written.training_info
         for message in (graph, *graph.node, *graph.output, *graph.value_info):

@@ -44,8 +44,9 @@ def test_dtypes_are_followed_through_functions_and_subgraphs():
 
 
 LOOP = """g (float[n, 2] x, int64 count, bool go) => (float[] y)
-    <int64 three = {{3}}, int64[3] parts = {{3, -1, 2}}, int64[1] first = {{0}}> {{
-    last, all = Loop({limits}, x) <body = b (int64 i, bool c, float[n, 2] s) => (bool d, float[n, 2] t, float[n, 2] u) {{
+    <int64 three = {{3}}, int64[3] parts = {{3, -1, 2}}> {{
+    last, all = Loop({limits}, x) <body = b (int64 i, bool c, float[n, 2] s)
+        => (bool d, float[n, 2] t, float[n, 2] u) {{
         d = Identity(c) t = Add(s, x) u = Neg(t) }}>
     {after}
     y = Relu(inner) }}"""

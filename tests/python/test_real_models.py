@@ -171,6 +171,40 @@ def test_silero_with_its_state_carried(rate, batch, chunks, compiled):
         check_close(result, wanted)
 
 
+def log_spectrogram(sound):
+    frames = np.lib.stride_tricks.sliding_window_view(sound, 512)[::128]
+    return np.log(np.abs(np.fft.rfft(frames * np.hanning(512))) + 1e-3).ravel()
+
+
+@both_ways
+def test_kokoro(compiled):
+    """Its last layers take the spectrum of sines of large angles, with the phases of bins that hold only rounding
+    noise, so no two runtimes give the same samples. Given ONNX Runtime's spectrum, it gives ONNX Runtime's audio; with
+    its own, a spectrogram that is much the same."""
+    inner = "/decoder/decoder/generator/Concat_3_output_0"
+    inputs = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": np.zeros((1, 256), np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+    path = model_path("kokoro.onnx")
+    sound = np.asarray(tl.Model.load(path, compile=compiled).run(inputs)["waveform"])
+
+    proto = onnx.load(path)
+    proto.graph.output.add(name=inner)
+    expected, spectrum = reference_session(proto.SerializeToString()).run(None, inputs)
+    assert sound.shape == expected.shape
+    likeness = np.corrcoef(log_spectrogram(sound[0]), log_spectrogram(expected[0]))[0, 1]
+    print(f"correlation: {likeness:.3f} of spectrograms, {np.corrcoef(sound, expected)[0, 1]:.3f} of samples")
+    assert likeness > 0.97
+
+    proto.graph.output.pop()
+    proto.graph.node.remove(next(node for node in proto.graph.node if inner in node.output))
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(inner, onnx.TensorProto.FLOAT, None))
+    model = tl.Model.load(proto.SerializeToString(), compile=compiled)
+    check_close(model.run(inputs | {inner: spectrum})["waveform"], expected)
+
+
 def randomised(name):
     """The network with random weights in place of its constant ones, and without the softmax that would hide errors."""
     model = onnx.load(LIGHT / f"light_{name}.onnx")

@@ -16,10 +16,6 @@
 namespace tenslet::detail::onnx {
 namespace {
 
-/// Spectra are computed in float64, and rounded once. In float32, the small bins of a steady signal cancel to exact
-/// zeros where the true values are not, and a model that takes their phase divides by them.
-Tensor widened_input(const NodeCall& node) { return floating_input(node).astype(DType::float64); }
-
 Tensor signal_of(const Tensor& parts) {
   if (parts.ndim() < 2 || (parts.size(-1) != 1 && parts.size(-1) != 2))
     fail<ShapeError>("expected a signal with a last axis of 1 or 2 parts, got shape {}", parts.shape());
@@ -39,7 +35,7 @@ Tensor spectrum_of(const Tensor& signal, bool is_onesided, const fft::AxisOption
 
 TensorList dft(const NodeCall& node) {
   const Tensor& x = floating_input(node);
-  const Tensor signal = signal_of(widened_input(node));
+  const Tensor signal = signal_of(x);
   std::int64_t axis = node.takes_input(2, 20, "axis") ? -2 : node.integer("axis", 1);
   if (node.has_input(2)) axis = count_input(node, 2, "axis", -x.ndim());
   if (axis == -1 || axis >= signal.ndim() || axis < -x.ndim())
@@ -53,7 +49,9 @@ TensorList dft(const NodeCall& node) {
 }
 
 TensorList stft(const NodeCall& node) {
-  const Tensor x = widened_input(node);
+  // In float32, the small bins of a steady signal under a window cancel to exact zeros where the true values are not,
+  // and a model may divide by them. In float64 the products by the window are exact.
+  const Tensor x = floating_input(node).astype(DType::float64);
   if (x.ndim() != 2) check_rank("signal", x, 3);
   // PyTorch's exporter leaves out the last axis of a real signal.
   const Tensor signal = x.ndim() == 2 ? x : signal_of(x);
