@@ -8,7 +8,20 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from cases import ARRAYS, CASES, COMPILED, COMPILED_CALLS, DENSE, GRADIENT, INFERENCE, OTHER_DTYPES, QUANTIZED, SMALL, TRAINING, VIEWS
+from cases import (
+    ARRAYS,
+    CASES,
+    COMPILED,
+    COMPILED_CALLS,
+    DENSE,
+    GRADIENT,
+    INFERENCE,
+    OTHER_DTYPES,
+    QUANTIZED,
+    SMALL,
+    TRAINING,
+    VIEWS,
+)
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 from models import WORKLOADS
@@ -107,7 +120,9 @@ class Report:
         return table(["Case", "Tenslet", "PyTorch", "Of Tenslet's float32 rate"], rows)
 
     def compiled_calls(self) -> str:
-        rows = [[result["name"], *map(microseconds, result["times"].values())] for result in self.results(COMPILED_CALLS)]
+        rows = [
+            [result["name"], *map(microseconds, result["times"].values())] for result in self.results(COMPILED_CALLS)
+        ]
         return table(["Case", "Eager", "Compiled", "Frozen"], rows)
 
     def training(self) -> str:

@@ -37,14 +37,16 @@ nb::tuple reduce(nb::pointer_and_handle<Tensor> self, int protocol) {
   return nb::make_tuple(nb::module_::import_("copyreg").attr("__newobj__"), nb::make_tuple(self.h.type()), state);
 }
 
-/// Takes over a buffer that can be written, which is one that the pickle made or one that came out of band.
+/// Borrows a buffer that came out of band, if it can be written. The bytearray of one that was in the pickle is copied,
+/// since neither gradients nor plans can rely on borrowed memory.
 Tensor from_elements(nb::handle elements, DType dtype, const Shape& shape) {
   const Tensor bytes = borrow_bytes(elements);
   if (bytes.size() != detail::checked_size("unpickle", shape) * itemsize(dtype))
     fail<FormatError>("unpickle: expected the elements of {} of shape {}, got {} bytes", dtype, shape, bytes.size());
   if (bytes.size() == 0) return empty(shape, dtype);
   const auto alignment = static_cast<std::uintptr_t>(detail::alignment_of(dtype));
-  if (!bytes.is_read_only() && reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0)
+  if (!bytes.is_read_only() && !PyByteArray_CheckExact(elements.ptr()) &&
+      reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0)
     return borrow(bytes.data(), dtype, shape, {.owner = std::make_shared<Tensor>(bytes)});
   Tensor result = empty(shape, dtype);
   std::memcpy(detail::impl_of(result).raw.data, bytes.data(), static_cast<std::size_t>(bytes.size()));

@@ -1,5 +1,7 @@
 #include "core/storage.h"
 
+#include <algorithm>
+
 #include "base/allocator.h"
 #include "core/trace.h"
 
@@ -57,6 +59,9 @@ StorageRef StorageRef::allocate(std::int64_t bytes) {
   storage.data = reinterpret_cast<std::byte*>(&storage) + header_bytes;
   storage.bytes = bytes;
   storage.allocated = true;
+  // What a function leaves unwritten of an `empty` tensor would go into the exported file.
+  if (is_traced_by(Tracer::Kind::observing)) [[unlikely]]
+    std::fill_n(storage.data, bytes, std::byte{0});
   return reference;
 }
 

@@ -70,4 +70,32 @@ bool is_causal_matrix(const Tensor& constant) {
   return has_even_rows || has_even_columns;
 }
 
+bool is_sinusoidal(const Tensor& constant) {
+  // It allows for bfloat16.
+  constexpr double tolerance = 0.02;
+  constexpr std::size_t least_rows = 4;
+  const auto width = static_cast<std::size_t>(constant.size(-1));
+  if (static_cast<std::size_t>(constant.size()) < least_rows * width) return false;
+  Tensor first_row = constant;
+  while (first_row.ndim() > 1) first_row = first_row.select(0, 0);
+  if (!std::ranges::all_of(first_row.to_vector<double>(), [](double each) { return each == 0 || each == 1; }))
+    return false;
+
+  // A wave of frequency w has x[n + 1] + x[n - 1] = 2 cos(w) x[n].
+  const std::vector<double> values = constant.to_vector<double>();
+  std::vector<double> products(width);
+  std::vector<double> squares(width);
+  const auto neighbours = [&](std::size_t index) { return values[index - width] + values[index + width]; };
+  for (std::size_t index = width; index + width < values.size(); ++index) {
+    products[index % width] += neighbours(index) * values[index];
+    squares[index % width] += values[index] * values[index];
+  }
+  for (std::size_t index = width; index + width < values.size(); ++index) {
+    const double factor = squares[index % width] > 0 ? products[index % width] / squares[index % width] : 0;
+    if (!(std::abs(neighbours(index) - factor * values[index]) <= tolerance)) return false;
+  }
+  const auto [least, greatest] = std::ranges::minmax(values);
+  return least < -0.5 && least >= -1 && greatest <= 1;
+}
+
 }  // namespace tenslet::detail

@@ -15,4 +15,8 @@ bool is_open_mask(const Tensor& constant);
 /// Whether a product by this matrix sums or averages the positions up to each one.
 bool is_causal_matrix(const Tensor& constant);
 
+/// Whether each column is the sine or the cosine of a multiple of the row's number, as in a table of sinusoidal or
+/// rotary positions, or a Fourier basis.
+bool is_sinusoidal(const Tensor& constant);
+
 }  // namespace tenslet::detail

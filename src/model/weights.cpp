@@ -87,8 +87,9 @@ class Analysis {
     if (!constant.defined() || !is_floating(constant.dtype()) || constant.ndim() == 0 || constant.size() == 0)
       return false;
     const Use use = facts_[slot].use;
+    if (use == Use::other || use == Use::fixed || is_sinusoidal(constant)) return false;
     if (use == Use::weight) return !is_causal_matrix(constant);
-    if (use == Use::other || use == Use::fixed || (use != Use::bias && constant.size() == 1)) return false;
+    if (use != Use::bias && constant.size() == 1) return false;
     if (facts_[slot].feeds_softmax && is_open_mask(constant)) return false;
     return !is_mask(constant, use != Use::operand);
   }

@@ -20,6 +20,7 @@ import tenslet as tl
 def compile(request):
     return functools.partial(tl.compile, frozen=request.param == "frozen")
 
+
 def test_nested_arguments_and_results(compile):
     Pair = collections.namedtuple("Pair", "low high")
 

@@ -381,6 +381,18 @@ def test_work_in_another_thread_is_refused(path, work, catches):
     assert not path.exists()
 
 
+def test_unwritten_memory_stays_out_of_the_file(path):
+    def function(x):
+        tl.full((len(x), 600), 1234.5)
+        result = tl.empty((len(x), 600))
+        result[:, :2] = x
+        return result
+
+    tl.export(function, [tl.ones((1, 2))], path, dynamic_batch=True)
+    assert np.float32(1234.5).tobytes() not in path.read_bytes()
+    assert tl.Model.load(path).run({"input": tl.ones((3, 2))})["output"].sum().item() == 6
+
+
 def test_a_detour_through_numpy_is_refused(path):
     with pytest.raises(BufferError, match="reads a value"):
         tl.export(lambda x: tl.asarray(np.asarray(x) + 1), [normal(2, 3)], path)

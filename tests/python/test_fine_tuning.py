@@ -153,6 +153,15 @@ USES = {
         {"table": normal(9, 4), "rows": np.arange(3)},
         ["table"],
     ),
+    "sinusoidal and rotary positions": (
+        [("Gather", "waves rows", "a"), ("Add", "x a", "b"), ("Gather", "cosines rows", "c"), ("Mul", "b c", "y")],
+        {
+            "waves": np.float32([[f(row * rate) for rate in (1, 0.01) for f in (np.sin, np.cos)] for row in range(50)]),
+            "cosines": np.float32(np.cos(np.outer(np.arange(50), [1, 0.01, 1, 0.01]))),
+            "rows": np.arange(3),
+        },
+        [],
+    ),
     "arithmetic on a shape": (
         [("Shape", "x", "a"), ("Cast", "a", "b", {"to": 1}), ("Mul", "b factors", "y")],
         {"factors": np.float32([1, 2])},

@@ -89,6 +89,8 @@ def test_attention_is_recognised():
 
     x, mask = normal(2, 5, 24), normal(2, 1, 1, 5)
     check(attend, [x, mask], ["scaled_dot_product_attention"])
+    blind = tl.concat([mask[:1], mask[1:] - np.inf])
+    assert tl.isnan(tl.compile(attend)(x, blind)).all((1, 2)).tolist() == [False, True]
     check(lambda x: tl.softmax(x @ x.mT, axis=-1) @ x, [x], ["scaled_dot_product_attention"])
     check(lambda x, m: attend(x, m, -2), [x, mask], ["matmul", "elementwise_chain", "softmax", "matmul", "copy"])
 

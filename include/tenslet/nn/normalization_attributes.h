@@ -63,9 +63,12 @@ struct AttentionAttributes {
   std::uint64_t seed = 0;
   std::uint64_t draw = 0;
   bool mask_gradient = false;
+  /// A query that sees no key gives NaN, as it does through a plain softmax, and not zeros.
+  bool nan_without_keys = false;
 
   auto fields() const {
-    return std::tie(scale, has_mask, is_causal, causal_offset, enable_gqa, dropout_p, seed, draw, mask_gradient);
+    return std::tie(scale, has_mask, is_causal, causal_offset, enable_gqa, dropout_p, seed, draw, mask_gradient,
+                    nan_without_keys);
   }
 };
 

@@ -1,6 +1,8 @@
 // Attention by blocks of keys, after Dao, Fu, Ermon, Rudra and Re, "FlashAttention" (2022). Only a strip of scores
 // exists at a time, and it stays in the cache between the products on either side of it.
 
+#include <limits>
+
 #include "cpu/attention/blocks.h"
 #include "cpu/attention/kernel_lists.h"
 #include "cpu/copy/copy.h"
@@ -70,6 +72,7 @@ class Forward {
       normalizers[2 * row] = is_blind ? 0 : greatest[row];
       normalizers[2 * row + 1] = is_blind ? 0 : 1 / totals[row];
       totals[row] = normalizers[2 * row + 1] * static_cast<T>(problem.dropout.factor);
+      if (is_blind && problem.attributes.nan_without_keys) totals[row] = std::numeric_limits<T>::quiet_NaN();
     }
     problem.unpack(problem.matrix(call.output(), index).at(first, 0), results_.from(), rows, problem.value_width,
                    {totals, 1});

@@ -54,7 +54,10 @@ class Head {
       std::vector<double> scores;
       scores.reserve(static_cast<std::size_t>(key_.rows));
       for (std::int64_t key = 0; key < key_.rows; ++key) scores.push_back(score(row, key));
-      if (std::ranges::all_of(scores, [](double score) { return score == -HUGE_VAL; })) continue;
+      if (std::ranges::all_of(scores, [](double score) { return score == -HUGE_VAL; })) {
+        if (attributes_.nan_without_keys) std::ranges::fill(result[row], NAN);
+        continue;
+      }
       const double greatest = std::ranges::max(scores);
       double total = 0;
       for (const double score : scores) total += std::exp(score - greatest);

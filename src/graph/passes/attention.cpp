@@ -42,7 +42,7 @@ void recognise(Graph& graph, Node& node) {
       normalize_axis("softmax", softmax->attributes.as<AxisAttributes>().axis, scores.shape.size());
   if (axis + 1 != scores.shape.size() || scores.shape.back() != shape.back()) return;
 
-  AttentionAttributes attributes;
+  AttentionAttributes attributes{.nan_without_keys = true};
   const Node* product = scaled_product(graph, scores, shape, attributes.scale);
   const Node* const sum = sole_source(graph, scores);
   std::optional<Value> mask;
