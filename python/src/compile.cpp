@@ -39,7 +39,7 @@ struct Arguments {
   void search(nb::handle container, int depth = 0) {
     for_each_item(container, [&](nb::handle item) {
       if (const Tensor* const tensor = tensor_in(item)) {
-        tensors.push_back(*tensor);
+        storages.push_back(detail::impl_of(*tensor).storage);
       } else if (PyObject_CheckBuffer(item.ptr()) != 0) {
         may_hold_arrays = may_hold_arrays || !(PyFloat_Check(item.ptr()) || PyBytes_Check(item.ptr()));
       } else if (depth < deepest_nesting) {
@@ -48,7 +48,7 @@ struct Arguments {
     });
   }
 
-  TensorList tensors;
+  detail::SmallVector<const detail::Storage*, 8> storages;
   bool may_hold_arrays = false;
 };
 
@@ -115,7 +115,7 @@ class Call {
       result = Isolation(isolate).of(std::move(result));
     };
     try {
-      compiled_->deferred.run(body, arguments_.tensors, {.times = times_, .strict = is_strict_});
+      compiled_->deferred.run(body, arguments_.storages, {.times = times_, .strict = is_strict_});
     } catch (const detail::graph::Interruption&) {
       throw nb::python_error();
     }
@@ -147,12 +147,13 @@ class Call {
     if (detail::active_tracer != nullptr) return false;
     nb::object outline = nb::none();
     std::int64_t variant = 0;
-    TensorList flattened;
-    const bool plain = is_plain();
-    if (!plain) {
+    TensorList inputs;
+    if (is_plain()) {
+      for (const nb::handle item : items_of(args_)) inputs.push_back(*tensor_in(item));
+    } else {
       const nb::object parts = self_.attr("_frozen").attr("flatten")(args_, keywords(), is_strict_);
       if (parts.is_none()) return false;
-      flattened = nb::cast<TensorList>(parts[0]);
+      inputs = nb::cast<TensorList>(parts[0]);
       variant = nb::cast<std::int64_t>(parts[1]);
       outline = parts[2];
     }
@@ -162,8 +163,7 @@ class Call {
       return Results{nb::cast<TensorList>(pair[0]), std::make_shared<const nb::object>(pair[1])};
     };
     Results results;
-    if (!compiled_->frozen.run(trace, plain ? arguments_.tensors : flattened, results, {variant, times_, is_strict_}))
-      return false;
+    if (!compiled_->frozen.run(trace, inputs, results, {variant, times_, is_strict_})) return false;
     const nb::object& form = *static_cast<const nb::object*>(results.note.get());
     result = form.is_none() ? from_tensor(std::move(results.tensors[0])) : form(std::move(results.tensors));
     return true;

@@ -17,12 +17,31 @@ void def_operator(TensorClass& tensor, const std::string& name, Callable callabl
              nb::sig(("def " + name + "(self, other: _Operand, /) -> Tensor").c_str()));
 }
 
+nb::object apply_operator(Binary function, const Tensor& self, nb::handle other, bool reflected) {
+  std::optional<Operand> operand = to_operand(other, &self);
+  if (!operand) return not_implemented();
+  return from_tensor(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
+}
+
 void def_binary(TensorClass& tensor, const std::string& name, Binary function, bool reflected = false) {
   def_operator(tensor, "__" + name + "__", [function, reflected](const Tensor& self, nb::handle other) {
-    std::optional<Operand> operand = to_operand(other, &self);
-    if (!operand) return not_implemented();
-    return from_tensor(reflected ? function(std::move(*operand), self) : function(self, std::move(*operand)));
+    return apply_operator(function, self, other, reflected);
   });
+}
+
+/// The same operator for the interpreter to call directly, which spares a small op the lookup and dispatch of a method.
+/// A subclass gets slots of its own, which do look the methods up.
+template <Binary function>
+PyObject* number_slot(PyObject* left, PyObject* right) noexcept {
+  try {
+    const bool reflected = Py_TYPE(left) != tensor_type;
+    const Tensor* const self = tensor_in(reflected ? right : left);
+    if (self == nullptr) return not_implemented().release().ptr();
+    return apply_operator(function, *self, reflected ? left : right, reflected).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
 }
 
 template <class Update>
@@ -86,6 +105,13 @@ void bind_operators(TensorClass& tensor) {
            })
       .def("__abs__", static_cast<Tensor (*)(Tensor)>(abs))
       .def("__invert__", bitwise_invert);
+
+  PyNumberMethods& slots = *tensor_type->tp_as_number;
+  slots.nb_add = number_slot<add>;
+  slots.nb_subtract = number_slot<subtract>;
+  slots.nb_multiply = number_slot<multiply>;
+  slots.nb_true_divide = number_slot<divide>;
+  slots.nb_matrix_multiply = number_slot<matmul_operands>;
 }
 
 }  // namespace tenslet::python

@@ -26,7 +26,7 @@ def _items(container: Any) -> list[Any]:
 
 
 class _ArraysAsTensors:
-    """Arguments with tensors for their arrays. A list or a dict that holds one is copied, and its changes copied back."""
+    """Arguments with tensors for their arrays. A list or a dict that holds one is copied, and changes copied back."""
 
     def __init__(self) -> None:
         # By the id of an argument, and by that of what stands for it.
@@ -89,7 +89,7 @@ class Compiled(_Compiled, Generic[_Parameters, _Result]):
         return self if instance is None else types.MethodType(self, instance)
 
     def ops(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> list[str]:
-        """Runs it, and names the op of each step. Raises ArgumentError, with the reason, if a part would run eagerly."""
+        """Runs it, and names the op of each step. Raises ArgumentError, with the reason, if a part runs eagerly."""
         return self._ops(args, kwargs)
 
     @staticmethod

@@ -78,7 +78,7 @@ def _listed(tensors: _Found) -> list[Tensor]:
 
 
 class Frozen:
-    """The calls of one frozen function. An outline of None stands for distinct tensors by position, or for one result."""
+    """The calls of one frozen function. An outline of None stands for distinct tensors by position."""
 
     def __init__(self, max_plans: int) -> None:
         self._max_variants = 4 * max_plans

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -23,6 +24,8 @@ struct ChainStep {
   DType dtype = DType::float32;
   /// The value of its ParameterAttributes, if it has them.
   double parameter = 0;
+  /// Where the backend lists its kernel, which spares each run a search by name. A copy has none.
+  std::optional<std::size_t> kernel = std::nullopt;
   /// Its inputs, where the chain's inputs are numbered first, and then the results of the steps.
   SmallVector<std::size_t, 3> operands = {};
 

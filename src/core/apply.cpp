@@ -28,7 +28,8 @@ const Tensor* find_reusable(const TensorList& inputs, const TensorSpec& output) 
 
 TensorList apply(const OpDef& op, const Attributes& attributes, TensorList inputs) {
   TensorList outputs;
-  if (detail::active_tracer != nullptr && detail::active_tracer->repeat(op, attributes, inputs, outputs))
+  detail::Tracer* tracer = detail::active_tracer;
+  if (tracer != nullptr && tracer->repeat(op, attributes, inputs, outputs)) [[unlikely]]
     return outputs;
 
   detail::Call call(op, attributes, inputs);
@@ -36,7 +37,7 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   const bool differentiable =
       std::ranges::any_of(declared, [](const auto& output) { return is_inexact(output.spec.dtype); });
   const bool recording = differentiable && detail::must_record(op.name, inputs);
-  if (recording && detail::active_tracer != nullptr) detail::active_tracer->abandon("records gradients");
+  if (recording && tracer != nullptr) std::exchange(tracer, nullptr)->abandon("records gradients");
 
   if (op.flags.view) {
     for (auto& output : declared) {
@@ -44,9 +45,9 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
       outputs.push_back(
           detail::make_view(inputs[0], output.spec.dtype, output.spec.shape, output.spec.strides, output.offset));
     }
-    if (detail::active_tracer != nullptr) detail::active_tracer->view(call, outputs);
-  } else if (detail::active_tracer != nullptr) {
-    outputs = detail::active_tracer->apply(call);
+    if (tracer != nullptr) tracer->view(call, outputs);
+  } else if (tracer != nullptr) {
+    outputs = tracer->apply(call);
   } else {
     const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;
     if (reused != nullptr) {

@@ -60,7 +60,7 @@ StorageRef StorageRef::allocate(std::int64_t bytes) {
   storage.bytes = bytes;
   storage.allocated = true;
   // What a function leaves unwritten of an `empty` tensor would go into the exported file.
-  if (is_traced_by(Tracer::Kind::observing)) [[unlikely]]
+  if (storage.trace != 0 && is_traced_by(Tracer::Kind::observing)) [[unlikely]]
     std::fill_n(storage.data, bytes, std::byte{0});
   return reference;
 }

@@ -37,8 +37,9 @@ class Tracer {
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer();
 
-  /// Told of each op before its shape rule runs. Returns true if it knew the outputs from an earlier call.
-  virtual bool repeat(const OpDef& /*op*/, const Attributes& /*attributes*/, const TensorList& /*inputs*/,
+  /// Told of each op before its shape rule runs. Returns true if it knew the outputs from an earlier call, and may then
+  /// have emptied the inputs.
+  virtual bool repeat(const OpDef& /*op*/, const Attributes& /*attributes*/, TensorList& /*inputs*/,
                       TensorList& /*outputs*/) {
     return false;
   }

@@ -21,7 +21,9 @@ TensorList CompiledState::run(Body body, std::span<const Tensor> inputs, std::sp
       results.tensors = body({inputs.begin(), inputs.end()});
       for (Tensor& result : results.tensors) result = isolate(result);
     };
-    function_->deferred.run(call, inputs, {.times = times, .strict = strict});
+    SmallVector<const Storage*, 8> arguments;
+    for (const Tensor& input : inputs) arguments.push_back(impl_of(input).storage);
+    function_->deferred.run(call, arguments, {.times = times, .strict = strict});
     if (!destinations.empty()) graph::write_results(destinations, results.tensors);
   }
   for (const graph::StepTime& step : steps) ops->emplace_back(step.op);

@@ -20,7 +20,7 @@ constexpr unsigned calls_between_tries = 32;
 
 class DeferringTracer final : public Tracer {
  public:
-  DeferringTracer(const StreamCache& cache, std::span<const Tensor> arguments, bool strict)
+  DeferringTracer(const StreamCache& cache, std::span<const Storage* const> arguments, bool strict)
       : Tracer(Kind::deferring), cache_(cache), call_{arguments, number()}, is_strict_(strict) {}
 
   const CallIdentity& call() const { return call_; }
@@ -45,7 +45,7 @@ class DeferringTracer final : public Tracer {
     return apply_one(copy_op, CopyAttributes{.row_major = false}, list_of(result));
   }
 
-  bool repeat(const OpDef& op, const Attributes& attributes, const TensorList& inputs, TensorList& outputs) override {
+  bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs) override {
     return std::ranges::none_of(inputs, is_recorded) && pending_->repeat(op, attributes, inputs, outputs);
   }
 
@@ -196,7 +196,7 @@ class DeferredFunction::Lease {
   PendingOps* pending_ = nullptr;
 };
 
-void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Tensor> arguments,
+void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Storage* const> arguments,
                            const DeferredOptions& options) {
   if (active_tracer != nullptr ||
       (!options.strict && cache_.is_thrashing() && ++calls_while_thrashing_ % calls_between_tries != 0)) {
@@ -213,11 +213,11 @@ void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Tens
     throw;
   } catch (...) {
     // What the function has stored so far gets its values, unless that is the very work that failed.
-    if (!pending.has_failed()) pending.run();
+    if (!pending.has_failed()) pending.finish();
     tracer.check_not_refused();
     throw;
   }
-  pending.run();
+  pending.finish();
   tracer.check_not_refused();
   if (cache_.plans_made() == plans_before) cache_.note_reuse();
 }

@@ -38,7 +38,7 @@ class DeferredFunction {
   explicit DeferredFunction(std::size_t max_plans) : cache_(max_plans) {}
 
   /// Calls `body` once. Inside another trace, it becomes part of that one.
-  void run(FunctionRef<void(Isolate)> body, std::span<const Tensor> arguments, const DeferredOptions& options);
+  void run(FunctionRef<void(Isolate)> body, std::span<const Storage* const> arguments, const DeferredOptions& options);
 
   std::size_t plan_count() const { return cache_.size(); }
 

@@ -42,6 +42,12 @@ bool same_view(const Tensor& first, const Tensor& second) {
          same_spec(impl_of(first).raw, impl_of(second).raw);
 }
 
+/// Copies the only handle of a tensor, which needs no locked instruction.
+Tensor second_handle(const Tensor& only) {
+  impl_of(only).references.store(2, std::memory_order_relaxed);
+  return TensorAccess::adopt(std::unique_ptr<TensorImpl>(&impl_of(only)));
+}
+
 /// NumPy may change shared memory before a plan runs, so an op either takes a copy of it or runs now.
 bool is_worth_copying(const StreamOp& op, std::int64_t bytes) {
   return bytes <= op.outputs[0].size() * itemsize(op.outputs[0].dtype) &&
@@ -73,8 +79,9 @@ class PendingOps::Lock {
 };
 
 bool PendingOps::begin(const CallIdentity& call, std::vector<StepTime>* times) {
-  const Lock lock(*this);
-  if (count_ > 0) {
+  // Between calls, other threads have nothing to do here unless the last call failed.
+  if (trace_.load(std::memory_order_relaxed) != 0) {
+    const Lock lock(*this);
     find_held_results();
     if (!held_results_.empty()) return false;
     const Untraced untraced;
@@ -89,11 +96,17 @@ bool PendingOps::begin(const CallIdentity& call, std::vector<StepTime>* times) {
   return true;
 }
 
+void PendingOps::finish() {
+  const Lock lock(*this);
+  run_locked();
+  trace_.store(0, std::memory_order_relaxed);
+}
+
 void PendingOps::end() noexcept {
+  if (trace_.load(std::memory_order_relaxed) == 0) return;
   const Lock lock(*this);
   call_.arguments = {};
   times_ = nullptr;
-  if (count_ == 0) trace_.store(0, std::memory_order_relaxed);
 }
 
 // Matching.
@@ -140,7 +153,7 @@ bool PendingOps::matches(const StreamOp& expected, const TensorList& inputs) con
   return true;
 }
 
-bool PendingOps::repeat(const OpDef& op, const Attributes& attributes, const TensorList& inputs, TensorList& outputs) {
+bool PendingOps::repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs) {
   const Lock lock(*this);
   if (followed_ == nullptr || count_ == followed_->ops.size()) return false;
   const StreamOp& expected = followed_->ops[count_];
@@ -209,7 +222,7 @@ StreamOp PendingOps::describe(Call& call) {
   return op;
 }
 
-void PendingOps::follow_or_record(StreamOp op, const TensorList& inputs, TensorList& outputs) {
+void PendingOps::follow_or_record(StreamOp op, TensorList inputs, TensorList& outputs) {
   const bool follows = followed_ != nullptr && count_ < followed_->ops.size() && followed_->ops[count_] == op;
   if (!follows && (followed_ != nullptr || count_ == 0)) {
     StreamCache::StreamPointer found = cache_.find_stream(ops(), &op);
@@ -266,7 +279,7 @@ std::byte* PendingOps::copy_of(const std::byte* bytes, std::int64_t count) {
   return copy;
 }
 
-void PendingOps::bind_external(const StreamOp& op, std::size_t input, const Tensor& tensor) {
+void PendingOps::bind_external(const StreamOp& op, std::size_t input, Tensor& tensor) {
   const StreamOperand& operand = op.inputs[input];
   const TensorImpl& impl = impl_of(tensor);
   Storage& storage = *impl.storage;
@@ -278,7 +291,7 @@ void PendingOps::bind_external(const StreamOp& op, std::size_t input, const Tens
     kept_bytes_ += operand.span;
     return;
   }
-  externals_.push_back({tensor, static_cast<std::byte*>(impl.raw.data), is_shared});
+  externals_.push_back({std::move(tensor), static_cast<std::byte*>(impl.raw.data), is_shared});
   storage.pending_readers.fetch_add(1, std::memory_order_relaxed);
   reads_shared_memory_ = reads_shared_memory_ || is_shared;
   if (storage.trace == call_.trace || storage.trace == varying_in(call_.trace)) kept_bytes_ += operand.span;
@@ -302,7 +315,7 @@ void PendingOps::prepare_result(std::size_t index, const TensorSpec& spec) {
   results_[index] = allocate_tensor(spec);
 }
 
-void PendingOps::append(const StreamOp& op, const TensorList& inputs, TensorList& outputs) {
+void PendingOps::append(const StreamOp& op, TensorList& inputs, TensorList& outputs) {
   const std::size_t externals_before = externals_.size();
   const std::size_t end = result_count_ + op.outputs.size();
   try {
@@ -318,7 +331,7 @@ void PendingOps::append(const StreamOp& op, const TensorList& inputs, TensorList
     } else {
       for (std::size_t index = result_count_; index < end; ++index) {
         prepare_result(index, op.outputs[index - result_count_]);
-        outputs.push_back(results_[index]);
+        outputs.push_back(second_handle(results_[index]));
       }
     }
   } catch (...) {

@@ -27,11 +27,13 @@ class PendingOps final : public Backlog {
   /// Starts a call, whose steps go to `times`. Returns false if a call that failed left results here that the program
   /// still holds: those are computed when they are needed.
   bool begin(const CallIdentity& call, std::vector<StepTime>* times);
-  /// Lets go of what belongs to the call.
+  /// Runs the call's last ops.
+  void finish();
+  /// Lets go of what belongs to a call that has not finished.
   void end() noexcept;
 
   /// Adds an op if it is the next of the stream being followed, with no need of its shape rule.
-  bool repeat(const OpDef& op, const Attributes& attributes, const TensorList& inputs, TensorList& outputs);
+  bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs);
   /// Adds any op, and gives its results.
   TensorList add(Call& call);
   /// Adds an elementwise op that overwrites the whole of a pending result. Returns false for any other destination.
@@ -63,9 +65,9 @@ class PendingOps final : public Backlog {
 
   StreamOp describe(Call& call);
   std::size_t external_for(const StreamOperand& operand, const Tensor& tensor, TensorList& fresh);
-  void follow_or_record(StreamOp op, const TensorList& inputs, TensorList& outputs);
-  void append(const StreamOp& op, const TensorList& inputs, TensorList& outputs);
-  void bind_external(const StreamOp& op, std::size_t input, const Tensor& tensor);
+  void follow_or_record(StreamOp op, TensorList inputs, TensorList& outputs);
+  void append(const StreamOp& op, TensorList& inputs, TensorList& outputs);
+  void bind_external(const StreamOp& op, std::size_t input, Tensor& tensor);
   std::byte* copy_of(const std::byte* bytes, std::int64_t count);
   void prepare_result(std::size_t index, const TensorSpec& spec);
 

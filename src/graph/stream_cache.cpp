@@ -136,7 +136,7 @@ class Builder {
 }  // namespace
 
 bool CallIdentity::is_argument(const Storage& storage) const {
-  return std::ranges::any_of(arguments, [&](const Tensor& argument) { return impl_of(argument).storage == &storage; });
+  return std::ranges::find(arguments, &storage) != arguments.end();
 }
 
 bool CallIdentity::varies(const Storage& storage) const {

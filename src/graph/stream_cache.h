@@ -39,7 +39,8 @@ struct KnownStream {
 
 /// What tells the externals of one call apart.
 struct CallIdentity {
-  std::span<const Tensor> arguments = {};
+  /// They are only compared, and may be gone.
+  std::span<const Storage* const> arguments = {};
   /// The number of its tracer.
   std::uint32_t trace = 0;
 

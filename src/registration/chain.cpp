@@ -20,16 +20,17 @@ void register_chain() {
 }
 
 bool can_chain(const OpDef& op, DType kernel_dtype, const Attributes& /*attributes*/) {
-  if (!op.flags.elementwise || (&op != &copy_op && look_up_row_kernel(op.name, kernel_dtype) == nullptr)) return false;
+  if (!op.flags.elementwise || (&op != &copy_op && !row_kernel_position(op.name, kernel_dtype))) return false;
   // A kernel that the program has added for the op must not be bypassed.
   const Kernel* const kernel = OpEntry::of(op).best[index_of(kernel_dtype)].contiguous.load(std::memory_order_acquire);
   return kernel != nullptr && (kernel->alias == "simd" || kernel->alias == "reference");
 }
 
 ChainStep chain_step(const OpDef& op, DType kernel_dtype, const Attributes& attributes, DType dtype) {
-  const RowKernel* const kernel = look_up_row_kernel(op.name, kernel_dtype);
-  const bool has_parameter = kernel != nullptr && kernel->has_parameter;
-  return {std::string(op.name), kernel_dtype, dtype, has_parameter ? attributes.as<ParameterAttributes>().value : 0};
+  const std::optional<std::size_t> kernel = row_kernel_position(op.name, kernel_dtype);
+  const bool has_parameter = kernel && row_kernel_at(*kernel).has_parameter;
+  return {std::string(op.name), kernel_dtype, dtype, has_parameter ? attributes.as<ParameterAttributes>().value : 0,
+          kernel};
 }
 
 }  // namespace tenslet::detail

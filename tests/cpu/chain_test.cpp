@@ -47,7 +47,7 @@ void add_random_steps(ChainRecorder& chain, std::size_t count, const std::vector
       if (op.name == "copy" || random() % 8 == 0) {
         chain.cast(operands[0], pick(all_dtypes, random));
       } else {
-        chain.add(op.name, operands, ParameterAttributes{0.3});
+        chain.add(op.name, operands, op.input_count == 1 ? ParameterAttributes{0.3} : Attributes());
       }
     } catch (const DTypeError&) {  // NOLINT(bugprone-empty-catch): another op is drawn.
     }

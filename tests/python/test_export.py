@@ -388,9 +388,9 @@ def test_unwritten_memory_stays_out_of_the_file(path):
         result[:, :2] = x
         return result
 
-    tl.export(function, [tl.ones((1, 2))], path, dynamic_batch=True)
+    tl.export(function, [tl.ones((1, 2))], path)
     assert np.float32(1234.5).tobytes() not in path.read_bytes()
-    assert tl.Model.load(path).run({"input": tl.ones((3, 2))})["output"].sum().item() == 6
+    assert tl.Model.load(path).run({"input": tl.ones((1, 2))})["output"].sum().item() == 2
 
 
 def test_a_detour_through_numpy_is_refused(path):

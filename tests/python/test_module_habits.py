@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tenslet as tl
-from tenslet import _core, nn
+from tenslet import nn
 
 
 @pytest.fixture(autouse=True)

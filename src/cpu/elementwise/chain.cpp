@@ -102,17 +102,30 @@ class Program {
     return scratch + static_cast<std::int64_t>(value.place) * buffer_bytes_;
   }
 
-  std::size_t emit(Instruction instruction, DType dtype) {
-    for (std::size_t index = 0; index < instruction.arity; ++index)
-      values_[instruction.operands[index]].last_use = instructions_.size();
-    instruction.result = values_.size();
-    values_.push_back({.dtype = dtype});
-    instructions_.push_back(instruction);
-    return instruction.result;
+  // Values and instructions are filled in where they lie: copying a struct that was just written field by field stalls
+  // the CPU, for a quarter of a small chain's time.
+
+  std::size_t add_value(DType dtype, const RawTensor* input = nullptr) {
+    Value& value = values_.emplace_back();
+    value.dtype = dtype;
+    value.input = input;
+    return values_.size() - 1;
   }
 
+  std::size_t emit(RowFunction function, double parameter, std::span<const std::size_t> operands, DType dtype) {
+    Instruction& instruction = instructions_.emplace_back();
+    instruction.function = function;
+    instruction.parameter = parameter;
+    for (const std::size_t operand : operands) {
+      values_[operand].last_use = instructions_.size() - 1;
+      instruction.operands[instruction.arity++] = operand;
+    }
+    return instruction.result = add_value(dtype);
+  }
+
+  std::size_t copied(std::size_t value, DType dtype) { return emit(nullptr, 0, {&value, 1}, dtype); }
   std::size_t converted(std::size_t value, DType dtype) {
-    return values_[value].dtype == dtype ? value : emit({.arity = 1, .operands = {value}}, dtype);
+    return values_[value].dtype == dtype ? value : copied(value, dtype);
   }
 
   DType dtype_of_operand(std::size_t operand) const {
@@ -127,26 +140,24 @@ class Program {
     for (std::size_t index = 0; index < values_.size(); ++index) {
       if (values_[index].input == input && values_[index].dtype == dtype) return index;
     }
-    values_.push_back({.dtype = dtype, .input = input});
-    return values_.size() - 1;
+    return add_value(dtype, input);
   }
 
   std::size_t add_step(const ChainStep& step) {
-    if (step.op == "copy") {
-      return emit({.arity = 1, .operands = {operand_as(step.operands[0], dtype_of_operand(step.operands[0]))}},
-                  step.dtype);
-    }
-    const RowKernel& kernel = *look_up_row_kernel(step.op, step.kernel_dtype);
-    Instruction instruction{.function = kernel.function, .parameter = step.parameter, .arity = step.operands.size()};
-    for (std::size_t index = 0; index < instruction.arity; ++index) {
+    if (!step.kernel) return copied(operand_as(step.operands[0], dtype_of_operand(step.operands[0])), step.dtype);
+    const RowKernel& kernel = row_kernel_at(*step.kernel);
+    std::array<std::size_t, max_operands - 1> operands{};
+    for (std::size_t index = 0; index < step.operands.size(); ++index) {
       const std::size_t operand = step.operands[index];
       const DType lane = kernel.input_lane(index);
       // Promotion rounds an integer to 16 bits, though the kernel computes in float32.
       const bool rounds = is_half_dtype(step.kernel_dtype) && is_integer(dtype_of_operand(operand));
-      instruction.operands[index] = converted(operand_as(operand, rounds ? step.kernel_dtype : lane), lane);
+      operands[index] = converted(operand_as(operand, rounds ? step.kernel_dtype : lane), lane);
     }
     cost_ += kernel.is_costly ? costly_step : 1;
-    return converted(emit(instruction, kernel.output_lane), step.dtype);
+    return converted(
+        emit(kernel.function, step.parameter, std::span(operands).first(step.operands.size()), kernel.output_lane),
+        step.dtype);
   }
 
   void assign_places() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "cpu/elementwise/functor.h"
@@ -7,8 +8,10 @@
 
 namespace tenslet::detail {
 
-/// The kernel of an op and a dtype for the target in use, or null if there is none. It takes constant time.
-const RowKernel* look_up_row_kernel(std::string_view op, DType dtype);
+/// Where each target lists the row kernel of an op and a dtype, if there is one.
+std::optional<std::size_t> row_kernel_position(std::string_view op, DType dtype);
+/// That kernel, for the target in use.
+const RowKernel& row_kernel_at(std::size_t position);
 
 void list_reference_chain(KernelList& list);
 void list_simd_chain(KernelList& list);

@@ -35,7 +35,7 @@ void elementwise_kernel(const KernelCall& call) {
 
 }  // namespace
 
-const RowKernel* look_up_row_kernel(std::string_view op, DType dtype) {
+std::optional<std::size_t> row_kernel_position(std::string_view op, DType dtype) {
   // By op and dtype, one more than the position in the lists.
   using Positions = std::unordered_map<std::string_view, std::array<std::uint16_t, dtype_count>>;
   const Positions& positions = immortal([] {
@@ -46,10 +46,14 @@ const RowKernel* look_up_row_kernel(std::string_view op, DType dtype) {
   });
   const auto found = positions.find(op);
   const std::size_t position = found == positions.end() ? 0 : found->second[index_of(dtype)];
-  return position == 0 ? nullptr : &row_kernels()[target_index()][position - 1];
+  return position == 0 ? std::nullopt : std::optional(position - 1);
 }
 
-const RowKernel& find_row_kernel(std::string_view op, DType dtype) { return *look_up_row_kernel(op, dtype); }
+const RowKernel& row_kernel_at(std::size_t position) { return row_kernels()[target_index()][position]; }
+
+const RowKernel& find_row_kernel(std::string_view op, DType dtype) {
+  return row_kernel_at(*row_kernel_position(op, dtype));
+}
 
 void list_simd_elementwise(KernelList& list) {
   for (const RowKernel& kernel : row_kernels()[0])
