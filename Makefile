@@ -73,9 +73,9 @@ sanitize:
 sanitize-threads:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
 	cmake --preset sanitize-threads
-	cmake --build build/sanitize-threads -j $(JOBS) --target test_base test_core test_autograd test_graph test_model test_stress
+	cmake --build build/sanitize-threads -j $(JOBS) --target test_base test_core test_autograd test_compile test_model test_stress
 	TSAN_OPTIONS=die_after_fork=0 ctest --test-dir build/sanitize-threads --output-on-failure -j $(JOBS) \
-	  -R '^(base|core|autograd|graph|model|stress)$$'
+	  -R '^(base|core|autograd|compile|model|stress)$$'
 
 fuzz: build
 	@tools/install_packages.sh $(CLANG_PACKAGES)

@@ -9,14 +9,14 @@
 #include <iostream>
 #include <string>
 
-#include "cpu/simd/config.h"
+#include "backends/cpu/simd/config.h"
 #include "tenslet/kernel_call.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "limits.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
-#include "cpu/simd/portable-inl.h"
+#include "backends/cpu/simd/portable-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {

@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "io/quoting.h"
-#include "onnx/extraction.h"
+#include "onnx/format/extraction.h"
 #include "output.h"
 
 namespace tenslet::cli {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 
 namespace tenslet::cli {
 

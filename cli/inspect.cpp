@@ -10,7 +10,7 @@
 #include "io/quoting.h"
 #include "model/load.h"
 #include "model/state.h"
-#include "paddle/paddle.h"
+#include "onnx/paddle/paddle.h"
 #include "session.h"
 #include "summary.h"
 #include "tenslet/files.h"

@@ -29,7 +29,7 @@ inline constexpr std::uint32_t dtypes = @dtype_bits@;
 
 # A family's file is compiled inside one that gives only the kept rows of its table, or not at all.
 get_target_property(sources tenslet SOURCES)
-file(STRINGS onnx/family_list.h families REGEX "^TENSLET_OPERATOR_FAMILY")
+file(STRINGS onnx/operators/family_list.h families REGEX "^TENSLET_OPERATOR_FAMILY")
 list(TRANSFORM families REPLACE ".*\\((.*)\\)" "\\1")
 set(empty_tables "")
 foreach(family IN LISTS families)
@@ -39,7 +39,7 @@ foreach(family IN LISTS families)
     continue()
   endif()
   file(CONFIGURE OUTPUT "${generated}/${family}.cpp" @ONLY CONTENT [[
-#include "onnx/kept_operators.h"
+#include "onnx/operators/kept_operators.h"
 #include "onnx/operators/@family@.cpp"
 
 namespace tenslet::detail::onnx {
@@ -49,7 +49,7 @@ OperatorTable kept_@family@_operators() { return kept_operators<operators>; }
   list(APPEND sources "${generated}/${family}.cpp")
 endforeach()
 file(CONFIGURE OUTPUT "${generated}/left_out_families.cpp" @ONLY CONTENT [[
-#include "onnx/operator.h"
+#include "onnx/operators/operator.h"
 
 namespace tenslet::detail::onnx {
 @empty_tables@}
@@ -59,23 +59,23 @@ list(APPEND sources "${generated}/left_out_families.cpp")
 # Code that only prepares work for the kernels is half the size when it is compiled for that.
 set(preparing ${sources})
 list(FILTER preparing INCLUDE REGEX
-     "/src/((tailored|graph|io|model|onnx|ops|paddle|registration|cpu/reference)/.*|base/fail|cpu/index/gather)\\.cpp$")
-list(FILTER preparing EXCLUDE REGEX "/graph/plan\\.cpp$")
+     "/src/((tailored|compile|io|model|onnx/[a-z]+|ops|backends/cpu/(registration|reference))/.*|base/fail|backends/cpu/index/gather)\\.cpp$")
+list(FILTER preparing EXCLUDE REGEX "/compile/plan\\.cpp$")
 set_property(SOURCE ${preparing} APPEND PROPERTY COMPILE_OPTIONS -Os)
 # The kernels' inner loops are unrolled by hand, so the rest of -O3 mostly copies their edges. The
 # families that few small models have stay as they are.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(working ${sources})
   list(REMOVE_ITEM working ${preparing})
-  list(FILTER working EXCLUDE REGEX "/cpu/(fft|linalg|sort|optim|attention|quantized)/")
+  list(FILTER working EXCLUDE REGEX "/cpu/(fft|linalg|sort|optim|attention|products/int8)/")
   set_property(SOURCE ${working} APPEND PROPERTY COMPILE_OPTIONS -O2 -fvect-cost-model=dynamic -falign-jumps=1)
 endif()
 
 # Only the files that ask see the choices, so a compiler cache has the others from any earlier build.
 foreach(source IN LISTS sources)
-  file(STRINGS "${source}" asks REGEX "^#include \"(base/tailoring|onnx/kept_operators)\\.h\"")
+  file(STRINGS "${source}" asks REGEX "^#include \"(base/tailoring|onnx/operators/kept_operators)\\.h\"")
   if(source MATCHES "/cpu/elementwise/[a-z]+_rows\\.cpp$")
-    set_property(SOURCE "${source}" APPEND PROPERTY COMPILE_OPTIONS -include cpu/elementwise/kept_functors.h)
+    set_property(SOURCE "${source}" APPEND PROPERTY COMPILE_OPTIONS -include backends/cpu/elementwise/kept_functors.h)
   elseif(NOT asks)
     continue()
   endif()

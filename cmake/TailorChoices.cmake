@@ -3,7 +3,7 @@
 include("${CMAKE_CURRENT_LIST_DIR}/ScanOnnx.cmake")
 
 set(tenslet_needs_file "${CMAKE_CURRENT_LIST_DIR}/operator_needs.txt")
-set(tenslet_paddle_folder "${CMAKE_CURRENT_LIST_DIR}/../src/paddle")
+set(tenslet_paddle_folder "${CMAKE_CURRENT_LIST_DIR}/../src/onnx/paddle")
 
 # The dtypes that a family computes in, whatever the model's are.
 set(tenslet_dtypes_of_quantization uint8 int8)

@@ -10,7 +10,7 @@ if(NOT TENSLET_PROTOZERO_DIR)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB mpi_sources CONFIGURE_DEPENDS dist/*.cpp)
+file(GLOB mpi_sources CONFIGURE_DEPENDS distributed/*.cpp)
 list(REMOVE_ITEM sources ${mpi_sources})
 function(tenslet_set_public_interface target)
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -42,11 +42,11 @@ target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-c
 
 # One file compiles Eigen, which -O3 and the sanitizers make slow to build.
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
-set_source_files_properties(cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
+set_source_files_properties(backends/cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
 
 if(TENSLET_FUZZ)
   # Tracing the kernels' comparisons would take most of a fuzzer's time.
-  file(GLOB_RECURSE kernels cpu/*.cpp)
+  file(GLOB_RECURSE kernels backends/cpu/*.cpp)
   set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
   target_compile_options(tenslet PRIVATE -fsanitize=fuzzer-no-link)
 endif()

@@ -2,8 +2,8 @@ tenslet_require(GTest libgtest-dev)
 tenslet_require(hwy libhwy-dev)
 
 # One program for each folder. All but the last mirror one of src/.
-foreach(folder IN ITEMS base layout core ops cpu autograd io nn optim graph model export stress)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+foreach(folder IN ITEMS base layout core ops backends autograd io nn optim compile onnx model stress)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()
   endif()
@@ -38,7 +38,7 @@ if(NOT TENSLET_SANITIZE)
   add_test(NAME allocations COMMAND test_allocations --gtest_brief=1)
 
   if(TENSLET_WITH_MPI)
-    add_subdirectory(dist)
+    add_subdirectory(distributed)
   endif()
 endif()
 

@@ -8,24 +8,28 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 # The folders of src/ that each may include, besides itself.
+TO_OPS = {"base", "layout", "core", "ops"}
+ONNX_FORMAT = {*TO_OPS, "io", "onnx/format"}
 BELOW = {
     "base": set(),
     "layout": {"base"},
-    "cpu": {"base", "layout"},
     "core": {"base", "layout"},
     "ops": {"base", "layout", "core"},
-    "autograd": {"base", "layout", "core", "ops"},
-    "io": {"base", "layout", "core", "ops"},
-    "nn": {"base", "layout", "core", "ops"},
-    "optim": {"base", "layout", "core", "ops", "io"},
-    "graph": {"base", "layout", "core", "ops"},
-    "onnx": {"base", "layout", "core", "ops", "io", "graph"},
-    "rewrite": {"base", "layout", "core", "ops", "io", "onnx"},
-    "paddle": {"base", "layout", "core", "ops", "io", "onnx"},
-    "model": {"base", "layout", "core", "ops", "io", "nn", "graph", "onnx", "paddle", "rewrite"},
-    "export": {"base", "layout", "core", "ops", "io", "onnx", "model"},
-    "dist": {"base", "layout", "core", "ops"},
-    "registration": {"base", "layout", "core", "ops", "cpu"},
+    "autograd": TO_OPS,
+    "io": TO_OPS,
+    "nn": TO_OPS,
+    "optim": {*TO_OPS, "io"},
+    "distributed": TO_OPS,
+    "compile": TO_OPS,
+    "backends/cpu": {"base", "layout"},
+    "backends/cpu/registration": {*TO_OPS, "backends/cpu"},
+    "onnx/format": {*TO_OPS, "io"},
+    "onnx/operators": {*ONNX_FORMAT, "onnx/runtime"},
+    "onnx/runtime": {*ONNX_FORMAT, "compile", "onnx/operators"},
+    "onnx/rewrite": {*ONNX_FORMAT, "onnx/operators"},
+    "onnx/paddle": ONNX_FORMAT,
+    "onnx/export": {*ONNX_FORMAT, "model"},
+    "model": {*ONNX_FORMAT, "nn", "compile", "onnx/operators", "onnx/runtime", "onnx/paddle", "onnx/rewrite"},
 }
 
 # CMake writes it for a tailored build.
@@ -39,7 +43,7 @@ WITHOUT_TENSORS = {
     *(f"nn/{path.name}" for path in ROOT.glob("include/tenslet/nn/*attributes.h")),
 }
 WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "op.h", "registry.h", "tensor.h"}
-PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}
+PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "backends/cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}
 
 
 def includes(folder: str) -> Iterator[tuple[Path, str, str]]:
@@ -49,18 +53,22 @@ def includes(folder: str) -> Iterator[tuple[Path, str, str]]:
             yield path.relative_to(ROOT), bracket, header
 
 
+def layer_of(path: str) -> str:
+    """The innermost layer that holds a path below src/, or else the path itself."""
+    return max((layer for layer in BELOW if path.startswith(f"{layer}/")), key=len, default=path)
+
+
 def faults() -> Iterator[str]:
     for path, bracket, header in includes("include"):
         is_standard = bracket == "<" and re.fullmatch(r"[a-z_]+", header)
         if not is_standard and not header.startswith("tenslet/"):
             yield f"{path}: a public header includes {header}"
     for path, bracket, header in includes("src"):
-        layer = path.parts[1]
-        target, _, name = header.partition("/")
+        layer, target = layer_of(path.relative_to("src").as_posix()), layer_of(header)
         if layer not in BELOW:
             yield f"{path}: its folder has no place among the layers"
-        elif target == "tenslet":
-            if layer in PUBLIC and name not in PUBLIC[layer]:
+        elif header.startswith("tenslet/"):
+            if layer in PUBLIC and header.removeprefix("tenslet/") not in PUBLIC[layer]:
                 yield f"{path}: {layer} may not include {header}"
         elif bracket == '"' and target != layer and target not in BELOW[layer] | GENERATED:
             yield f"{path}: {layer} may not include {header}"

@@ -1,4 +1,4 @@
-"""Writes src/cpu/simd/polynomials.h: the coefficients behind the SIMD exp, erf and erfc.
+"""Writes src/backends/cpu/simd/polynomials.h: the coefficients behind the SIMD exp, erf and erfc.
 
 Each polynomial is a Chebyshev fit, in 60-digit arithmetic, of the lowest degree that meets its error bound.
 Run it with mpmath installed, and then run clang-format on the header.
@@ -78,5 +78,5 @@ struct Polynomials;
 """
 
 if __name__ == "__main__":
-    target = Path(__file__).parent.parent / "src/cpu/simd/polynomials.h"
+    target = Path(__file__).parent.parent / "src/backends/cpu/simd/polynomials.h"
     target.write_text(HEADER.format(table("float", 24, 2, 11), table("double", 53, 4, 28)))

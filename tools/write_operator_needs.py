@@ -90,7 +90,7 @@ def find_needs(build: Path) -> dict[str, list[str]]:
     objects = build / "src" / "CMakeFiles" / "tenslet.dir"
     exported: dict[str, Section] = {}
     starts: dict[str, tuple[str, str | tuple[Section, int]]] = {}
-    for folder in ("core", "ops", "onnx"):
+    for folder in ("core", "ops", "onnx/format", "onnx/operators", "onnx/runtime"):
         for source in sorted((ROOT / "src" / folder).rglob("*.cpp")):
             for section in read_object(objects / f"{source.relative_to(ROOT / 'src')}.o", exported):
                 if source.parent.name == "operators" and section.name.endswith("9operatorsE"):

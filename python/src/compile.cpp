@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "bindings.h"
-#include "graph/compiled_function.h"
+#include "compile/compiled_function.h"
 
 namespace tenslet::python {
 namespace {

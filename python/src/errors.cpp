@@ -1,4 +1,4 @@
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "bindings.h"
 #include "io/missing_file.h"
 

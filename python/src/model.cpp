@@ -11,7 +11,7 @@
 #include "interpreter_lock.h"
 #include "io/quoting.h"
 #include "model.h"
-#include "onnx/families.h"
+#include "onnx/operators/families.h"
 #include "paths.h"
 #include "sharing.h"
 #include "tenslet/autograd.h"

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "base/interruption.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "core/trace.h"
 
 namespace tenslet::python {

@@ -12,7 +12,7 @@
 #include "base/fail.h"
 #include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "tenslet/runtime.h"
 
 namespace tenslet::detail {

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 
 namespace tenslet {
 

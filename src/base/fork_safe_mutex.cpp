@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/immortal.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 
 namespace tenslet::detail {
 namespace {

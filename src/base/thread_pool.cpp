@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/float_mode.h"
 #include "base/integer_math.h"
-#include "base/system.h"
+#include "base/platform/float_mode.h"
+#include "base/platform/system.h"
 #include "tenslet/runtime.h"
 
 namespace tenslet::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/float_mode.h"
+#include "base/platform/float_mode.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
 #include "core/trace.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "base/thread_pool.h"
 #include "core/call.h"
 #include "io/zip_streams.h"

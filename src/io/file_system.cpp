@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "io/missing_file.h"
 #include "io/permissions.h"
 #include "io/quoting.h"

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/integer_math.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "base/thread_pool.h"
 #include "io/quoting.h"
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "graph/plan_cache.h"
-#include "onnx/program.h"
+#include "compile/plan_cache.h"
+#include "onnx/runtime/program.h"
 #include "tenslet/model.h"
 
 namespace tenslet::detail {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "onnx/name_list.h"
-#include "onnx/reader.h"
+#include "onnx/format/name_list.h"
+#include "onnx/format/reader.h"
 
 namespace tenslet::detail {
 namespace {

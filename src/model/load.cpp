@@ -9,8 +9,8 @@
 #include "io/model_folder.h"
 #include "io/quoting.h"
 #include "model/state.h"
-#include "onnx/reader.h"
-#include "paddle/paddle.h"
+#include "onnx/format/reader.h"
+#include "onnx/paddle/paddle.h"
 
 namespace tenslet {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "io/file_system.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 #include "tenslet/model.h"
 
 namespace tenslet::detail {

@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "io/quoting.h"
 #include "model/state.h"
-#include "onnx/extraction.h"
-#include "rewrite/rewrites.h"
+#include "onnx/format/extraction.h"
+#include "onnx/rewrite/rewrites.h"
 #include "tenslet/reduction.h"
 
 namespace tenslet {

@@ -10,7 +10,7 @@
 #include "base/fail.h"
 #include "core/trace.h"
 #include "model/ranks.h"
-#include "onnx/program.h"
+#include "onnx/runtime/program.h"
 #include "tenslet/creation.h"
 
 namespace tenslet::detail {

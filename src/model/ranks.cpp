@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "onnx/name_list.h"
+#include "onnx/format/name_list.h"
 
 namespace tenslet::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "onnx/program.h"
+#include "onnx/runtime/program.h"
 
 namespace tenslet::detail {
 

@@ -1,7 +1,7 @@
 #include "model/output_types.h"
 #include "model/state.h"
-#include "onnx/extraction.h"
-#include "onnx/writer.h"
+#include "onnx/format/extraction.h"
+#include "onnx/format/writer.h"
 #include "tenslet/model.h"
 
 namespace tenslet {

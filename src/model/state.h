@@ -8,8 +8,8 @@
 
 #include "model/compiled_program.h"
 #include "model/training_state.h"
-#include "onnx/program.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
+#include "onnx/runtime/program.h"
 #include "tenslet/model.h"
 
 namespace tenslet::detail {

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "core/trace.h"
 #include "io/quoting.h"
 #include "model/layer_names.h"
@@ -13,7 +13,7 @@
 #include "model/state.h"
 #include "model/weights.h"
 #include "nn/module_state.h"
-#include "onnx/extraction.h"
+#include "onnx/format/extraction.h"
 #include "tenslet/model.h"
 
 namespace tenslet {

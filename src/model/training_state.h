@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/tensor_impl.h"
-#include "onnx/program.h"
+#include "onnx/runtime/program.h"
 #include "tenslet/autograd.h"
 
 namespace tenslet::detail {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "onnx/program.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
+#include "onnx/runtime/program.h"
 
 namespace tenslet::detail {
 

@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "core/zero_grad.h"
 #include "nn/module_state.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/immortal.h"
-#include "base/system.h"
+#include "base/platform/system.h"
 #include "core/call.h"
 #include "core/trace.h"
 #include "ops/families.h"

@@ -13,8 +13,8 @@
 #include <limits>
 #include <thread>
 
-#include "base/float_mode.h"
-#include "base/system.h"
+#include "base/platform/float_mode.h"
+#include "base/platform/system.h"
 #include "support/checks.h"
 
 namespace tenslet::testing {

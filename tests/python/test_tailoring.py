@@ -43,7 +43,7 @@ def test_the_table_has_every_op_that_an_operator_can_reach():
     assert needs.keys() == table.keys(), "run `make reference`"
     assert [name for name in needs if not table[name].issuperset(needs[name])] == [], "run `make reference`"
     assert {"max_pool", "floor_divide"} <= set(needs["MaxPool"])
-    families = (ROOT / "src/onnx/family_list.h").read_text().count("\nTENSLET_OPERATOR_FAMILY")
+    families = (ROOT / "src/onnx/operators/family_list.h").read_text().count("\nTENSLET_OPERATOR_FAMILY")
     assert len({words[0] for words in needs.values()}) == families
 
 

@@ -7,7 +7,7 @@
 #include <latch>
 #include <thread>
 
-#include "base/float_mode.h"
+#include "base/platform/float_mode.h"
 #include "support/checks.h"
 #include "support/networks.h"
 #include "support/perceptron.h"

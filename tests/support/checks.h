@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/reference/elements.h"
+#include "backends/cpu/reference/elements.h"
 
 namespace tenslet::testing {
 

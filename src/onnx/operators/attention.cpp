@@ -8,7 +8,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "core/trace.h"
-#include "onnx/program.h"
+#include "onnx/runtime/program.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"

@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 
 namespace tenslet::detail::onnx {

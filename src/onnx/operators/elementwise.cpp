@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/unary.h"

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/nn/losses.h"
 #include "tenslet/reduction.h"
 

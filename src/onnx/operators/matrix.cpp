@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/contraction.h"
 #include "tenslet/linalg.h"

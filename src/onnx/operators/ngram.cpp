@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/operator.h"
+#include "onnx/operators/operator.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"

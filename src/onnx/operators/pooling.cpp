@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "layout/shape.h"
 #include "layout/windows.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "ops/nn/spatial.h"
 #include "tenslet/binary.h"

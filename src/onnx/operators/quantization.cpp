@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "layout/packed_weight.h"
 #include "layout/shape.h"
-#include "onnx/operator.h"
+#include "onnx/operators/operator.h"
 #include "onnx/operators/windows.h"
 #include "ops/nn/convolution.h"
 #include "ops/quantized/quantized.h"

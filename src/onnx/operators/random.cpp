@@ -7,7 +7,7 @@
 #include <bit>
 
 #include "base/fail.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/reduction.h"

@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "core/trace.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"

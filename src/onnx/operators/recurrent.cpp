@@ -10,7 +10,7 @@
 #include "base/fail.h"
 #include "core/tape.h"
 #include "io/quoting.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "ops/fused/recurrence.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/unary.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "layout/shape.h"
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "onnx/operators/windows.h"
 #include "ops/nn/convolution.h"
 #include "tenslet/binary.h"

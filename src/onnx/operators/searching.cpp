@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "onnx/input_checks.h"
+#include "onnx/operators/input_checks.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"

@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "base/integer_math.h"
-#include "onnx/operator.h"
+#include "onnx/operators/operator.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "onnx/operator.h"
+#include "onnx/operators/operator.h"
 #include "tenslet/nn/convolution_attributes.h"
 
 // The attributes that place a window over the spatial axes, which convolutions and pools share.

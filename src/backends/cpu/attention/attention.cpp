@@ -1,0 +1,305 @@
+// Attention by blocks of keys, after Dao, Fu, Ermon, Rudra and Re, "FlashAttention" (2022). Only a strip of scores
+// exists at a time, and it stays in the cache between the products on either side of it.
+
+#include <limits>
+
+#include "backends/cpu/attention/blocks.h"
+#include "backends/cpu/attention/kernel_lists.h"
+#include "backends/cpu/copy/copy.h"
+#include "layout/shape.h"
+
+namespace tenslet::detail::attention {
+namespace {
+
+/// A task of the forward pass is a block of one head's queries. It packs every key, so it has many queries.
+constexpr std::int64_t task_queries = 256;
+/// A strip is a whole number of register tiles, and shares the level-1 cache with a block of keys or of values.
+constexpr std::int64_t forward_strip_rows = 24;
+constexpr std::int64_t forward_block_keys = 256;
+/// The backward pass sums over a strip's rows in two of its products, so its strips are taller.
+constexpr std::int64_t backward_strip_rows = 48;
+constexpr std::int64_t backward_block_keys = 128;
+/// Heads that share a mask add to its gradient in turn. It is kept in several copies if that leaves fewer tasks.
+constexpr std::int64_t least_mask_tasks = 8;
+
+static_assert(std::max(forward_strip_rows, backward_strip_rows) <= tallest_strip);
+
+/// One thread's memory for the forward pass.
+template <class T>
+class Forward {
+ public:
+  Forward(const Problem<T>& problem, std::int64_t rows)
+      : problem_(problem),
+        block_keys_(balanced_part(problem.keys, forward_block_keys, AttentionDropout::run_keys)),
+        products_(problem),
+        scorer_(problem, products_, std::min(rows, forward_strip_rows), block_keys_),
+        queries_(rows, problem.padded(problem.width)),
+        values_(block_keys_, problem.padded(problem.value_width)),
+        results_(rows, problem.padded(problem.value_width)),
+        softmax_(2, rows) {}
+
+  void run(std::int64_t head, std::int64_t first, std::int64_t rows) {
+    const Problem<T>& problem = problem_;
+    const KernelCall& call = problem.call;
+    const Shape index = problem.index_of(head);
+    T* const greatest = softmax_.from(0).data;
+    T* const totals = softmax_.from(1).data;
+    std::fill_n(totals, rows, T{0});
+    problem.pack(queries_.from(), problem.matrix(call.input(0), index).at(first, 0), rows, problem.width,
+                 {&problem.scale, 0});
+    scorer_.start_head(head, index);
+    const Plane value = problem.matrix(call.input(2), index);
+    if (first + rows == problem.queries)
+      products_.look_ahead(head + 1, {&call.input(0), &call.input(1), &call.input(2), &call.output()});
+
+    const std::int64_t seen = problem.seen_before(first + rows);
+    for (std::int64_t key = 0; key < seen; key += block_keys_) {
+      const std::int64_t count = std::min(block_keys_, seen - key);
+      scorer_.start_block(key, count);
+      const Rows<T> values = prepare_values(value.at(key, 0), count);
+      for (std::int64_t row = 0; row < rows; row += forward_strip_rows) {
+        const Strip<T> strip = scorer_.score(queries_.from(row), first + row, std::min(forward_strip_rows, rows - row));
+        if (strip.keys == 0) continue;
+        problem.loops.weigh(strip, {greatest + row, totals + row, results_.from(row), key == 0});
+        products_.multiply(results_.from(row), strip.scores, values, strip.rows, problem.value_width, strip.keys,
+                           key != 0);
+      }
+    }
+
+    T* const normalizers = static_cast<T*>(call.output(1).data) + 2 * (head * problem.queries + first);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const bool is_blind = totals[row] == 0;
+      normalizers[2 * row] = is_blind ? 0 : greatest[row];
+      normalizers[2 * row + 1] = is_blind ? 0 : 1 / totals[row];
+      totals[row] = normalizers[2 * row + 1] * static_cast<T>(problem.dropout.factor);
+      if (is_blind && problem.attributes.nan_without_keys) totals[row] = std::numeric_limits<T>::quiet_NaN();
+    }
+    problem.unpack(problem.matrix(call.output(), index).at(first, 0), results_.from(), rows, problem.value_width,
+                   {totals, 1});
+  }
+
+ private:
+  /// Values that several strips read are packed, since rows that lie far apart crowd into a few sets of the cache.
+  Rows<T> prepare_values(const Plane& value, std::int64_t count) const {
+    const std::int64_t width = problem_.value_width;
+    if (problem_.queries <= forward_strip_rows && width == problem_.padded(width))
+      return problem_.in_rows(values_.from(), value, count, width);
+    problem_.pack(values_.from(), value, count, width);
+    return values_.from();
+  }
+
+  const Problem<T>& problem_;
+  std::int64_t block_keys_;
+  Products<T> products_;
+  Scorer<T> scorer_;
+  Buffer<T> queries_;
+  Buffer<T> values_;
+  Buffer<T> results_;
+  Buffer<T> softmax_;
+};
+
+template <class T>
+void forward(const KernelCall& call) {
+  const Problem<T> problem(call);
+  const std::int64_t rows = balanced_part(problem.queries, task_queries, forward_strip_rows);
+  const std::int64_t blocks = divide_up(problem.queries, rows);
+  call.context().parallel_for(problem.heads * blocks, problem.grain(rows), [&](std::int64_t begin, std::int64_t end) {
+    Forward<T> worker(problem, rows);
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t first = task % blocks * rows;
+      worker.run(task / blocks, first, std::min(rows, problem.queries - first));
+    }
+  });
+}
+
+/// One thread's memory for the backward pass, whose task is a whole head. The gradients of keys and values are summed
+/// transposed, so that the strips are the right operand of those products and never need transposing.
+template <class T>
+class Backward {
+ public:
+  explicit Backward(const Problem<T>& problem)
+      : problem_(problem),
+        block_keys_(balanced_part(problem.keys, backward_block_keys, AttentionDropout::run_keys)),
+        products_(problem),
+        scorer_(problem, products_, std::min(problem.queries, backward_strip_rows), block_keys_),
+        queries_(problem.queries, problem.padded(problem.width)),
+        queries_transposed_(problem.width, skewed(problem.queries)),
+        grads_(problem.queries, problem.padded(problem.value_width)),
+        grads_transposed_(problem.value_width, skewed(problem.queries)),
+        query_grads_(problem.queries, problem.padded(std::max(problem.width, problem.value_width))),
+        normalizers_(problem.queries, 2),
+        factors_(problem.queries, 1),
+        averages_(problem.queries, 1),
+        keys_(block_keys_, problem.padded(problem.width)),
+        values_(problem.padded(block_keys_), problem.padded(problem.value_width)),
+        score_grads_(std::min(problem.queries, backward_strip_rows), problem.padded(block_keys_)),
+        key_grads_(problem.width, problem.padded(block_keys_)),
+        value_grads_(problem.value_width, problem.padded(block_keys_)) {}
+
+  /// Adds to the mask's gradient, unless that is null.
+  void run(std::int64_t head, const RawTensor* mask_grad) {
+    const Problem<T>& problem = problem_;
+    const Shape index = problem.index_of(head);
+    prepare_queries(index);
+    const KernelCall& call = problem.call;
+    products_.look_ahead(head + 1,
+                         {&call.input(0), &call.input(1), &call.input(2), &call.input(call.input_count() - 1),
+                          &call.input(call.input_count() - 3), &call.output(0), &call.output(1), &call.output(2)});
+    scorer_.start_head(head, index);
+    for (std::int64_t key = 0; key < problem.keys; key += block_keys_)
+      run_block(index, key, std::min(block_keys_, problem.keys - key), mask_grad);
+    problem.unpack(problem.matrix(call.output(0), index), query_grads_.from(), problem.queries, problem.width,
+                   {factors_.data(), 1});
+  }
+
+ private:
+  /// A stride that is an odd number of cache lines, so that rows fall in different sets of the cache.
+  static std::int64_t skewed(std::int64_t extent) { return round_up(extent, 16) | 16; }
+
+  Plane input_from_end(std::size_t place, const Shape& index) const {
+    return problem_.matrix(problem_.call.input(problem_.call.input_count() - place), index);
+  }
+
+  void prepare_queries(const Shape& index) const {
+    const Problem<T>& problem = problem_;
+    const std::int64_t rows = problem.queries;
+    if (rows == 0) return;
+    copy_plane(problem.plane_of(normalizers_.from()), input_from_end(2, index), rows, 2);
+    // A query that saw no key is cleared, with its gradient, so that no NaN in either reaches the keys.
+    T* const factors = factors_.data();
+    for (std::int64_t row = 0; row < rows; ++row) factors[row] = normalizers_.from(row).data[1] != 0 ? 1 : 0;
+    problem.pack(grads_.from(), input_from_end(1, index), rows, problem.value_width, {factors, 1});
+    for (std::int64_t row = 0; row < rows; ++row) factors[row] *= problem.scale;
+    problem.pack(queries_.from(), problem.matrix(problem.call.input(0), index), rows, problem.width, {factors, 1});
+    problem.pack(queries_transposed_.from(), problem.plane_of(queries_.from()).transposed(), problem.width, rows);
+    problem.pack(grads_transposed_.from(), problem.plane_of(grads_.from()).transposed(), problem.value_width, rows);
+
+    // The results pass through the memory of the queries' gradients.
+    problem.pack(query_grads_.from(), input_from_end(3, index), rows, problem.value_width);
+    problem.loops.dot(averages_.data(), grads_.from(), query_grads_.from(), rows, problem.value_width);
+    std::fill(query_grads_.data(), query_grads_.from(rows).data, T{0});
+  }
+
+  void run_block(const Shape& index, std::int64_t key, std::int64_t count, const RawTensor* mask_grad) {
+    const Problem<T>& problem = problem_;
+    const KernelCall& call = problem.call;
+    std::fill(key_grads_.data(), key_grads_.from(problem.width).data, T{0});
+    std::fill(value_grads_.data(), value_grads_.from(problem.value_width).data, T{0});
+    problem.pack(keys_.from(), problem.matrix(call.input(1), index).at(key, 0), count, problem.width);
+    scorer_.start_block(key, count);
+    const Rows<T> values = problem.prepare_transposed(values_.data(), problem.matrix(call.input(2), index).at(key, 0),
+                                                      count, problem.value_width);
+    const Rows<T> score_grads = score_grads_.from();
+    for (std::int64_t row = 0; row < problem.queries; row += backward_strip_rows) {
+      const std::int64_t rows = std::min(backward_strip_rows, problem.queries - row);
+      const Strip<T> strip = scorer_.score(queries_.from(row), row, rows);
+      if (strip.keys == 0) continue;
+      products_.multiply_transposed(score_grads, grads_.from(row), values, rows, strip.keys, problem.value_width);
+      problem.loops.differentiate(strip, score_grads, normalizers_.from(row).data, averages_.from(row).data,
+                                  static_cast<T>(problem.dropout.factor));
+      products_.multiply(value_grads_.from(), grads_transposed_.from(0, row), strip.scores, problem.value_width,
+                         strip.keys, rows, true);
+      products_.multiply(key_grads_.from(), queries_transposed_.from(0, row), score_grads, problem.width, strip.keys,
+                         rows, true);
+      products_.multiply(query_grads_.from(row), score_grads, keys_.from(), rows, problem.width, strip.keys, true);
+      if (mask_grad != nullptr) add_to_mask(problem.matrix(*mask_grad, index).at(row, key), rows, strip.keys);
+    }
+    store_transposed(problem.matrix(call.output(1), index).at(key, 0), key_grads_.from(), count, problem.width);
+    store_transposed(problem.matrix(call.output(2), index).at(key, 0), value_grads_.from(), count, problem.value_width);
+  }
+
+  static void store_transposed(const Plane& to, Rows<T> from, std::int64_t rows, std::int64_t columns) {
+    if (columns != 0) copy_plane(to, Problem<T>::plane_of(from).transposed(), rows, columns);
+  }
+
+  /// Either stride of the mask may be 0.
+  void add_to_mask(const Plane& mask, std::int64_t rows, std::int64_t keys) const {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      T* const to = Problem<T>::rows_of(mask)[row];
+      const T* const from = score_grads_.from(row).data;
+      for (std::int64_t key = 0; key < keys; ++key) to[key * mask.column_stride] += from[key];
+    }
+  }
+
+  const Problem<T>& problem_;
+  std::int64_t block_keys_;
+  Products<T> products_;
+  Scorer<T> scorer_;
+  Buffer<T> queries_;
+  Buffer<T> queries_transposed_;
+  Buffer<T> grads_;
+  Buffer<T> grads_transposed_;
+  Buffer<T> query_grads_;
+  Buffer<T> normalizers_;
+  /// The scale, or 0 for a query that saw no key.
+  Buffer<T> factors_;
+  Buffer<T> averages_;
+  Buffer<T> keys_;
+  Buffer<T> values_;
+  Buffer<T> score_grads_;
+  Buffer<T> key_grads_;
+  Buffer<T> value_grads_;
+};
+
+/// The head that is number `sharer` among those that add to matrix `owner` of the mask's gradient.
+std::int64_t head_of(const Shape& batch, const TensorSpec& mask_grad, std::int64_t owner, std::int64_t sharer) {
+  std::int64_t head = 0;
+  std::int64_t step = 1;
+  for (std::size_t axis = batch.size(); axis-- > 0; step *= batch[axis]) {
+    std::int64_t& rest = broadcast_stride(mask_grad, axis, batch.size() + 2) != 0 ? owner : sharer;
+    head += rest % batch[axis] * step;
+    rest /= batch[axis];
+  }
+  return head;
+}
+
+template <class T>
+void backward_with_mask(const Problem<T>& problem, const RawTensor& mask_grad) {
+  const KernelContext& context = problem.call.context();
+  fill_tensor(mask_grad, 0, context);
+  if (problem.heads == 0) return;
+  std::int64_t owners = 1;
+  for (std::size_t axis = 0; axis + 2 < mask_grad.shape.size(); ++axis) owners *= mask_grad.shape[axis];
+  const std::int64_t sharers = problem.heads / owners;
+  const std::int64_t part = divide_up(sharers, divide_up(least_mask_tasks, owners));
+  const std::int64_t copies = divide_up(sharers, part);
+  const std::int64_t size = mask_grad.size();
+  const Buffer<T> others(copies - 1, size);
+  std::fill_n(others.data(), (copies - 1) * size, T{0});
+
+  context.parallel_for(copies * owners, problem.grain(problem.queries), [&](std::int64_t begin, std::int64_t end) {
+    Backward<T> worker(problem);
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t copy = task / owners;
+      const RawTensor total{mask_grad, copy == 0 ? mask_grad.data : others.from(copy - 1).data};
+      for (std::int64_t sharer = copy * part; sharer < std::min((copy + 1) * part, sharers); ++sharer)
+        worker.run(head_of(problem.batch, mask_grad, task % owners, sharer), &total);
+    }
+  });
+  auto* const total = static_cast<T*>(mask_grad.data);
+  for (std::int64_t copy = 0; copy + 1 < copies; ++copy) {
+    for (std::int64_t index = 0; index < size; ++index) total[index] += others.from(copy).data[index];
+  }
+}
+
+template <class T>
+void backward(const KernelCall& call) {
+  const Problem<T> problem(call);
+  if (problem.attributes.mask_gradient) return backward_with_mask(problem, call.output(3));
+  call.context().parallel_for(problem.heads, problem.grain(problem.queries), [&](std::int64_t begin, std::int64_t end) {
+    Backward<T> worker(problem);
+    for (std::int64_t head = begin; head < end; ++head) worker.run(head, nullptr);
+  });
+}
+
+}  // namespace
+}  // namespace tenslet::detail::attention
+
+void tenslet::detail::list_simd_attention(KernelList& list) {
+  using namespace attention;
+  for (const DType dtype : floating_dtypes) {
+    const bool wide = dtype == DType::float64;
+    list.push_back({"scaled_dot_product_attention", dtype, wide ? forward<double> : forward<float>});
+    list.push_back({"scaled_dot_product_attention_backward", dtype, wide ? backward<double> : backward<float>});
+  }
+}

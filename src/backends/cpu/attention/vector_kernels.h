@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/attention/dropout.h"
+
+// What attention does between its matrix products, on floats or doubles. Strides count elements.
+
+namespace tenslet::detail::attention {
+
+/// A matrix with contiguous rows.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  std::int64_t stride = 0;
+
+  T* operator[](std::int64_t row) const { return data + row * stride; }
+  Rows from(std::int64_t row, std::int64_t column = 0) const { return {data + row * stride + column, stride}; }
+};
+
+/// The scores of a few queries for a block of keys. Each row has room for a whole number of vectors.
+template <class T>
+struct Strip {
+  Rows<T> scores;
+  std::int64_t rows;
+  std::int64_t keys;
+  /// The random bits of each score; null if nothing is dropped.
+  Rows<std::uint16_t> bits;
+  std::int32_t threshold;
+};
+
+/// The softmax of each query over the keys so far.
+template <class T>
+struct Running {
+  T* greatest;
+  /// The sum of `exp(score - greatest)`.
+  T* total;
+  /// The values, summed with those weights. A row is a whole number of vectors.
+  Rows<T> result;
+  /// These are the first keys, so there is nothing to read.
+  bool is_first;
+};
+
+/// One factor for each row, `step` apart.
+template <class T>
+struct Factors {
+  const T* data;
+  std::int64_t step;
+};
+
+/// The most rows in a strip.
+inline constexpr std::int64_t tallest_strip = 64;
+
+template <class T>
+struct VectorKernels {
+  std::int64_t vector_lanes;
+  /// Makes a score -inf where the mask is 0, or adds the mask.
+  void (*hide)(const Strip<T>& strip, Rows<std::uint8_t> mask);
+  void (*add)(const Strip<T>& strip, Rows<T> mask);
+  /// Makes row `r` -inf from key `seen + r` on, and in any case from its last key to the end of that vector.
+  void (*cut)(const Strip<T>& strip, std::int64_t seen);
+  /// Fills the strip's bits, in whole runs and pairs of rows, from a row of the batch and a key that starts a run.
+  void (*draw)(const Strip<T>& strip, const AttentionDropout& dropout, std::int64_t row, std::int64_t key);
+  /// Turns scores into weights that are yet to be normalised, and rescales the results so far to match.
+  void (*weigh)(const Strip<T>& strip, const Running<T>& running);
+  /// Turns scores into weights after dropout, and the gradients of those into the gradients of the scores. A row has
+  /// the forward pass's two normalisers, and the product of its result with that result's gradient.
+  void (*differentiate)(const Strip<T>& strip, Rows<T> grads, const T* normalizers, const T* averages, T kept_factor);
+  /// `to = from * factor`, which may be in place. A factor of 0 gives zeros, whatever the row holds.
+  void (*scale)(Rows<T> to, Rows<T> from, std::int64_t rows, std::int64_t columns, Factors<T> factors);
+  /// The product of each row of `left` with that of `right`, both a whole number of vectors.
+  void (*dot)(T* to, Rows<T> left, Rows<T> right, std::int64_t rows, std::int64_t columns);
+};
+
+/// The code for the target whose vectors have this many lanes. It must be that of the products, which rows are padded
+/// for, even if another thread has just switched target.
+template <class T>
+const VectorKernels<T>& vector_kernels(std::int64_t vector_lanes);
+
+}  // namespace tenslet::detail::attention

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backends/cpu/kernel_list.h"
+#include "backends/cpu/linalg/matrix.h"
+
+// The kernels of linalg, which convert their inputs as they read them. A matrix with an element that is not finite
+// gives NaN throughout its results.
+
+namespace tenslet::detail {
+
+/// inv, solve, det, slogdet and cholesky.
+void list_linalg_elimination(KernelList& list);
+/// qr, eigh, eigvalsh, svd, svdvals and pinv.
+void list_linalg_orthogonal(KernelList& list);
+
+inline void add_linalg_kernels(KernelList& list, std::string_view op, KernelFunction for_real,
+                               KernelFunction for_complex) {
+  for (const DType dtype : {DType::float32, DType::float64}) list.push_back({op, dtype, for_real});
+  for (const DType dtype : {DType::complex64, DType::complex128}) list.push_back({op, dtype, for_complex});
+}
+
+}  // namespace tenslet::detail

@@ -1,0 +1,106 @@
+// Sums of products of bytes, for which Highway 1.0.3 has no operations. A lane holds four bytes, unsigned on the left
+// and signed on the right, or two 16-bit halves.
+
+#if defined(TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
+#undef TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
+#else
+#define TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
+#endif
+
+#include <cstdint>
+
+#include "backends/cpu/simd/portable-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenslet::detail::HWY_NAMESPACE {
+
+using Words = hn::ScalableTag<std::int32_t>;
+using Halves = hn::Repartition<std::int16_t, Words>;
+using WordVector = hn::Vec<Words>;
+using HalfVector = hn::Vec<Halves>;
+
+/// Whether `pair_sums` is one instruction.
+inline constexpr bool has_pair_sums = HWY_ARCH_X86_64;
+
+HWY_INLINE WordVector as_is(WordVector bytes) { return bytes; }
+
+// Every other byte, widened to a half.
+
+HWY_INLINE WordVector even_unsigned(WordVector bytes) { return hn::And(bytes, hn::Set(Words(), 0x00FF00FF)); }
+
+HWY_INLINE WordVector odd_unsigned(WordVector bytes) {
+  return hn::BitCast(Words(), hn::ShiftRight<8>(hn::BitCast(hn::RebindToUnsigned<Halves>(), bytes)));
+}
+
+HWY_INLINE WordVector odd_signed(WordVector bytes) {
+  return hn::BitCast(Words(), hn::ShiftRight<8>(hn::BitCast(Halves(), bytes)));
+}
+
+HWY_INLINE WordVector even_signed(WordVector bytes) { return odd_signed(hn::ShiftLeft<8>(bytes)); }
+
+/// `Add`, in the register of the sum. Given the intrinsic, GCC keeps each sum in two, since it casts to another type.
+HWY_INLINE WordVector accumulate(WordVector sum, WordVector term) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(term.raw));
+  return sum;
+#else
+  return hn::Add(sum, term);
+#endif
+}
+
+/// Adds the two products of each lane's signed halves.
+HWY_INLINE WordVector add_wide_pairs(WordVector sum, WordVector left, WordVector right) {
+#if HWY_TARGET == HWY_AVX3
+  return accumulate(sum, WordVector{_mm512_madd_epi16(left.raw, right.raw)});
+#elif HWY_TARGET == HWY_AVX2
+  return accumulate(sum, WordVector{_mm256_madd_epi16(left.raw, right.raw)});
+#elif HWY_TARGET == HWY_SSE4
+  return accumulate(sum, WordVector{_mm_madd_epi16(left.raw, right.raw)});
+#else
+  const WordVector low =
+      hn::Mul(hn::ShiftRight<16>(hn::ShiftLeft<16>(left)), hn::ShiftRight<16>(hn::ShiftLeft<16>(right)));
+  return hn::Add(hn::Add(sum, low), hn::Mul(hn::ShiftRight<16>(left), hn::ShiftRight<16>(right)));
+#endif
+}
+
+/// The sums of neighbouring products, which must fit 16 bits.
+HWY_INLINE HalfVector pair_sums(WordVector left, WordVector right) {
+#if HWY_TARGET == HWY_AVX3
+  return HalfVector{_mm512_maddubs_epi16(left.raw, right.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return HalfVector{_mm256_maddubs_epi16(left.raw, right.raw)};
+#elif HWY_TARGET == HWY_SSE4
+  return HalfVector{_mm_maddubs_epi16(left.raw, right.raw)};
+#else
+  const Halves d;
+  return hn::Add(hn::Mul(hn::BitCast(d, even_unsigned(left)), hn::BitCast(d, even_signed(right))),
+                 hn::Mul(hn::BitCast(d, odd_unsigned(left)), hn::BitCast(d, odd_signed(right))));
+#endif
+}
+
+HWY_INLINE WordVector add_halves(WordVector sum, HalfVector halves) {
+  return add_wide_pairs(sum, hn::BitCast(Words(), halves), hn::Set(Words(), 0x00010001));
+}
+
+/// Adds each lane's four products, if each pair of them fits 16 bits.
+HWY_INLINE WordVector add_safe_quads(WordVector sum, WordVector left, WordVector right) {
+  return add_halves(sum, pair_sums(left, right));
+}
+
+/// The same for any bytes. On AVX-512 it needs a CPU with VNNI.
+HWY_INLINE WordVector add_quads(WordVector sum, WordVector left, WordVector right) {
+#if HWY_TARGET == HWY_AVX3
+  // The intrinsic would need its callers compiled for a fourth target.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+  return sum;
+#else
+  return add_wide_pairs(add_wide_pairs(sum, even_unsigned(left), even_signed(right)), odd_unsigned(left),
+                        odd_signed(right));
+#endif
+}
+
+}  // namespace tenslet::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/products/prepacked/microkernels.h"
+#include "layout/packed_weight.h"
+
+namespace tenslet::detail {
+
+/// The pixels of a result that one tile covers. A tile along one axis is a single row.
+struct ResultTile {
+  /// Its stride is the distance between the pixels of a row.
+  Destination to;
+  std::int64_t row_stride;
+  /// How much of the tile lies inside the image.
+  std::int64_t height;
+  std::int64_t width;
+};
+
+/// The transforms of one tile. Each point has a row of channels, padded to whole strips, and they lie `stride` apart.
+struct TileTransforms {
+  /// For a weight: from a row of a strip for each tap, one after another.
+  void (*taps_to_points)(float* points, std::int64_t stride, const float* taps);
+  /// From the addresses of the tile's pixels, which lie `pixel_stride` apart in a table. Those of a later tile,
+  /// `lead_bytes` on, are asked for.
+  void (*to_points)(float* points, std::int64_t stride, const float* const* pixels, std::int64_t pixel_stride,
+                    std::int64_t channels, std::int64_t lead_bytes);
+  /// Returns false if the tile has met a value that is not finite.
+  bool (*to_pixels)(const ResultTile& tile, const float* points, std::int64_t stride);
+};
+
+/// The code for the target in use.
+TileTransforms find_tile_transforms(const WinogradForm& form);
+
+}  // namespace tenslet::detail

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/attention/dropout.h"
+#include "backends/cpu/attention/kernel_lists.h"
+#include "backends/cpu/reference/elements.h"
+
+namespace tenslet::detail {
+namespace {
+
+/// A row-major matrix.
+struct Matrix {
+  Matrix(std::int64_t height, std::int64_t width)
+      : rows(height), columns(width), elements(static_cast<std::size_t>(height * width)) {}
+
+  std::span<double> operator[](std::int64_t row) {
+    return std::span(elements).subspan(static_cast<std::size_t>(row * columns), static_cast<std::size_t>(columns));
+  }
+
+  std::int64_t rows;
+  std::int64_t columns;
+  std::vector<double> elements;
+};
+
+double dot(std::span<const double> left, std::span<const double> right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+void add_multiple(std::span<double> to, double factor, std::span<const double> from) {
+  for (std::size_t index = 0; index < to.size(); ++index) to[index] += factor * from[index];
+}
+
+/// One position along the result's leading axes.
+class Head {
+ public:
+  Head(const KernelCall& call, const Shape& batch, const Shape& index, std::int64_t number)
+      : call_(call),
+        attributes_(call.attributes<AttentionAttributes>()),
+        batch_(batch),
+        index_(index),
+        query_(load(call.input(0))),
+        key_(load(call.input(1))),
+        value_(load(call.input(2))),
+        dropout_(attributes_, key_.rows),
+        first_row_(number * query_.rows) {}
+
+  void forward() {
+    Matrix result(query_.rows, value_.columns);
+    Matrix normalizers(query_.rows, 2);
+    for (std::int64_t row = 0; row < query_.rows; ++row) {
+      std::vector<double> scores;
+      scores.reserve(static_cast<std::size_t>(key_.rows));
+      for (std::int64_t key = 0; key < key_.rows; ++key) scores.push_back(score(row, key));
+      if (std::ranges::all_of(scores, [](double score) { return score == -HUGE_VAL; })) {
+        if (attributes_.nan_without_keys) std::ranges::fill(result[row], NAN);
+        continue;
+      }
+      const double greatest = std::ranges::max(scores);
+      double total = 0;
+      for (const double score : scores) total += std::exp(score - greatest);
+      std::int64_t key = 0;
+      for (const double score : scores) {
+        add_multiple(result[row], std::exp(score - greatest) / total * kept(row, key), value_[key]);
+        ++key;
+      }
+      normalizers[row][0] = greatest;
+      normalizers[row][1] = 1 / total;
+    }
+    store(call_.output(0), result);
+    store(call_.output(1), normalizers);
+  }
+
+  /// The mask's gradient, if it has one, is added to.
+  void backward(const RawTensor& mask_grad) {
+    Matrix result = load(call_.input(call_.input_count() - 3));
+    Matrix normalizers = load(call_.input(call_.input_count() - 2));
+    Matrix grad = load(call_.input(call_.input_count() - 1));
+    Matrix query_grad(query_.rows, query_.columns);
+    Matrix key_grad(key_.rows, key_.columns);
+    Matrix value_grad(value_.rows, value_.columns);
+    for (std::int64_t row = 0; row < query_.rows; ++row) {
+      if (normalizers[row][1] == 0) continue;
+      const double average = dot(grad[row], result[row]);
+      for (std::int64_t key = 0; key < key_.rows; ++key) {
+        const double weight = std::exp(std::min(score(row, key) - normalizers[row][0], 0.0)) * normalizers[row][1];
+        const double factor = kept(row, key);
+        const double score_grad = weight * (factor * dot(grad[row], value_[key]) - average);
+        add_multiple(query_grad[row], score_grad * attributes_.scale, key_[key]);
+        add_multiple(key_grad[key], score_grad * attributes_.scale, query_[row]);
+        add_multiple(value_grad[key], weight * factor, grad[row]);
+        if (attributes_.mask_gradient) *static_cast<double*>(address_of(mask_grad, position(row, key))) += score_grad;
+      }
+    }
+    store(call_.output(0), query_grad);
+    store(call_.output(1), key_grad);
+    store(call_.output(2), value_grad);
+  }
+
+ private:
+  Shape position(std::int64_t row, std::int64_t column) const {
+    Shape index = index_;
+    index.push_back(row);
+    index.push_back(column);
+    return index;
+  }
+
+  Matrix load(const RawTensor& tensor) const {
+    const std::size_t rank = tensor.shape.size();
+    Matrix matrix(tensor.shape[rank - 2], tensor.shape[rank - 1]);
+    std::size_t next = 0;
+    for_each_index({matrix.rows, matrix.columns}, [&](const Shape& place) {
+      Shape index = position(place[0], place[1]);
+      if (attributes_.enable_gqa) index[batch_.size() - 1] /= batch_.back() / tensor.shape[rank - 3];
+      matrix.elements[next++] = read(tensor, index).as<double>();
+    });
+    return matrix;
+  }
+
+  void store(const RawTensor& tensor, const Matrix& matrix) const {
+    std::size_t next = 0;
+    for_each_index({matrix.rows, matrix.columns},
+                   [&](const Shape& place) { write(tensor, position(place[0], place[1]), matrix.elements[next++]); });
+  }
+
+  /// It is rounded as the greatest score is when that is stored.
+  double score(std::int64_t row, std::int64_t key) {
+    if (attributes_.is_causal && key - row > attributes_.causal_offset) return -HUGE_VAL;
+    double score = dot(query_[row], key_[key]) * attributes_.scale;
+    if (attributes_.has_mask) {
+      const Scalar mask = read(call_.input(3), position(row, key));
+      if (mask.dtype() != DType::boolean) score += mask.as<double>();
+      if (mask == Scalar(false)) return -HUGE_VAL;
+    }
+    return call_.dtype() == DType::float64 ? score : Scalar(score).as<float>();
+  }
+
+  double kept(std::int64_t row, std::int64_t key) const {
+    return dropout_.keeps(first_row_ + row, key) ? dropout_.factor : 0;
+  }
+
+  const KernelCall& call_;
+  const AttentionAttributes& attributes_;
+  const Shape& batch_;
+  const Shape& index_;
+  Matrix query_;
+  Matrix key_;
+  Matrix value_;
+  AttentionDropout dropout_;
+  std::int64_t first_row_;
+};
+
+template <class Visit>
+void for_each_head(const KernelCall& call, Visit visit) {
+  const Shape batch(call.output().shape.begin(), call.output().shape.end() - 2);
+  std::int64_t number = 0;
+  for_each_index(batch, [&](const Shape& index) { visit(Head(call, batch, index, number++)); });
+}
+
+void forward_kernel(const KernelCall& call) {
+  for_each_head(call, [](Head head) { head.forward(); });
+}
+
+void backward_kernel(const KernelCall& call) {
+  if (call.output_count() == 3) return for_each_head(call, [](Head head) { head.backward({}); });
+  const RawTensor& output = call.output(3);
+  std::vector<double> totals(static_cast<std::size_t>(output.size()));
+  const RawTensor mask_grad{{DType::float64, output.shape, output.strides}, totals.data()};
+  for_each_head(call, [&](Head head) { head.backward(mask_grad); });
+  for_each_index(output.shape, [&](const Shape& index) { write(output, index, read(mask_grad, index)); });
+}
+
+}  // namespace
+
+void list_reference_attention(KernelList& list) {
+  add_kernels(list, "scaled_dot_product_attention", floating_dtypes, forward_kernel);
+  add_kernels(list, "scaled_dot_product_attention_backward", floating_dtypes, backward_kernel);
+}
+
+}  // namespace tenslet::detail

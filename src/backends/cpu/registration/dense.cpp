@@ -1,0 +1,17 @@
+#include "ops/nn/dense.h"
+
+#include "backends/cpu/dense/kernel_lists.h"
+#include "backends/cpu/registration/kernels.h"
+#include "base/immortal.h"
+#include "base/tailoring.h"
+
+void tenslet::detail::register_dense() {
+  once([] {
+    KernelRegistry& registry = KernelRegistry::global();
+    register_dense_ops(registry);
+    register_loss_ops(registry);
+    register_kernels(registry, "reference", false, {unless_tailored(list_reference_dense)});
+    register_kernels(registry, "simd", true,
+                     {if_kept({"linear", "cross_entropy"}, list_simd_dense), if_kept({"dropout"}, list_simd_dropout)});
+  });
+}

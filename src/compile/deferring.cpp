@@ -1,0 +1,225 @@
+#include "compile/deferring.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "compile/recorder.h"
+#include "core/call.h"
+#include "core/copy.h"
+#include "core/tape.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet::detail::graph {
+namespace {
+
+/// Making a plan costs more than a small function does, so one whose streams never come back mostly runs eagerly.
+constexpr unsigned calls_between_tries = 32;
+
+class DeferringTracer final : public Tracer {
+ public:
+  DeferringTracer(const StreamCache& cache, std::span<const Storage* const> arguments, bool strict)
+      : Tracer(Kind::deferring), cache_(cache), call_{arguments, number()}, is_strict_(strict) {}
+
+  const CallIdentity& call() const { return call_; }
+  void defer_to(PendingOps& pending) { pending_ = &pending; }
+
+  /// The function may have caught the error.
+  void check_not_refused() const {
+    if (refusal_) fail<ArgumentError>("compile: the function {}", *refusal_);
+  }
+
+  Tensor isolated(const Tensor& result) {
+    if (has_fallen_back_ || active_tracer != this || is_recorded(result)) return result;
+    const TensorImpl& impl = impl_of(result);
+    const Storage* const storage = impl.storage;
+    const bool is_new = was_made_in(*storage, number()) && !storage->unwatched && !storage->read_only &&
+                        impl.size * itemsize(impl.raw.dtype) == storage->bytes;
+    if (is_new && first_result_ == nullptr) {
+      first_result_ = storage;
+      return result;
+    }
+    if (is_new && storage != first_result_ && later_results_.insert(storage).second) return result;
+    return apply_one(copy_op, CopyAttributes{.row_major = false}, list_of(result));
+  }
+
+  bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs) override {
+    return std::ranges::none_of(inputs, is_recorded) && pending_->repeat(op, attributes, inputs, outputs);
+  }
+
+  TensorList apply(Call& call) override {
+    if (call.op().name == "shape") return fold_shape(call);
+    if (call.op().flags.checks_values || (call.op().flags.random && std::exchange(has_drawn_, false))) {
+      settle_all(call.inputs());
+      TensorList outputs = call.run_untraced();
+      for (const Tensor& output : outputs) impl_of(output).storage->trace = varying_in(number());
+      return outputs;
+    }
+    if (is_small_constant(call)) return call.run_untraced();
+    call.check_has_kernel();
+    TensorList outputs = pending_->add(call);
+    // A loop in the function can thrash the cache as well as a run of calls can.
+    if (!is_strict_ && cache_.plans_made() > plans_at_start_ + 1 && cache_.is_thrashing()) abandon({});
+    return outputs;
+  }
+
+  bool write(Call& call, const TensorList& destinations) override {
+    if (pending_->add_overwrite(call, destinations[0])) return true;
+    const bool writes_varying = std::ranges::any_of(call.inputs(), [&](const Tensor& input) { return varies(input); });
+    for (const Tensor& destination : destinations) {
+      Storage& storage = *impl_of(destination).storage;
+      if (!was_made_in(storage, number()) || storage.unwatched) {
+        fall_back(call_.is_argument(storage) ? "writes to an input" : "writes to a tensor that it captured");
+      } else if (varies(destination)) {
+        if (!call.op().flags.elementwise || destination.size() * itemsize(destination.dtype()) != storage.bytes)
+          fall_back("writes to part of a traced tensor");
+      } else if (writes_varying) {
+        fall_back("writes a traced value into a constant");
+        storage.trace = varying_in(number());
+      }
+      if (is_placeholder(destination) || storage.pending_readers > 0) pending_->settle(storage);
+    }
+    settle_all(call.inputs());
+    return false;
+  }
+
+  Tensor read(const Tensor& tensor) override {
+    if (varies(tensor)) {
+      if (is_inexact(tensor.dtype())) fall_back("reads a floating value");
+      if (tensor.size() > most_steering_elements) fall_back("reads too many values");
+    }
+    if (is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
+    return tensor;
+  }
+
+  void expose(const Tensor& tensor, bool for_writing) override {
+    if (varies(tensor)) fall_back("looks at the memory of a traced tensor");
+    if (for_writing) fall_back("hands out a tensor's memory");
+    if (for_writing || is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
+  }
+
+  void draw() override {
+    fall_back("draws random numbers");
+    has_drawn_ = true;
+  }
+
+  void abandon(std::string_view reason) override {
+    fall_back(reason);
+    pending_->run();
+    active_tracer = nullptr;
+  }
+
+ private:
+  bool varies(const Tensor& tensor) const { return call_.varies(*impl_of(tensor).storage); }
+
+  /// Notes that the function does something outside of its plans.
+  void fall_back(std::string_view reason) {
+    has_fallen_back_ = true;
+    if (is_strict_ && !refusal_) refusal_ = reason;
+    check_not_refused();
+  }
+
+  /// Spares the core a search through every thread's backlog.
+  void settle_all(const TensorList& tensors) {
+    for (const Tensor& tensor : tensors) {
+      if (is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
+    }
+  }
+
+  /// Such an op runs at once, so that the arithmetic of shapes can be read without cutting the stream.
+  bool is_small_constant(Call& call) const {
+    const auto is_literal = [&](const Tensor& input) {
+      const Storage& storage = *impl_of(input).storage;
+      return storage.trace == number() && !storage.unwatched && !is_placeholder(input) &&
+             input.size() <= largest_small_constant;
+    };
+    const auto is_small = [](const auto& output) { return output.spec.size() <= largest_small_constant; };
+    return std::ranges::all_of(call.inputs(), is_literal) && std::ranges::all_of(call.declared_outputs(), is_small);
+  }
+
+  const StreamCache& cache_;
+  std::uint64_t plans_at_start_ = cache_.plans_made();
+  CallIdentity call_;
+  PendingOps* pending_ = nullptr;
+  bool is_strict_;
+  bool has_fallen_back_ = false;
+  bool has_drawn_ = false;
+  std::optional<std::string> refusal_;
+  const Storage* first_result_ = nullptr;
+  std::unordered_set<const Storage*> later_results_;
+};
+
+}  // namespace
+
+/// A PendingOps, for the length of one call.
+class DeferredFunction::Lease {
+ public:
+  Lease(DeferredFunction& function, const CallIdentity& call, std::vector<StepTime>* times) : function_(function) {
+    SmallVector<PendingOps*, 2> occupied;
+    for (pending_ = take(); !pending_->begin(call, times); pending_ = take()) occupied.push_back(pending_);
+    for (PendingOps* const each : occupied) give_back(each);
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    pending_->end();
+    give_back(pending_);
+  }
+
+  PendingOps& pending() const { return *pending_; }
+
+ private:
+  PendingOps* take() {
+    if (PendingOps* const last = function_.last_idle_.exchange(nullptr, std::memory_order_acquire)) return last;
+    const std::lock_guard lock(function_.mutex_);
+    if (!function_.idle_.empty()) {
+      PendingOps* const idle = function_.idle_.back();
+      function_.idle_.pop_back();
+      return idle;
+    }
+    function_.idle_.reserve(function_.all_.size() + 1);
+    const auto& made = function_.all_.emplace_back(std::make_shared<PendingOps>(function_.cache_));
+    add_backlog(made);
+    return made.get();
+  }
+
+  void give_back(PendingOps* pending) noexcept {
+    PendingOps* const earlier = function_.last_idle_.exchange(pending, std::memory_order_acq_rel);
+    if (earlier == nullptr) return;
+    const std::lock_guard lock(function_.mutex_);
+    function_.idle_.push_back(earlier);
+  }
+
+  DeferredFunction& function_;
+  PendingOps* pending_ = nullptr;
+};
+
+void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Storage* const> arguments,
+                           const DeferredOptions& options) {
+  if (active_tracer != nullptr ||
+      (!options.strict && cache_.is_thrashing() && ++calls_while_thrashing_ % calls_between_tries != 0)) {
+    return body([](const Tensor& result) { return result; });
+  }
+  const std::uint64_t plans_before = cache_.plans_made();
+  DeferringTracer tracer(cache_, arguments, options.strict);
+  const Lease lease(*this, tracer.call(), options.times);
+  PendingOps& pending = lease.pending();
+  tracer.defer_to(pending);
+  try {
+    body([&](const Tensor& result) { return tracer.isolated(result); });
+  } catch (const Interruption&) {
+    throw;
+  } catch (...) {
+    // What the function has stored so far gets its values, unless that is the very work that failed.
+    if (!pending.has_failed()) pending.finish();
+    tracer.check_not_refused();
+    throw;
+  }
+  pending.finish();
+  tracer.check_not_refused();
+  if (cache_.plans_made() == plans_before) cache_.note_reuse();
+}
+
+}  // namespace tenslet::detail::graph

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "compile/constant_cache.h"
+#include "core/storage.h"
+#include "tenslet/op.h"
+
+// A traced function, for one set of input layouts. Each node writes whole buffers, once, and reads any view of others.
+// Views are no nodes, so a chain of them is one layout from the start, and every memory order is already settled.
+
+namespace tenslet::detail::graph {
+
+using BufferId = std::size_t;
+using NodeId = std::size_t;
+
+/// A view of a buffer.
+struct Value : TensorSpec {
+  BufferId buffer = 0;
+  /// In bytes, from the buffer's start to the element whose indices are all zero.
+  std::int64_t offset = 0;
+
+  /// True for the same elements at the same indices.
+  bool operator==(const Value& other) const;
+};
+
+using ValueList = SmallVector<Value, 3>;
+
+struct Node {
+  /// Null for a guard, which stops a run unless its two row-major inputs have the same bytes.
+  const OpDef* op = nullptr;
+  Attributes attributes = {};
+  ValueList inputs = {};
+  SmallVector<Value, 1> outputs = {};
+  /// The dtype that its kernel is looked up under.
+  DType kernel_dtype = DType::float32;
+  /// What a profile calls it.
+  std::string_view label = {};
+
+  bool is(std::string_view name) const { return op != nullptr && op->name == name; }
+  const Value& output() const { return outputs[0]; }
+};
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    input,
+    /// Memory that the function captured, and that may change unseen. Every run reads it anew.
+    live,
+    constant,
+    /// Computed from constants alone, when its value is first asked for.
+    derived,
+    computed,
+  };
+
+  Kind kind = Kind::computed;
+  std::int64_t bytes = 0;
+  /// For one that is derived or computed.
+  NodeId producer = 0;
+  /// How often scheduled nodes and the graph's outputs read it, as `eliminate_dead_code` last counted.
+  std::int64_t uses = 0;
+  /// The storage of the tensors that stand for it in the trace, if it needs any.
+  StorageRef placeholder = {};
+  /// Its bytes, if they are known, and what holds them.
+  std::byte* data = nullptr;
+  StorageRef memory = {};
+  /// For a constant or a derived one: a text that is equal only for equal contents; empty if there is none.
+  std::optional<std::string> identity = std::nullopt;
+
+  bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
+};
+
+/// Its members that take or give tensors are for use while its recorder is the thread's tracer. Ops on the tensors of
+/// constants then make more constants, which is how a pass computes with weights.
+class Graph {
+ public:
+  Graph(ConstantCache& cache, std::uint32_t trace) : cache_(&cache), trace_(trace) {}
+
+  std::deque<Buffer> buffers;
+  std::deque<Node> nodes;
+  /// The nodes that a run executes, in order. `eliminate_dead_code` makes it.
+  std::vector<NodeId> schedule;
+  std::vector<NodeId> guards;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+
+  /// What must stay alive and unchanged for the graph to hold.
+  std::vector<Watch> watches;
+  std::vector<std::shared_ptr<const StorageRef>> shared_constants;
+
+  // Building.
+
+  Value add_input(const Tensor& tensor);
+  /// Appends a node whose outputs get new buffers. They are derived if all its inputs are constant.
+  Node& add_node(const OpDef& op, const Attributes& attributes, ValueList operands, std::span<const TensorSpec> results,
+                 DType kernel_dtype, std::string_view label);
+  /// The same, with the outputs that the op's shape rule declares.
+  Node& add_node(const OpDef& op, const Attributes& attributes, ValueList operands, std::string_view label);
+  /// Makes a node compute its first output, of the same shape and dtype, by another op. If that op lays its result out
+  /// differently, it is appended instead, and the node becomes a copy.
+  void replace(Node& node, const OpDef& op, const Attributes& attributes, ValueList operands);
+
+  /// The value of a placeholder, or of a real tensor, whose storage becomes a buffer.
+  Value value_of(const Tensor& tensor);
+
+  /// A real tensor for a constant, and otherwise a placeholder.
+  Tensor tensor_of(const Value& value);
+  /// A real tensor for any value. It runs the nodes that the value needs, on the inputs that are being traced.
+  Tensor evaluate(const Value& value);
+
+  // Matching.
+
+  bool is_constant(const Value& value) const { return buffers[value.buffer].is_constant(); }
+  bool is_used_once(const Value& value) const { return buffers[value.buffer].uses == 1; }
+  /// Whether the value has each element of its buffer once, with positive strides.
+  bool covers_buffer(const Value& value) const;
+  /// The node whose first output lies in the value's buffer; null if there is none.
+  Node* writer(const Value& value);
+  /// That node, if its first output is exactly this value and, where a name is given, it has that op.
+  Node* producer(const Value& value, std::string_view op = {});
+  /// The number in a real constant that has only one, however often it is broadcast.
+  std::optional<double> scalar(const Value& value);
+
+ private:
+  Tensor real_tensor(const Value& value);
+  const std::string& identity_of(BufferId buffer);
+  void run_node(const Node& node);
+
+  ConstantCache* cache_;
+  std::uint32_t trace_;
+  std::unordered_map<const Storage*, BufferId> captured_;
+  std::uintptr_t placeholder_bytes_ = 0;
+};
+
+/// The value with the strides that broadcast it to a shape.
+Value broadcast_value(const Value& value, const Shape& shape);
+
+/// `view` looks at the buffer that `whole` covers, and `source` has the same elements as `whole` somewhere else. Gives
+/// the same look at `source`, if strides can express it.
+std::optional<Value> seen_through(const Value& view, const Value& whole, const Value& source);
+
+/// A shape rule, applied to values.
+class Inference {
+ public:
+  Inference(const OpDef& op, const Attributes& attributes, std::span<const Value> inputs);
+  Inference(const Inference&) = delete;
+  Inference& operator=(const Inference&) = delete;
+
+  const SmallVector<TensorSpec, 2>& outputs() const { return outputs_; }
+  DType kernel_dtype() const;
+  /// The dtype in which a kernel that does not convert expects an input.
+  DType input_dtype(std::size_t input) const;
+
+ private:
+  SmallVector<RawTensor, 4> inputs_;
+  SmallVector<const RawTensor*, 4> pointers_;
+  std::optional<ShapeContext> context_;
+  SmallVector<TensorSpec, 2> outputs_;
+};
+
+}  // namespace tenslet::detail::graph

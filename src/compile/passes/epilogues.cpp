@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+
+#include "compile/passes/patterns.h"
+#include "compile/passes/products.h"
+#include "layout/shape.h"
+#include "tenslet/binary.h"
+#include "tenslet/op_attributes.h"
+
+namespace tenslet::detail::graph {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// An element for each channel, if the operand is a constant that varies along the output's channels alone.
+std::optional<Tensor> by_channel(Graph& graph, const Node& node, const Value& operand, std::int64_t channels) {
+  const std::optional<Value> vector = channel_vector(node, operand, channels);
+  return vector && graph.is_constant(operand) ? std::optional(graph.tensor_of(*vector)) : std::nullopt;
+}
+
+bool is_still_linear(const Product& product) {
+  return product.epilogue.activation == Activation::none && product.epilogue.scale == 1 && product.epilogue.shift == 0;
+}
+
+/// A larger constant, once it is folded into another or starts a sum, could overflow where the ops do not, or cancel
+/// where they round.
+constexpr float largest_folded = 1e6;
+
+bool is_moderate(Graph& graph, const Tensor& constant) {
+  return std::ranges::all_of(graph.evaluate(graph.value_of(constant)).to_vector<float>(),
+                             [](float value) { return std::abs(value) <= largest_folded; });
+}
+
+/// Scales and biases go into the weight and the bias.
+bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& product) {
+  const bool adds = node.is("add") || (node.is("subtract") && side == 0);
+  const bool scales = node.is("multiply") || (node.is("divide") && side == 0);
+  // A scaled weight is no longer a 16-bit one.
+  if (!adds && (!scales || product.residual || product.weight.dtype != DType::float32)) return false;
+  const Value& other = node.inputs[1 - side];
+  if (const std::optional<Tensor> operand = by_channel(graph, node, other, product.channels)) {
+    std::optional<Tensor> scale = product.scale;
+    std::optional<Tensor> bias = product.bias;
+    if (adds) {
+      const Tensor term = node.is("add") ? *operand : *operand * -1;
+      bias = bias ? *bias + term : term;
+    } else {
+      const Tensor factor = node.is("multiply") ? *operand : 1 / *operand;
+      scale = scale ? *scale * factor : factor;
+      if (bias) bias = *bias * factor;
+    }
+    if (!is_moderate(graph, adds ? *bias : *scale)) return false;
+    product.scale = std::move(scale);
+    product.bias = std::move(bias);
+    return true;
+  }
+  const Value residual = broadcast_value(other, node.output().shape);
+  if (!node.is("add") || product.residual || !same_steps(residual.shape, residual.strides, node.output().strides))
+    return false;
+  product.residual = Value{product.result, residual.buffer, residual.offset};
+  return true;
+}
+
+bool absorb_activation(Graph& graph, const Node& node, std::size_t side, Epilogue& epilogue) {
+  const auto set = [&](Activation activation, double alpha = 0, double beta = 0) {
+    epilogue.activation = activation;
+    epilogue.alpha = static_cast<float>(alpha);
+    epilogue.beta = static_cast<float>(beta);
+    return true;
+  };
+  if (node.is("relu")) return set(Activation::clip, 0, infinity);
+  if (node.is("sigmoid")) return set(Activation::sigmoid);
+  if (node.is("tanh")) return set(Activation::tanh);
+  if (node.is("silu")) return set(Activation::silu);
+  if (node.is("gelu")) return set(Activation::gelu);
+  if (node.is("gelu_tanh")) return set(Activation::gelu_tanh);
+  if (node.is("leaky_relu")) return set(Activation::leaky_relu, node.attributes.as<ParameterAttributes>().value);
+
+  std::optional<double> low = -infinity;
+  std::optional<double> high = infinity;
+  if (node.is("clip") && side == 0) {
+    low = graph.scalar(node.inputs[1]);
+    high = graph.scalar(node.inputs[2]);
+  } else if (node.is("maximum") || node.is("minimum")) {
+    (node.is("maximum") ? low : high) = graph.scalar(node.inputs[1 - side]);
+  } else {
+    return false;
+  }
+  return low && high && *low <= *high && set(Activation::clip, *low, *high);
+}
+
+/// `x * gate`, where the gate is a multiple of `clip(a * x + b, 0, top)` and nothing else reads `x` or the gate's
+/// steps.
+bool absorb_hard_swish(Graph& graph, const Node& node, std::size_t side, Epilogue& epilogue) {
+  const Value& x = node.inputs[side];
+  const Affine gate = as_affine(graph, node.inputs[1 - side]);
+  const Node* const clip = arithmetic_producer(graph, gate.x, "clip");
+  if (clip == nullptr || gate.shift != 0 || graph.scalar(clip->inputs[1]) != 0.0) return false;
+  const std::optional<double> top = graph.scalar(clip->inputs[2]);
+  const Affine argument = as_affine(graph, clip->inputs[0], &x);
+  if (!top || !(*top > 0 && *top < infinity) || argument.x != x || gate.x.shape != x.shape) return false;
+  for (Value step = node.inputs[1 - side]; step != x;) {
+    if (!graph.is_used_once(step)) return false;
+    const Node& producer = *graph.producer(step);
+    const std::optional<Affine> affine = affine_step(graph, producer);
+    step = affine ? affine->x : producer.inputs[0];
+  }
+  epilogue.activation = Activation::hard_swish;
+  epilogue.alpha = static_cast<float>(argument.scale / *top);
+  epilogue.beta = static_cast<float>(argument.shift / *top);
+  epilogue.scale = static_cast<float>(gate.scale * *top);
+  return true;
+}
+
+bool absorb_affine(Graph& graph, const Node& node, Epilogue& epilogue) {
+  const std::optional<Affine> step = affine_step(graph, node);
+  if (!step) return false;
+  const auto scale = static_cast<float>(epilogue.scale * step->scale);
+  const auto shift = static_cast<float>(epilogue.shift * step->scale + step->shift);
+  if (!std::isnormal(scale) || !std::isfinite(shift) || std::abs(epilogue.shift) > largest_folded) return false;
+  epilogue.scale = scale;
+  epilogue.shift = shift;
+  return true;
+}
+
+bool absorb(Graph& graph, const Node& node, std::size_t side, Product& product) {
+  const std::int64_t uses = graph.buffers[node.inputs[side].buffer].uses;
+  if (uses == 2 && node.is("multiply") && is_still_linear(product))
+    return absorb_hard_swish(graph, node, side, product.epilogue);
+  if (uses != 1) return false;
+  if (is_still_linear(product) &&
+      (absorb_linear(graph, node, side, product) || absorb_activation(graph, node, side, product.epilogue))) {
+    return true;
+  }
+  return absorb_affine(graph, node, product.epilogue);
+}
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph, std::vector<Product>& products) {
+  std::unordered_map<BufferId, Product*> by_result;
+  for (Product& product : products) by_result[product.result.buffer] = &product;
+
+  for (const NodeId id : graph.schedule) {
+    Node& node = graph.nodes[id];
+    if (!is_plain_arithmetic(node) || !node.op->flags.elementwise || node.kernel_dtype != DType::float32) continue;
+    for (std::size_t side = 0; side < node.inputs.size(); ++side) {
+      const auto found = by_result.find(node.inputs[side].buffer);
+      if (found == by_result.end() || !is_aligned(graph, node, node.inputs[side])) continue;
+      Product& product = *found->second;
+      if (!absorb(graph, node, side, product)) continue;
+      node.label = graph.nodes[product.node].label;
+      product.node = id;
+      product.result.buffer = node.output().buffer;
+      by_result.erase(found);
+      by_result[product.result.buffer] = &product;
+      break;
+    }
+  }
+}
+
+}  // namespace tenslet::detail::graph

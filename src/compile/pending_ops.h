@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "compile/stream_cache.h"
+#include "core/trace.h"
+
+namespace tenslet::detail::graph {
+
+/// The ops that one call of a compiled function has asked for, and that have not run yet. While they repeat a known
+/// stream, adding one is a comparison. Their results have real memory, which nothing touches unless the program still
+/// holds them when the ops run, so a result that escapes needs no more than to be computed in place.
+///
+/// It serves one call after another. Other threads may settle it at any time.
+class PendingOps final : public Backlog {
+ public:
+  explicit PendingOps(StreamCache& cache) : cache_(cache) {}
+  PendingOps(const PendingOps&) = delete;
+  PendingOps& operator=(const PendingOps&) = delete;
+  ~PendingOps() override { clear(false); }
+
+  /// Starts a call, whose steps go to `times`. Returns false if a call that failed left results here that the program
+  /// still holds: those are computed when they are needed.
+  bool begin(const CallIdentity& call, std::vector<StepTime>* times);
+  /// Runs the call's last ops.
+  void finish();
+  /// Lets go of what belongs to a call that has not finished.
+  void end() noexcept;
+
+  /// Adds an op if it is the next of the stream being followed, with no need of its shape rule.
+  bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs);
+  /// Adds any op, and gives its results.
+  TensorList add(Call& call);
+  /// Adds an elementwise op that overwrites the whole of a pending result. Returns false for any other destination.
+  bool add_overwrite(Call& call, const Tensor& destination);
+
+  /// Runs the ops. If that fails, they stay pending.
+  void run();
+  bool has_failed() const { return has_failed_; }
+
+  bool settle(const Storage& storage) override;
+  bool is_busy() const override { return holder_.load(std::memory_order_relaxed) != nullptr; }
+
+ private:
+  class Lock;
+
+  /// Where an external was first used, and where the program has it.
+  struct Origin {
+    std::size_t op;
+    std::size_t input;
+    const void* address;
+  };
+
+  std::span<const StreamOp> ops() const;
+  /// The index of the result that lies in the storage, or `StreamOp::no_result`.
+  std::size_t result_in(const Storage& storage) const;
+  bool is_external(std::size_t index, const StreamOperand& operand, const Tensor& tensor) const;
+  bool matches(const StreamOp& expected, const TensorList& inputs) const;
+  void settle_foreign(const TensorList& inputs) const;
+
+  StreamOp describe(Call& call);
+  std::size_t external_for(const StreamOperand& operand, const Tensor& tensor, TensorList& fresh);
+  void follow_or_record(StreamOp op, TensorList inputs, TensorList& outputs);
+  void append(const StreamOp& op, TensorList& inputs, TensorList& outputs);
+  void bind_external(const StreamOp& op, std::size_t input, Tensor& tensor);
+  std::byte* copy_of(const std::byte* bytes, std::int64_t count);
+  void prepare_result(std::size_t index, const TensorSpec& spec);
+
+  void run_locked();
+  void find_held_results();
+  void run_plan();
+  void drop_externals(std::size_t kept) noexcept;
+  void clear(bool has_run) noexcept;
+
+  StreamCache& cache_;
+  /// Marks the thread that has locked it. All that follows is guarded so.
+  std::atomic<const void*> holder_ = nullptr;
+  std::atomic<std::uint32_t> trace_ = 0;
+  CallIdentity call_;
+  std::vector<StepTime>* times_ = nullptr;
+  std::atomic<bool> has_failed_ = false;
+
+  /// The ops so far are the first `count_` of `followed_` or, if that is null, those of `recorded_`.
+  std::size_t count_ = 0;
+  KnownStream* followed_ = nullptr;
+  std::vector<StreamOp> recorded_;
+  /// The stream that the last call began with, and the one that is being followed if that is another.
+  StreamCache::StreamPointer first_stream_;
+  StreamCache::StreamPointer later_stream_;
+  bool is_first_stream_ = true;
+  StreamCache::PlanPointer last_plan_;
+
+  std::vector<External> externals_;
+  std::vector<Origin> origins_;
+  /// The first `indexed_` externals, by the program's address of them.
+  std::unordered_multimap<const void*, std::size_t> by_address_;
+  std::size_t indexed_ = 0;
+  StorageRef copies_;
+  std::int64_t copied_bytes_ = 0;
+  /// What the externals keep alive that an eager call might have freed by now.
+  std::int64_t kept_bytes_ = 0;
+  bool reads_shared_memory_ = false;
+
+  /// Past `result_count_` are small ones that an earlier run left unused, which spare the next its allocations.
+  std::vector<Tensor> results_;
+  std::size_t result_count_ = 0;
+  std::vector<std::size_t> large_results_;
+  std::int64_t unswept_bytes_ = 0;
+  std::vector<std::size_t> held_results_;
+
+  Workspace workspace_;
+};
+
+}  // namespace tenslet::detail::graph

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "compile/graph.h"
+#include "core/op_entry.h"
+
+namespace tenslet::detail::graph {
+
+struct StepTime {
+  std::string_view label;
+  std::string_view op;
+  double seconds = 0;
+};
+
+/// Plans that unroll a long loop, or hold a mask of their own, make room for each other once they take this much.
+inline constexpr std::int64_t most_own_bytes = std::int64_t{128} << 20U;
+
+/// What one run at a time needs, whichever plan it follows. It only grows, so a repeated run allocates nothing.
+struct Workspace {
+  StorageRef arena;
+  /// The arena, the inputs and the outputs.
+  std::vector<std::byte*> regions;
+  std::vector<RawTensor> operands;
+  std::vector<const RawTensor*> pointers;
+};
+
+/// A graph, ready to run: a list of kernels whose operands have their places. It never changes, so threads share it.
+class Plan {
+ public:
+  /// Evaluates the graph's constants. Each of its outputs covers a computed buffer of its own.
+  explicit Plan(Graph& graph);
+
+  /// Whether all that the function captured is as it was.
+  bool is_current(bool with_gradients) const;
+
+  /// The memory of its steps, and of the constants that the function made, which no other plan shares.
+  std::int64_t own_bytes() const { return own_bytes_; }
+
+  /// Runs on inputs that are laid out as the traced ones were. The results go to `destinations`, which it checks,
+  /// or to new `outputs` if there are none. Returns false, having written nothing, if a guard fails.
+  bool run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
+           Workspace& workspace, std::vector<StepTime>* times = nullptr) const;
+
+  /// The same for a plan with no guards, where the workspace's regions have the addresses of the inputs and outputs.
+  void run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const;
+
+ private:
+  struct Operand : TensorSpec {
+    /// Its address is fixed if there is one, and otherwise `offset` bytes into a region of the workspace.
+    std::byte* address = nullptr;
+    std::size_t region = 0;
+    std::int64_t offset = 0;
+  };
+
+  struct Step {
+    /// Null for a guard.
+    const OpDef* op = nullptr;
+    Attributes attributes;
+    /// Its inputs and then its outputs, in `operands_`.
+    std::size_t first_operand = 0;
+    std::size_t input_count = 0;
+    std::size_t output_count = 0;
+    /// The kernel that takes the operands as they are, which serves for as long as the registry chooses it.
+    const Kernel* kernel = nullptr;
+    const OpEntry::Choice* choice = nullptr;
+    std::string_view label;
+  };
+
+  void add_step(const Node& node);
+  void make_room(Workspace& workspace, std::int64_t arena_bytes) const;
+  bool execute(Workspace& workspace, std::vector<StepTime>* times) const;
+  bool run_steps(Workspace& workspace, std::vector<StepTime>* times) const;
+
+  std::vector<Step> steps_;
+  std::vector<Operand> operands_;
+  std::size_t most_operands_ = 2;
+  std::vector<TensorSpec> outputs_;
+  std::int64_t arena_bytes_ = 0;
+  std::int64_t own_bytes_ = 0;
+  bool has_guards_ = false;
+  bool is_long_ = false;
+
+  std::vector<Watch> watches_;
+  std::vector<StorageRef> constants_;
+  std::vector<std::shared_ptr<const StorageRef>> shared_constants_;
+};
+
+/// Copies the results of an eager run into the caller's tensors, with the checks that a plan makes.
+void write_results(std::span<const Tensor> destinations, TensorList results);
+
+}  // namespace tenslet::detail::graph

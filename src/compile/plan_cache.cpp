@@ -1,0 +1,228 @@
+#include "compile/plan_cache.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/fail.h"
+#include "compile/passes/passes.h"
+#include "compile/recorder.h"
+#include "core/tape.h"
+#include "layout/shape.h"
+#include "tenslet/autograd.h"
+
+namespace tenslet::detail::graph {
+namespace {
+
+/// The ways through a function's control flow that get plans, for one set of inputs. Any other runs eagerly.
+constexpr std::size_t most_branches = 8;
+
+/// A function whose plans go out of date this often before any is used again gains nothing from them. It then runs
+/// eagerly for some calls between one trace and the next.
+constexpr int most_wasted_traces = 4;
+constexpr int calls_between_wasted_traces = 32;
+
+}  // namespace
+
+struct PlanCache::Entry {
+  std::vector<TensorSpec> inputs;
+  std::int64_t variant = 0;
+  bool with_gradients = false;
+
+  /// Absent if the function runs eagerly, for the reason given.
+  std::optional<Plan> plan = std::nullopt;
+  std::shared_ptr<const void> note = nullptr;
+  std::string reason = {};
+  /// The function kept state that it made, so the plan holds for one run.
+  bool is_for_one_run = false;
+  /// How many entries just before this one were never used again, whether this one has been, and how many calls have
+  /// found it out of date.
+  int wasted_traces = 0;
+  std::atomic<bool> was_reused = false;
+  std::atomic<int> late_calls = 0;
+  /// In the first entry for some inputs: how many calls in a row none of their branches has served.
+  std::atomic<unsigned> misses = 0;
+  /// Guarded by the cache's mutex.
+  std::uint64_t last_use = 0;
+
+  bool fits(std::span<const Tensor> given, std::int64_t given_variant) const {
+    const auto same_layout = [](const TensorSpec& traced, const Tensor& tensor) {
+      const RawTensor& raw = impl_of(tensor).raw;
+      return traced.dtype == raw.dtype && traced.shape == raw.shape &&
+             same_steps(raw.shape, traced.strides, raw.strides);
+    };
+    return variant == given_variant && with_gradients == grad_enabled && std::ranges::equal(inputs, given, same_layout);
+  }
+
+  std::int64_t own_bytes() const { return plan ? plan->own_bytes() : 0; }
+
+  bool is_current() const { return !is_for_one_run && (!plan || plan->is_current(with_gradients)); }
+};
+
+/// A workspace, for the length of one run.
+class PlanCache::Lease {
+ public:
+  explicit Lease(PlanCache& cache) : cache_(cache) {
+    const std::lock_guard lock(cache.mutex_);
+    if (cache.idle_workspaces_.empty()) cache.idle_workspaces_.emplace_back();
+    held_.splice(held_.begin(), cache.idle_workspaces_, cache.idle_workspaces_.begin());
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::lock_guard lock(cache_.mutex_);
+    cache_.idle_workspaces_.splice(cache_.idle_workspaces_.begin(), held_);
+  }
+
+  Workspace& workspace() { return held_.front(); }
+
+ private:
+  PlanCache& cache_;
+  std::list<Workspace> held_;
+};
+
+PlanCache::PlanCache(std::size_t capacity) : capacity_(capacity) {
+  if (capacity == 0) fail<ArgumentError>("compile: expected max_plans to be at least 1, got 0");
+}
+
+PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inputs, std::int64_t variant) {
+  auto entry = std::make_shared<Entry>();
+  entry->variant = variant;
+  entry->with_gradients = grad_enabled;
+  for (const Tensor& input : inputs) entry->inputs.push_back(elements_of(input));
+
+  Recorder recorder(constants_);
+  Graph& graph = recorder.graph();
+  label_nodes({});
+  try {
+    {
+      TensorList placeholders;
+      for (const Tensor& input : inputs) placeholders.push_back(graph.tensor_of(graph.add_input(input)));
+      const Results results = body(placeholders);
+      for (const Tensor& result : results.tensors) {
+        if (is_recorded(result)) recorder.abandon("returns a tensor that requires gradients");
+        graph.outputs.push_back(graph.value_of(result));
+      }
+      entry->note = results.note;
+    }
+    entry->is_for_one_run = recorder.check_leftovers();
+  } catch (...) {
+    if (!recorder.abandonment()) throw;
+  }
+  if (recorder.abandonment()) {
+    entry->reason = *recorder.abandonment();
+  } else {
+    const NoGrad no_grad;
+    optimize(graph);
+    entry->plan.emplace(graph);
+  }
+
+  return entry;
+}
+
+SmallVector<PlanCache::EntryPointer, 8> PlanCache::find(std::span<const Tensor> inputs, std::int64_t variant) {
+  SmallVector<EntryPointer, 8> found;
+  const std::lock_guard lock(mutex_);
+  for (const EntryPointer& entry : entries_) {
+    if (!entry->fits(inputs, variant)) continue;
+    entry->last_use = ++clock_;
+    found.push_back(entry);
+  }
+  return found;
+}
+
+void PlanCache::store(const EntryPointer& entry, std::span<const EntryPointer> outdated) {
+  std::vector<EntryPointer> dropped;
+  {
+    const std::lock_guard lock(mutex_);
+    dropped = entries_;
+    // Plans from before a change would each hold their own packed weights until they were next looked at.
+    std::erase_if(entries_, [&](const EntryPointer& other) {
+      return std::ranges::find(outdated, other) != outdated.end() || (!outdated.empty() && !other->is_current());
+    });
+    std::int64_t bytes = entry->own_bytes();
+    for (const EntryPointer& other : entries_) bytes += other->own_bytes();
+    while (!entries_.empty() && (entries_.size() >= capacity_ || bytes > most_own_bytes)) {
+      const auto oldest = std::ranges::min_element(entries_, {}, &Entry::last_use);
+      bytes -= (*oldest)->own_bytes();
+      entries_.erase(oldest);
+    }
+    entry->last_use = ++clock_;
+    entries_.push_back(entry);
+  }
+  dropped.clear();
+  constants_.prune();
+}
+
+std::size_t PlanCache::size() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<std::size_t>(
+      std::ranges::count_if(entries_, [](const EntryPointer& entry) { return entry->plan.has_value(); }));
+}
+
+bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results, const RunOptions& options) {
+  const auto run_eagerly = [&](std::string_view reason) {
+    if (options.strict) fail<ArgumentError>("compile: the function {}", reason);
+    return false;
+  };
+  bool has_failed = false;
+  const auto try_plan = [&](const Entry& entry) {
+    Lease lease(*this);
+    const std::size_t times_before = options.times != nullptr ? options.times->size() : 0;
+    try {
+      results.note = entry.note;
+      if (entry.plan &&
+          entry.plan->run(inputs, options.destinations, results.tensors, lease.workspace(), options.times))
+        return true;
+    } catch (const Error&) {
+      // A failed plan has changed nothing, and the function itself may want to handle the error.
+      if (options.strict) throw;
+      has_failed = true;
+    } catch (const std::bad_alloc&) {
+      // The memory is taken before the guards are checked, and this branch may be the only one that needs so much.
+      if (options.strict) throw;
+    }
+    if (options.times != nullptr) options.times->resize(times_before);
+    return false;
+  };
+  // Inside another trace, the function becomes part of that one.
+  if (active_tracer != nullptr) return false;
+  if (std::ranges::any_of(inputs, is_recorded)) return run_eagerly("records gradients");
+
+  // Outdated plans stay until the new one is made, which shares whatever of theirs still holds.
+  SmallVector<EntryPointer, 8> outdated;
+  std::size_t branches = 0;
+  int wasted_traces = 0;
+  const auto candidates = find(inputs, options.variant);
+  // Where the values that steer seldom repeat, the plans are tried only now and then.
+  if (candidates.size() >= most_branches && !options.strict) {
+    const unsigned misses = candidates[0]->misses++;
+    if (misses >= most_wasted_traces && misses % calls_between_wasted_traces != 0) return false;
+  }
+  for (const EntryPointer& entry : candidates) {
+    if (!entry->is_current()) {
+      outdated.push_back(entry);
+      wasted_traces = entry->was_reused ? 0 : std::min(entry->wasted_traces + 1, most_wasted_traces);
+      if (wasted_traces == most_wasted_traces && !options.strict && ++entry->late_calls < calls_between_wasted_traces)
+        return false;
+      continue;
+    }
+    entry->was_reused.store(true, std::memory_order_relaxed);
+    if (!entry->plan) return run_eagerly(entry->reason);
+    if (try_plan(*entry)) {
+      candidates[0]->misses.store(0, std::memory_order_relaxed);
+      return true;
+    }
+    if (has_failed) return false;
+    ++branches;
+  }
+  if (branches >= most_branches) return run_eagerly("takes too many different branches");
+
+  const EntryPointer entry = trace(body, inputs, options.variant);
+  entry->wasted_traces = wasted_traces;
+  store(entry, outdated);
+  if (!entry->plan) return run_eagerly(entry->reason);
+  // Fused kernels round differently, which can tip a guard that the trace passed.
+  return try_plan(*entry) || run_eagerly("branches on a value that rounding decides");
+}
+
+}  // namespace tenslet::detail::graph

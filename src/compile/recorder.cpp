@@ -1,0 +1,165 @@
+#include "compile/recorder.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "core/call.h"
+#include "core/copy.h"
+#include "core/op_entry.h"
+#include "tenslet/creation.h"
+
+namespace tenslet::detail::graph {
+namespace {
+
+/// What steers control flow is read a few times.
+constexpr int most_guards = 256;
+
+/// A node takes about a kilobyte. A loop that unrolls to more is better left as a loop.
+constexpr std::size_t most_nodes = 500'000;
+
+/// Larger shared memory is checked for changes only at the end of the trace, and not at each use.
+constexpr std::int64_t most_rehashed_bytes = 65536;
+
+thread_local std::string_view current_label;
+
+}  // namespace
+
+void label_nodes(std::string_view label) { current_label = label; }
+
+void Recorder::abandon(std::string_view reason) {
+  if (!abandonment_) abandonment_ = reason;
+  fail<ArgumentError>("compile: the function {}", reason);
+}
+
+/// A plan reads shared memory when it runs, which is too late if the function rewrites that memory as it goes.
+void Recorder::check_is_unchanged(BufferId live) {
+  const Buffer& buffer = graph_.buffers[live];
+  const std::size_t hash = std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.bytes)});
+  if (live_hashes_.try_emplace(live, hash).first->second != hash) abandon("changes shared memory that it has read");
+}
+
+ValueList Recorder::operands_of(const Call& call) {
+  if (graph_.nodes.size() >= most_nodes) abandon(text("runs more than {} ops", most_nodes));
+  ValueList operands;
+  for (const Tensor& input : call.inputs()) {
+    const Storage& storage = *impl_of(input).storage;
+    if (has_made(storage) && storage.unwatched && !storage.allocated && storage.owner() == nullptr)
+      abandon("borrows memory without an owner");
+    const BufferId id = operands.emplace_back(graph_.value_of(input)).buffer;
+    const Buffer& buffer = graph_.buffers[id];
+    if (buffer.kind == Buffer::Kind::live && (buffer.bytes <= most_rehashed_bytes || !live_hashes_.contains(id)))
+      check_is_unchanged(id);
+  }
+  return operands;
+}
+
+bool Recorder::runs_at_once(const Call& call, const ValueList& operands) const {
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    const TensorImpl& input = impl_of(call.inputs()[index]);
+    if (graph_.buffers[operands[index].buffer].kind != Buffer::Kind::constant) return false;
+    if (input.size > largest_small_constant && !has_made(*input.storage)) return false;
+  }
+  return true;
+}
+
+TensorList fold_shape(Call& call) {
+  TensorList outputs{allocate_tensor(call.declared_outputs()[0].spec)};
+  const Untraced untraced;
+  const TensorList stand_in{empty({}).broadcast_to(call.inputs()[0].shape())};
+  Call(call.op(), call.attributes(), stand_in).run(outputs);
+  return outputs;
+}
+
+TensorList Recorder::apply(Call& call) {
+  if (call.op().name == "shape") return fold_shape(call);
+  ValueList operands = operands_of(call);
+  if (runs_at_once(call, operands)) return call.run_untraced();
+  // An op with no kernel for this dtype fails here, as it does eagerly, and not in the middle of a run.
+  call.check_has_kernel();
+  SmallVector<TensorSpec, 2> results;
+  for (auto& declared : call.declared_outputs()) results.push_back(declared.spec);
+  TensorList outputs;
+  for (const Value& operand : operands) graph_.buffers[operand.buffer].uses = 1;
+  const Node& node =
+      graph_.add_node(call.op(), call.attributes(), std::move(operands), results, call.kernel_dtype(), current_label);
+  for (const Value& output : node.outputs) outputs.push_back(graph_.tensor_of(output));
+  return outputs;
+}
+
+/// A real tensor may be written only if the trace made it, and no node reads it yet.
+void Recorder::check_is_own(const Tensor& destination) {
+  const Storage& storage = *impl_of(destination).storage;
+  if (!has_made(storage) || (storage.unwatched && !storage.allocated)) abandon("writes to a tensor that it captured");
+  Buffer& buffer = graph_.buffers[graph_.value_of(destination).buffer];
+  if (buffer.uses > 0) abandon("writes to a constant that it has already used");
+  buffer.identity.reset();
+}
+
+bool Recorder::write(Call& call, const TensorList& destinations) {
+  ValueList operands = operands_of(call);
+  if (std::ranges::none_of(destinations, is_placeholder)) {
+    for (const Tensor& destination : destinations) check_is_own(destination);
+    if (std::ranges::any_of(operands, [&](const Value& operand) {
+          return graph_.buffers[operand.buffer].kind != Buffer::Kind::constant;
+        })) {
+      abandon("writes a traced value into a constant");
+    }
+    return false;
+  }
+
+  // Overwriting a whole temporary makes a new buffer, which its storage stands for from here on.
+  const Value target = graph_.value_of(destinations[0]);
+  if (graph_.buffers[target.buffer].kind == Buffer::Kind::input) abandon("writes to an input");
+  if (!call.op().flags.elementwise || !graph_.covers_buffer(target)) abandon("writes to part of a traced tensor");
+  for (Value& operand : operands) {
+    graph_.buffers[operand.buffer].uses = 1;
+    operand = broadcast_value(operand, target.shape);
+  }
+  const TensorSpec& result = target;
+  const Node& node = graph_.add_node(call.op(), call.attributes(), std::move(operands), {&result, 1},
+                                     call.kernel_dtype(), current_label);
+  StorageRef& placeholder = graph_.buffers[node.output().buffer].placeholder;
+  placeholder = std::move(graph_.buffers[target.buffer].placeholder);
+  placeholder.get()->placeholder = static_cast<std::int32_t>(node.output().buffer);
+  return true;
+}
+
+Tensor Recorder::read(const Tensor& tensor) {
+  if (const Value value = graph_.value_of(tensor); graph_.is_constant(value)) return graph_.evaluate(value);
+  if (is_inexact(tensor.dtype())) abandon("reads a floating value");
+  if (tensor.size() > most_steering_elements || ++guards_ > most_guards) abandon("reads too many values");
+
+  const Value value = graph_.value_of(tensor.contiguous());
+  const Tensor seen = graph_.evaluate(value);
+  Tensor expected = empty(value.shape, value.dtype);
+  {
+    const Untraced untraced;
+    copy_into(expected, seen);
+  }
+  graph_.guards.push_back(graph_.nodes.size());
+  graph_.nodes.push_back({.inputs = {value, graph_.value_of(expected)}, .label = current_label});
+  return expected;
+}
+
+void Recorder::expose(const Tensor& tensor, bool for_writing) {
+  if (graph_.buffers[graph_.value_of(tensor).buffer].kind != Buffer::Kind::constant)
+    abandon("looks at the memory of a traced tensor");
+  if (for_writing) abandon("hands out a tensor's memory");
+}
+
+bool Recorder::check_leftovers() {
+  const auto is_held_elsewhere = [](const StorageRef& storage) {
+    return storage.get() != nullptr && storage.get()->references.load(std::memory_order_relaxed) > 1;
+  };
+  for (const auto& [live, hash] : live_hashes_) check_is_unchanged(live);
+  bool keeps_state = false;
+  for (const Buffer& buffer : graph_.buffers) {
+    if (is_held_elsewhere(buffer.placeholder)) abandon("keeps a traced tensor after it returns");
+    const bool is_captured = buffer.kind == Buffer::Kind::constant || buffer.kind == Buffer::Kind::live;
+    keeps_state |= is_captured && has_made(*buffer.memory.get()) && is_held_elsewhere(buffer.memory);
+  }
+  return keeps_state;
+}
+
+}  // namespace tenslet::detail::graph

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/fork_safe_mutex.h"
+#include "compile/plan.h"
+#include "compile/stream.h"
+
+// The plans of a function that is not frozen, found by op stream. Each external of a stream is either an input of a
+// plan or a constant that was folded into it, and the cache learns which from what changes between calls.
+
+namespace tenslet::detail::graph {
+
+/// A stream that has had a plan. Its ops never change, so threads follow them without a lock.
+struct KnownStream {
+  /// What an external has been doing.
+  struct History {
+    /// It has changed too often to be a constant.
+    bool is_input = false;
+    const std::byte* address = nullptr;
+    std::uint64_t version = 0;
+    int unchanged_runs = 0;
+  };
+
+  std::vector<StreamOp> ops;
+  // The rest is guarded by the cache's mutex.
+  std::vector<History> histories = {};
+  int missed_calls = 0;
+  std::uint32_t last_missed_call = 0;
+};
+
+/// What tells the externals of one call apart.
+struct CallIdentity {
+  /// They are only compared, and may be gone.
+  std::span<const Storage* const> arguments = {};
+  /// The number of its tracer.
+  std::uint32_t trace = 0;
+
+  bool is_argument(const Storage& storage) const;
+  /// Whether the storage holds values that depend on the arguments, or that may change unseen.
+  bool varies(const Storage& storage) const;
+};
+
+/// A plan for a stream, for one choice of the results that the program still holds, and one set of constants.
+struct StreamPlan {
+  /// A number or a small array that the function made, which is known by its bytes.
+  struct Literal {
+    std::size_t external;
+    std::int64_t offset;
+    std::string bytes;
+
+    bool holds(const External& given) const;
+  };
+  /// A tensor from before the call, such as a weight, which is known by its place and version.
+  struct Captured {
+    std::size_t external;
+    const std::byte* address;
+    const Storage* storage;
+    std::uint64_t version;
+
+    bool holds(const External& given) const;
+  };
+
+  /// Whether it computes these results from these externals.
+  bool fits(std::span<const std::size_t> wanted, std::span<const External> externals) const;
+
+  std::shared_ptr<KnownStream> stream;
+  std::vector<std::size_t> results;
+  std::vector<std::size_t> inputs = {};
+  std::vector<Literal> literals = {};
+  std::vector<Captured> captured = {};
+  /// The inputs that would be constants, should they stop changing.
+  std::vector<std::size_t> unsteady = {};
+  std::optional<Plan> plan = std::nullopt;
+  std::int64_t own_bytes = 0;
+
+  /// Set while the cache has nothing to learn from a run of it, so that a caller who has it need not ask again.
+  std::atomic<bool> is_settled = false;
+  // The rest is guarded by the cache's mutex.
+  bool was_reused = false;
+  std::uint64_t last_use = 0;
+};
+
+/// Any number of threads may call it.
+class StreamCache {
+ public:
+  using StreamPointer = std::shared_ptr<KnownStream>;
+  using PlanPointer = std::shared_ptr<StreamPlan>;
+
+  /// The plans used longest ago make room for more than `capacity`.
+  explicit StreamCache(std::size_t capacity) : capacity_(capacity) {}
+
+  /// A stream that starts with `prefix`, and then has `next` or, without one, ends. Null if there is none.
+  StreamPointer find_stream(std::span<const StreamOp> prefix, const StreamOp* next);
+
+  /// A plan that fits, which is made if there is none.
+  PlanPointer plan_for(const StreamPointer& stream, std::span<const std::size_t> results,
+                       std::span<const External> externals, const CallIdentity& call);
+
+  /// True once so many plans were made in a row that the function's streams seem never to come back.
+  bool is_thrashing() const;
+  /// Counts a call that made no plan.
+  void note_reuse();
+  std::uint64_t plans_made() const { return plans_made_.load(std::memory_order_relaxed); }
+
+  std::size_t size() const;
+
+ private:
+  PlanPointer find_plan(KnownStream& stream, std::span<const std::size_t> results, std::span<const External> externals,
+                        const CallIdentity& call);
+  void learn_from_miss(KnownStream& stream, std::span<const std::size_t> results, std::span<const External> externals,
+                       std::uint32_t call);
+  void store(const PlanPointer& plan);
+  template <class Predicate>
+  void drop_if(Predicate predicate);
+
+  std::size_t capacity_;
+  ConstantCache constants_;
+  std::atomic<std::uint64_t> plans_made_ = 0;
+  std::atomic<std::uint64_t> plans_made_at_reuse_ = 0;
+  /// Never held while a tensor is dropped, which may wait for Python's lock.
+  mutable ForkSafeMutex mutex_;
+  std::vector<PlanPointer> plans_;
+  /// They wait here until the lock is released, and share their packed weights with the plan that replaces them.
+  std::vector<PlanPointer> dropped_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace tenslet::detail::graph

@@ -1,0 +1,109 @@
+// Matrix products, convolutions and attention.
+
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/export/translation.h"
+#include "tenslet/creation.h"
+#include "tenslet/manipulation.h"
+#include "tenslet/nn/convolution_attributes.h"
+#include "tenslet/nn/normalization_attributes.h"
+
+namespace tenslet::detail::exporting {
+namespace {
+
+Terms operands(const Site& site) {
+  Terms terms;
+  while (terms.size() < site.input_count()) terms.push_back(site.operand(terms.size()));
+  return terms;
+}
+
+/// Gemm takes the weight as it is, where MatMul would need it transposed.
+Term linear(Builder& out, const Site& site) {
+  Terms inputs = operands(site);
+  const bool is_matrix = site.rank() == 2;
+  if (!is_matrix) inputs[0] = out.emit("Flatten", {inputs[0]}, {{"axis", site.rank() - 1}});
+  const Term product = out.emit("Gemm", inputs, {{"transB", std::int64_t{1}}});
+  return is_matrix ? product : out.reshape(product, site.output().shape);
+}
+
+Term convolution(Builder& out, const Site& site, bool is_transposed) {
+  const auto& attributes = site.attributes<ConvAttributes>();
+  Shape pads = attributes.padding_before;
+  Shape extra;
+  for (const std::int64_t width : attributes.padding_after) {
+    extra.push_back(is_transposed ? std::max<std::int64_t>(-width, 0) : 0);
+    pads.push_back(width + extra.back());
+  }
+  if (std::ranges::min(pads) < 0) site.refuse("with negative padding");
+  NodeAttributes settings{{"kernel_shape", Shape(site.shape(1).begin() + 2, site.shape(1).end())},
+                          {"strides", attributes.stride},
+                          {"dilations", attributes.dilation},
+                          {"pads", pads},
+                          {"group", attributes.groups}};
+  if (std::ranges::equal(extra, attributes.stride, std::less())) {
+    if (std::ranges::max(extra) > 0) settings.push_back({"output_padding", extra});
+    return out.emit(is_transposed ? "ConvTranspose" : "Conv", operands(site), std::move(settings));
+  }
+  // Runtimes take only an output padding that is less than the stride.
+  const Terms inputs = operands(site);
+  Shape widths;
+  widths.resize(extra.size() + 4);
+  for (const std::int64_t width : extra) widths.push_back(width);
+  Term padded =
+      out.emit("Pad", {out.emit("ConvTranspose", {inputs[0], inputs[1]}, std::move(settings)), out.integers(widths)});
+  if (inputs.size() < 3) return padded;
+  return out.emit("Add", {padded, out.emit("Unsqueeze", {inputs[2], out.integers(axis_range(1, site.rank() - 1))})});
+}
+
+/// The key or the value, with a head for each of the query's.
+Term with_all_heads(Builder& out, const Site& site, std::size_t input) {
+  Term x = site.operand(input);
+  if (!site.attributes<AttentionAttributes>().enable_gqa) return x;
+  const std::int64_t heads = site.shape(input).end()[-3];
+  const std::int64_t wanted = site.shape(0).end()[-3];
+  return heads == wanted ? x : out.gather(x, repeat(arange(heads), wanted / heads), site.rank(input) - 3);
+}
+
+Term masked_scores(Builder& out, const Site& site) {
+  const auto& attributes = site.attributes<AttentionAttributes>();
+  Axes order = axis_range(0, site.rank(1));
+  std::swap(order.end()[-1], order.end()[-2]);
+  const Term query = out.with_number("Mul", site.operand(0), attributes.scale);
+  Term scores = out.emit("MatMul", {query, out.transpose(with_all_heads(out, site, 1), order)});
+  if (attributes.has_mask && site.input(3).dtype == DType::boolean) {
+    scores = out.emit("Where", {site.input(3), scores, out.number(-HUGE_VAL, scores.dtype)});
+  } else if (attributes.has_mask) {
+    // A float32 mask may hold numbers that float16 does not.
+    const DType dtype = promote_types(scores.dtype, site.input(3).dtype);
+    scores = out.emit("Add", {out.cast(scores, dtype), out.cast(site.input(3), dtype)});
+  }
+  if (!attributes.is_causal) return scores;
+  const Term last_seen = out.with_number("Add", out.range(site.shape(0).end()[-2]), attributes.causal_offset);
+  const Term seen = out.emit("LessOrEqual", {out.range(site.shape(1).end()[-2]), out.reshape(last_seen, {-1, 1})});
+  return out.emit("Where", {seen, scores, out.number(-HUGE_VAL, scores.dtype)});
+}
+
+Term attention(Builder& out, const Site& site) {
+  const auto& attributes = site.attributes<AttentionAttributes>();
+  if (attributes.dropout_p > 0) site.refuse("with dropout");
+  const Term scores = masked_scores(out, site);
+  Term weights = out.emit("Softmax", {scores}, {{"axis", std::int64_t{-1}}});
+  if (attributes.has_mask || attributes.causal_offset < 0) {
+    const Term is_blind = out.with_number("Equal", out.reduce("ReduceMax", scores, {-1}, true), -HUGE_VAL);
+    weights = out.emit("Where", {is_blind, out.number(0, weights.dtype), weights});
+  }
+  return out.emit("MatMul", {out.cast(weights, working_dtype(site.dtype())), with_all_heads(out, site, 2)});
+}
+
+}  // namespace
+
+void add_product_translators(Translators& translators) {
+  translators["matmul"] = [](Builder& out, const Site& site) { return out.emit("MatMul", operands(site)); };
+  translators["conv"] = [](Builder& out, const Site& site) { return convolution(out, site, false); };
+  translators["conv_transpose"] = [](Builder& out, const Site& site) { return convolution(out, site, true); };
+  translators["linear"] = linear;
+  translators["scaled_dot_product_attention"] = attention;
+}
+
+}  // namespace tenslet::detail::exporting

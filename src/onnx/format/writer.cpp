@@ -1,0 +1,267 @@
+#include "onnx/format/writer.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/fail.h"
+#include "core/trace.h"
+#include "io/elements.h"
+#include "io/quoting.h"
+#include "onnx/format/draft.h"
+#include "onnx/format/fields.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+/// A smaller tensor is not worth aligning or moving out, and tools need to see those that hold shapes.
+constexpr double least_large_bytes = 4096;
+/// ONNX asks for external data at multiples of a page.
+constexpr std::int64_t page_bytes = 4096;
+
+Draft encode_entry(std::string_view key, std::string_view value) { return Draft().text(1, key).text(2, value); }
+
+void add_opsets(Draft& draft, Draft::Field field, const Opsets& opsets) {
+  for (const auto& [domain, version] : opsets) draft.message(field, Draft().text(1, domain).integer(2, version));
+}
+
+Draft encode_shape(const std::vector<Dimension>& shape, const std::vector<Notes>& notes) {
+  Draft draft;
+  for (std::size_t index = 0; const auto& [extent, name] : shape) {
+    Draft axis = extent ? Draft().integer(1, *extent) : Draft().optional_text(2, name);
+    if (index < notes.size()) axis.fields(notes[index++]);
+    draft.message(1, axis);
+  }
+  return draft;
+}
+
+Draft encode_declaration(const Declaration& declaration) {
+  Draft tensor;
+  if (declaration.dtype) tensor.integer(1, code_of_dtype(*declaration.dtype));
+  if (declaration.shape) tensor.message(2, encode_shape(*declaration.shape, declaration.axis_notes));
+  Draft type;
+  if (tensor.size() > 0) type.message(TypeField::tensor, tensor);
+  type.fields(declaration.type_notes);
+  Draft draft;
+  draft.text(1, declaration.name);
+  if (type.size() > 0) draft.message(2, type);
+  return draft.fields(declaration.notes);
+}
+
+void add_metadata(Draft& draft, const SourceModel& model) {
+  std::map<std::string, std::string> rest = model.metadata;
+  for (const std::string& key : model.metadata_order) {
+    if (const auto entry = rest.extract(key))
+      draft.message(ModelField::metadata_props, encode_entry(key, entry.mapped()));
+  }
+  for (const auto& [key, value] : rest) draft.message(ModelField::metadata_props, encode_entry(key, value));
+}
+
+class Encoder {
+ public:
+  /// With a location, large tensors go to the file of that name.
+  Encoder(std::string_view op, std::optional<std::string> location) : op_(op), location_(std::move(location)) {}
+
+  Draft encode(const SourceModel& model) {
+    Draft draft;
+    draft.integer(ModelField::ir_version, model.ir_version).optional_text(ModelField::producer_name, model.producer);
+    draft.optional_text(ModelField::producer_version, model.producer_version);
+    draft.optional_text(ModelField::domain, model.domain).optional_text(ModelField::doc_string, model.doc_string);
+    if (model.model_version != 0) draft.integer(ModelField::model_version, model.model_version);
+    draft.message(ModelField::graph, encode(model.graph));
+    add_opsets(draft, ModelField::opset_import, model.opsets);
+    add_metadata(draft, model);
+    for (const Function& function : model.functions) draft.message(ModelField::functions, encode(function));
+    draft.fields(model.notes).fields(model.training_notes);
+    return draft;
+  }
+
+  bool has_external_data() const { return !external_.empty(); }
+
+  void write_external_data(StagedFile& file) const {
+    for (const auto& [offset, tensor] : external_) {
+      file.append(bytes_of(std::string(static_cast<std::size_t>(offset - file.size()), '\0')));
+      write_elements(tensor, [&](Bytes bytes) { file.append(bytes); });
+    }
+  }
+
+ private:
+  Draft encode(const Graph& graph) {
+    Draft draft;
+    for (const Node& node : graph.nodes) draft.message(GraphField::node, encode(node));
+    // The standard asks for a name.
+    draft.text(GraphField::name, graph.name.empty() ? "graph" : graph.name);
+    for (const Initializer& each : graph.initializers) draft.message(GraphField::initializer, encode(each));
+    for (const Declaration& input : graph.inputs) draft.message(GraphField::input, encode_declaration(input));
+    for (const Declaration& output : graph.outputs) draft.message(GraphField::output, encode_declaration(output));
+    for (const Declaration& each : graph.inner_values) draft.message(GraphField::value_info, encode_declaration(each));
+    for (const Annotation& annotation : graph.annotations) draft.fields(annotation.encoded);
+    draft.fields(graph.notes);
+    return draft;
+  }
+
+  Draft encode(const Function& function) {
+    Draft draft;
+    draft.text(FunctionField::name, function.name).texts(FunctionField::input, function.inputs);
+    draft.texts(FunctionField::output, function.outputs).texts(FunctionField::attribute, function.attribute_names);
+    for (const Node& node : function.nodes) draft.message(FunctionField::node, encode(node));
+    add_opsets(draft, FunctionField::opset_import, function.opsets);
+    draft.text(FunctionField::domain, function.domain).optional_text(FunctionField::overload, function.overload);
+    for (const Attribute& each : function.defaults) draft.message(FunctionField::attribute_proto, encode(each));
+    draft.fields(function.notes);
+    return draft;
+  }
+
+  Draft encode(const Node& node) {
+    Draft draft;
+    draft.texts(NodeField::input, node.inputs).texts(NodeField::output, node.outputs);
+    draft.optional_text(NodeField::name, node.name).text(NodeField::op_type, node.op_type);
+    for (const Attribute& attribute : node.attributes) draft.message(NodeField::attribute, encode(attribute));
+    draft.optional_text(NodeField::domain, node.domain).optional_text(NodeField::overload, node.overload);
+    draft.fields(node.notes);
+    return draft;
+  }
+
+  Draft encode(const Attribute& attribute) {
+    Draft draft;
+    draft.text(AttributeField::name, attribute.name);
+    const auto add = [&]<class Value>(const Value& value) {
+      if constexpr (std::is_same_v<Value, Tensor>) {
+        return add_value(draft, Initializer{attribute.tensor_name, value, attribute.tensor_notes});
+      } else {
+        return add_value(draft, value);
+      }
+    };
+    const AttributeType type = std::visit(add, attribute.value);
+    draft.integer(AttributeField::type, static_cast<std::int64_t>(type)).fields(attribute.notes);
+    return draft;
+  }
+
+  static AttributeType add_value(Draft& draft, std::int64_t value) {
+    draft.integer(AttributeField::integer, value);
+    return AttributeType::integer;
+  }
+  static AttributeType add_value(Draft& draft, float value) {
+    draft.real(AttributeField::real, value);
+    return AttributeType::real;
+  }
+  static AttributeType add_value(Draft& draft, const std::string& value) {
+    draft.text(AttributeField::text, value);
+    return AttributeType::text;
+  }
+  AttributeType add_value(Draft& draft, const Initializer& value) {
+    draft.message(AttributeField::tensor, encode(value));
+    return AttributeType::tensor;
+  }
+  AttributeType add_value(Draft& draft, const std::shared_ptr<Graph>& value) {
+    draft.message(AttributeField::graph, encode(*value));
+    return AttributeType::graph;
+  }
+  static AttributeType add_value(Draft& draft, const Shape& values) {
+    for (const std::int64_t value : values) draft.integer(AttributeField::integers, value);
+    return AttributeType::integers;
+  }
+  static AttributeType add_value(Draft& draft, const std::vector<float>& values) {
+    for (const float value : values) draft.real(AttributeField::reals, value);
+    return AttributeType::reals;
+  }
+  static AttributeType add_value(Draft& draft, const std::vector<std::string>& values) {
+    draft.texts(AttributeField::texts, values);
+    return AttributeType::texts;
+  }
+  static AttributeType add_value(Draft& draft, const AttributeReference& reference) {
+    draft.text(AttributeField::reference, reference.name);
+    return AttributeType{reference.type};
+  }
+
+  Draft encode(const Initializer& initializer) {
+    const auto& [name, tensor, notes] = initializer;
+    if (!tensor.defined()) fail<ArgumentError>("{}: the tensor {} is undefined", op_, in_quotes(name));
+    Draft draft;
+    for (const std::int64_t extent : tensor.shape()) draft.integer(TensorField::dims, extent);
+    draft.integer(TensorField::data_type, code_of_dtype(tensor.dtype())).optional_text(TensorField::name, name);
+    if (byte_count(tensor) < least_large_bytes) {
+      draft.elements(TensorField::raw_data, tensor);
+    } else if (location_) {
+      add_external(draft, tensor, *location_);
+    } else {
+      draft.aligned_elements(TensorField::raw_data, tensor, TensorField::doc_string);
+    }
+    draft.fields(notes);
+    return draft;
+  }
+
+  void add_external(Draft& draft, const Tensor& tensor, const std::string& location) {
+    const std::int64_t offset = (external_bytes_ + page_bytes - 1) / page_bytes * page_bytes;
+    const std::int64_t length = tensor.size() * itemsize(tensor.dtype());
+    external_.emplace_back(offset, tensor);
+    external_bytes_ = offset + length;
+    draft.message(TensorField::external_data, encode_entry("location", location));
+    draft.message(TensorField::external_data, encode_entry("offset", std::to_string(offset)));
+    draft.message(TensorField::external_data, encode_entry("length", std::to_string(length)));
+    draft.integer(TensorField::data_location, 1);
+  }
+
+  std::string_view op_;
+  std::optional<std::string> location_;
+  /// Each with its offset.
+  std::vector<std::pair<std::int64_t, Tensor>> external_;
+  std::int64_t external_bytes_ = 0;
+};
+
+void write_message(std::string_view op, const Draft& draft, StagedFile& file) {
+  if (draft.size() > largest_message_bytes)
+    fail<ArgumentError>("{}: the model takes {:.0f} bytes apart from its large tensors, past 2 GiB", op, draft.size());
+  draft.write(file);
+  file.finish();
+}
+
+}  // namespace
+
+std::int64_t code_of_dtype(DType dtype) {
+  constexpr std::int64_t last_code = 16;
+  for (std::int64_t code = 1; code <= last_code; ++code) {
+    if (dtype_of_code(code) == dtype) return code;
+  }
+  fail<DTypeError>("ONNX has no type for {}", dtype);
+}
+
+void write_onnx(const SourceModel& model, const Path& path, const WriteOptions& options) {
+  const Untraced untraced;
+  const std::string_view op = options.op;
+  check_path(op, path);
+
+  const Draft whole = Encoder(op, std::nullopt).encode(model);
+
+  const Path data_path = path.native() + ".data";
+  Encoder encoder(op, data_path.filename().native());
+  const Draft draft = whole.size() > static_cast<double>(options.most_inline_bytes) ? encoder.encode(model) : whole;
+  // The data is looked for beside the name that is opened, so a link is replaced, lest its target be left without any.
+  const Path destination = encoder.has_external_data() ? path : follow_links(path);
+  StagedFile file(destination);
+  file.expect(whole.size());
+  write_message(op, draft, file);
+  if (!encoder.has_external_data()) return file.commit();
+
+  StagedFile data(data_path, destination);
+  encoder.write_external_data(data);
+  data.finish();
+  if (!is_present(data_path)) {
+    data.commit();
+    return file.commit();
+  }
+  // Two files cannot be replaced at once, so the model first refers to the data by its temporary name.
+  StagedFile interim(destination);
+  write_message(op, Encoder(op, data.temporary_path().filename().native()).encode(model), interim);
+  interim.commit();
+  data.keep();
+  data.link_to_destination();
+  file.commit();
+  remove_file(data.temporary_path());
+}
+
+}  // namespace tenslet::detail::onnx

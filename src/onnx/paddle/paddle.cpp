@@ -1,0 +1,197 @@
+#include "onnx/paddle/paddle.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "io/quoting.h"
+#include "onnx/paddle/parameters.h"
+#include "onnx/paddle/program.h"
+#include "onnx/paddle/translation.h"
+
+namespace tenslet::detail::paddle {
+namespace {
+
+using namespace std::string_view_literals;
+
+const Translator* find_translator(std::string_view type) {
+  for (const auto family :
+       {arithmetic_translators(), layer_translators(), shape_translators(), spatial_translators()}) {
+    if (const auto found = std::ranges::find(family, type, &Translator::type); found != family.end()) return &*found;
+  }
+  return nullptr;
+}
+
+/// The declarations in the order of their columns.
+std::vector<onnx::Declaration> in_order(const std::multimap<std::int64_t, onnx::Declaration>& columns) {
+  std::vector<onnx::Declaration> declarations;
+  declarations.reserve(columns.size());
+  for (const auto& [column, declaration] : columns) declarations.push_back(declaration);
+  return declarations;
+}
+
+std::vector<Dimension> dimensions_of(const Shape& shape) {
+  std::vector<Dimension> dimensions(shape.size());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] >= 0) dimensions[axis].extent = shape[axis];
+  }
+  return dimensions;
+}
+
+class ProgramTranslation {
+ public:
+  ProgramTranslation(std::string_view origin, const Program& program) : origin_(origin), program_(&program) {}
+
+  onnx::SourceModel run() && {
+    reserve_names();
+    for (const Operation& operation : program_->operations) translate(operation);
+    if (!unsupported_.empty())
+      return {.opsets = model_.opsets, .unsupported = {unsupported_.begin(), unsupported_.end()}};
+    if (outputs_.empty()) fail<FormatError>("{}: it fetches nothing, so it is not a program for inference", origin_);
+
+    const std::int64_t version = program_->version;
+    if (version > 0)
+      model_.producer_version = text("{}.{}.{}", version / 1'000'000, version / 1000 % 1000, version % 1000);
+    model_.graph = std::move(draft_.graph);
+    model_.graph.name = "main";
+    model_.graph.inputs = in_order(inputs_);
+    model_.graph.outputs = in_order(outputs_);
+    return std::move(model_);
+  }
+
+ private:
+  /// Weights, inputs and outputs keep their names, however often their variables are written.
+  void reserve_names() {
+    for (const auto& [name, variable] : program_->variables) {
+      if (!variable.is_weight) continue;
+      draft_.values[name] = declared_value(name);
+      draft_.names.emplace(name, 0);
+    }
+    for (const Operation& operation : program_->operations) {
+      if (operation.type == "feed" && !draft_.names.emplace(only(operation.outputs), 0).second)
+        fail<FormatError>("{}: {} is fed, but has a value already", origin_, in_quotes(only(operation.outputs)));
+    }
+    for (const Operation& operation : program_->operations) {
+      if (operation.type == "fetch") fetched_names_.push_back(draft_.unique_name(only(operation.inputs)));
+    }
+  }
+
+  const std::string& only(const ByName<std::vector<std::string>>& slots) const {
+    if (slots.size() != 1 || slots.begin()->second.size() != 1 || slots.begin()->second.front().empty())
+      fail<FormatError>("{}: a feed or a fetch does not name one variable", origin_);
+    return slots.begin()->second.front();
+  }
+
+  TensorType declared_type(const std::string& name) const {
+    const auto found = program_->variables.find(name);
+    return found == program_->variables.end() ? TensorType{} : found->second.type.value_or(TensorType{});
+  }
+
+  Value declared_value(const std::string& name) {
+    if (!program_->variables.contains(name)) fail<FormatError>("{}: {} is not declared", origin_, in_quotes(name));
+    const TensorType type = declared_type(name);
+    if (!type.dtype) unsupported_.insert(text("the type of {}", in_quotes(name)));
+    return {name, std::ssize(type.shape), type.dtype.value_or(DType::float32)};
+  }
+
+  void feed(Translation& step, const std::string& name) {
+    const Value value = declared_value(name);
+    Shape shape = declared_type(name).shape;
+    // Paddle runs a model on images of any size, and published models rely on that: they declare one, and take another.
+    for (std::size_t axis = 2; shape.size() == 4 && axis < 4; ++axis) {
+      if (shape[axis] >= 0)
+        model_.metadata[text("exported_extent:{}:{}", name, axis)] = std::to_string(std::exchange(shape[axis], -1));
+    }
+    draft_.values[name] = value;
+    inputs_.emplace(step.integer("col", 0), onnx::Declaration{name, value.dtype, dimensions_of(shape)});
+  }
+
+  void fetch(Translation& step) {
+    const Value value = step.input("X");
+    const std::string& name = fetched_names_[outputs_.size()];
+    draft_.graph.nodes.push_back({.op_type = "Identity", .inputs = {value.name}, .outputs = {name}, .name = name});
+    const std::vector<Dimension> unknown(static_cast<std::size_t>(value.rank));
+    // The declared extents follow from those of the inputs, so they hold only if none of those was set free.
+    const Shape declared = declared_type(name).shape;
+    const bool is_known = model_.metadata.empty() && declared.size() == unknown.size();
+    outputs_.emplace(step.integer("col", 0),
+                     onnx::Declaration{name, value.dtype, is_known ? dimensions_of(declared) : unknown});
+  }
+
+  void translate(const Operation& operation) {
+    Translation step(origin_, *program_, operation, draft_);
+    try {
+      if (operation.type == "feed") {
+        feed(step, only(operation.outputs));
+      } else if (operation.type == "fetch") {
+        fetch(step);
+      } else if (const Translator* translator = find_translator(operation.type)) {
+        translator->translate(step);
+        step.check_all_read();
+        note_auxiliary_outputs(operation);
+      } else {
+        skip(operation, "");
+      }
+    } catch (const Refusal& refusal) {
+      skip(operation, text(" with {}", refusal.what()));
+    } catch (const FormatError&) {
+      // After a skipped operation ranks are only guesses, and the list of what is missing is the more useful error.
+      if (unsupported_.empty()) throw;
+    }
+  }
+
+  void note_auxiliary_outputs(const Operation& operation) {
+    for (const auto& [slot, names] : operation.outputs) {
+      for (const std::string& name : names) draft_.values.emplace(name, Value{});
+    }
+  }
+
+  /// Lists an operation as unsupported, and gives its outputs their declared types so that the rest can be checked.
+  void skip(const Operation& operation, std::string_view reason) {
+    unsupported_.insert(text("the Paddle operator {}{}", legible(operation.type), reason));
+    for (const auto& [slot, names] : operation.outputs) {
+      for (const std::string& name : names) {
+        const TensorType type = declared_type(name);
+        draft_.values[name] = {name, std::ssize(type.shape), type.dtype.value_or(DType::float32)};
+      }
+    }
+  }
+
+  std::string_view origin_;
+  const Program* program_;
+  onnx::SourceModel model_{.opsets = {{"", emitted_opset}}, .producer = "Paddle"};
+  Draft draft_;
+  std::vector<std::string> fetched_names_;
+  std::multimap<std::int64_t, onnx::Declaration> inputs_;
+  std::multimap<std::int64_t, onnx::Declaration> outputs_;
+  std::set<std::string> unsupported_;
+};
+
+}  // namespace
+
+bool is_program(const Source& source) {
+  const std::string start = source.read_text(0, std::min<std::int64_t>(source.size(), 256));
+  if (start.starts_with('{') && start.find("\"base_code\"") != std::string::npos) {
+    fail<FormatError>(
+        "{}: it is a JSON program of Paddle 3, which Tenslet does not read; export the model as a .pdmodel, with "
+        "FLAGS_enable_pir_api=0, or as ONNX",
+        source.origin());
+  }
+  // Field 1 is a number in ONNX. Here it is a message, after whose length come block number 0 and its parent.
+  if (!start.starts_with('\x0a')) return false;
+  std::size_t last = 1;
+  while (last < start.size() && static_cast<unsigned char>(start[last]) >= 0x80) ++last;
+  return last < start.size() && std::string_view(start).substr(last + 1).starts_with("\x08\x00\x10"sv);
+}
+
+onnx::SourceModel read_paddle(Source& program, Source& parameters) {
+  if (!is_program(program)) {
+    fail<FormatError>("{}: expected a Paddle program, but it starts with {}", program.origin(),
+                      in_quotes(program.read_text(0, std::min<std::int64_t>(program.size(), 32))));
+  }
+  const Program description = read_program(program);
+  onnx::SourceModel model = ProgramTranslation(program.origin(), description).run();
+  if (model.unsupported.empty()) model.graph.initializers = read_parameters(description, parameters);
+  return model;
+}
+
+}  // namespace tenslet::detail::paddle

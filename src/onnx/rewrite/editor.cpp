@@ -1,0 +1,141 @@
+#include "onnx/rewrite/editor.h"
+
+#include <algorithm>
+#include "onnx/format/extraction.h"
+
+namespace tenslet::detail::rewrite {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+
+void add_names(const Graph& graph, Names& names);
+
+void add_subgraph_names(const Node& node, Names& names) {
+  for (const onnx::Attribute& attribute : node.attributes) {
+    if (const auto* const subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value))
+      add_names(**subgraph, names);
+  }
+}
+
+/// All that the graph and its subgraphs define or read.
+void add_names(const Graph& graph, Names& names) {
+  for (const onnx::Declaration& input : graph.inputs) names.insert(input.name);
+  for (const onnx::Declaration& output : graph.outputs) names.insert(output.name);
+  for (const onnx::Initializer& initializer : graph.initializers) names.insert(initializer.name);
+  for (const Node& node : graph.nodes) {
+    names.insert(node.inputs.begin(), node.inputs.end());
+    names.insert(node.outputs.begin(), node.outputs.end());
+    add_subgraph_names(node, names);
+  }
+}
+
+void edit_subgraphs(Graph& graph, std::int64_t opset, Names& names, FunctionRef<void(Editor&)> edit) {
+  for (Node& node : graph.nodes) {
+    for (onnx::Attribute& attribute : node.attributes) {
+      auto* const subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
+      if (subgraph == nullptr) continue;
+      *subgraph = std::make_shared<Graph>(**subgraph);
+      edit_subgraphs(**subgraph, opset, names, edit);
+      Editor editor(**subgraph, opset, names);
+      edit(editor);
+    }
+  }
+}
+
+}  // namespace
+
+void edit_graphs(onnx::SourceModel& model, FunctionRef<void(Editor&)> edit) {
+  Names names;
+  add_names(model.graph, names);
+  const auto standard = model.opsets.find("");
+  const std::int64_t opset = standard != model.opsets.end() ? standard->second : 0;
+  edit_subgraphs(model.graph, opset, names, edit);
+  Editor editor(model.graph, opset, names);
+  editor.mark_main();
+  edit(editor);
+}
+
+Editor::Editor(Graph& graph, std::int64_t opset, Names& names) : graph_(graph), opset_(opset), names_(names) {
+  index_constants();
+  // Old files list their weights among the inputs, which would let a run replace what is folded away.
+  std::erase_if(graph.inputs, [&](const onnx::Declaration& input) { return constants_.contains(input.name); });
+}
+
+void Editor::count_reads() {
+  reads_.clear();
+  pinned_.clear();
+  for (const onnx::Declaration& output : graph_.outputs) pinned_.insert(output.name);
+  for (const Node& node : graph_.nodes) {
+    for (const std::string& input : node.inputs) ++reads_[input];
+    add_subgraph_names(node, pinned_);
+  }
+}
+
+void Editor::index_constants() {
+  constants_.clear();
+  for (const onnx::Initializer& initializer : graph_.initializers) constants_[initializer.name] = initializer.value;
+}
+
+void Editor::rewrite(FunctionRef<void(Node)> visit) {
+  count_reads();
+  producers_.clear();
+  for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node));
+  onnx::drop_unneeded(graph_);
+  index_constants();
+}
+
+void Editor::append(Node node) {
+  for (const std::string& output : node.outputs) producers_[output] = graph_.nodes.size();
+  graph_.nodes.push_back(std::move(node));
+}
+
+std::string Editor::append(std::string op_type, std::vector<std::string> inputs, const std::string& hint,
+                           std::vector<onnx::Attribute> attributes) {
+  std::string output = fresh_name(hint);
+  append({std::move(op_type), std::move(inputs), {output}, std::move(attributes)});
+  return output;
+}
+
+bool Editor::is_output(const std::string& name) const {
+  return is_pinned(name) && std::ranges::find(graph_.outputs, name, &onnx::Declaration::name) != graph_.outputs.end();
+}
+
+std::string Editor::fresh_name(const std::string& hint) {
+  std::string name = hint;
+  for (std::size_t number = names_.size(); !names_.insert(name).second; ++number)
+    name = hint + "_" + std::to_string(number);
+  return name;
+}
+
+const Tensor* Editor::constant(const std::string& name) const {
+  const auto found = constants_.find(name);
+  return found == constants_.end() ? nullptr : &found->second;
+}
+
+std::string Editor::add_constant(const std::string& hint, Tensor value) {
+  std::string name = fresh_name(hint);
+  set_constant(name, std::move(value));
+  return name;
+}
+
+void Editor::set_constant(const std::string& name, Tensor value) {
+  graph_.initializers.push_back({name, value});
+  constants_[name] = std::move(value);
+}
+
+bool Editor::is_shared(const std::string& name) const {
+  const auto found = reads_.find(name);
+  return is_pinned(name) || (found != reads_.end() && found->second > 1);
+}
+
+Node* Editor::sole_producer(const std::string& name) {
+  const auto found = producers_.find(name);
+  return found != producers_.end() && reads_[name] == 1 && !is_pinned(name) ? &graph_.nodes[found->second] : nullptr;
+}
+
+void Editor::rename_output(Node& producer, const std::string& name) {
+  producers_[name] = producers_.at(producer.outputs[0]);
+  producer.outputs[0] = name;
+}
+
+}  // namespace tenslet::detail::rewrite

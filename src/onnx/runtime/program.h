@@ -1,0 +1,146 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "onnx/format/source.h"
+#include "onnx/operators/operator.h"
+#include "tenslet/random.h"
+
+// A source model made ready to run: functions are inlined, nodes are sorted, dead ones are dropped, and every name has
+// become a slot, which is a position in one vector of tensors. Subgraphs use that vector too, so they find the values
+// that they capture in place.
+
+namespace tenslet::detail::onnx {
+
+using Slot = std::uint32_t;
+using SlotList = SmallVector<Slot, 4>;
+
+/// Stands for an input that is left out, and for an output that nothing uses. Its tensor is always undefined.
+inline constexpr Slot no_slot = 0;
+
+struct Step;
+
+/// One graph.
+struct Block {
+  const Graph* graph = nullptr;
+  /// The attribute that holds a subgraph.
+  std::string_view attribute;
+  /// The inputs that have no initializer, and the outputs, in the graph's order.
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  /// Those of the outputs, as the nodes give them.
+  std::vector<DType> output_dtypes;
+  std::vector<Step> steps;
+  /// The constants, and the values of enclosing graphs, that it uses.
+  std::vector<Slot> captures;
+  /// The slots of its own that may still be filled when its steps have run.
+  std::vector<Slot> leftovers;
+};
+
+/// One node.
+struct Step {
+  const Node* node = nullptr;
+  const Operator* op = nullptr;
+  std::int64_t opset = 0;
+  /// Whether its operator does, or that of any step in its subgraphs.
+  bool depends_on_data = false;
+  /// By the node's positions, so either may hold `no_slot`.
+  SlotList inputs = {};
+  SlotList outputs = {};
+  /// All that it needs, each once: its inputs, and the outer values and the constants that its subgraphs use.
+  SlotList reads = {};
+  /// The slots that it empties, since no later step reads them. Constants and outputs are never among them.
+  SlotList releases = {};
+  std::vector<Block> subgraphs = {};
+  /// For a node of a function: the node outside all functions that calls it.
+  const Node* call = nullptr;
+  /// Counts the draws of a node that has a seed.
+  std::unique_ptr<Generator> draws = nullptr;
+};
+
+/// A subgraph of a running node.
+class Subgraph {
+ public:
+  Subgraph(const Block& block, std::span<Tensor> slots) : block_(&block), slots_(slots) {}
+
+  const std::vector<Declaration>& inputs() const { return block_->graph->inputs; }
+  const std::vector<Declaration>& outputs() const { return block_->graph->outputs; }
+  DType output_dtype(std::size_t index) const { return block_->output_dtypes[index]; }
+  std::size_t step_count() const { return block_->steps.size(); }
+  /// Throws FormatError for the wrong number of inputs.
+  TensorList run(TensorList inputs) const;
+
+ private:
+  const Block* block_;
+  std::span<Tensor> slots_;
+};
+
+/// The subgraphs of a running node.
+class Subgraphs {
+ public:
+  Subgraphs(const Step& step, std::span<Tensor> slots) : step_(&step), slots_(slots) {}
+
+  /// Throws FormatError unless the attribute holds a graph.
+  Subgraph at(std::string_view attribute) const;
+
+ private:
+  const Step* step_;
+  std::span<Tensor> slots_;
+};
+
+/// Any number of threads may run one at once, each over slots of its own.
+class Program {
+ public:
+  /// An input of the model.
+  struct Input {
+    const Declaration* declaration;
+    Slot slot;
+    /// False if it has an initializer, which a run may replace.
+    bool is_required;
+  };
+
+  /// Refers to the model, which must outlive it unchanged. Throws FormatError, which opens with `origin`, for a graph
+  /// that is not sound, and for one that needs what Tenslet lacks, all of which it lists.
+  Program(const SourceModel& model, std::string_view origin);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  /// In the graph's order.
+  const std::vector<Input>& inputs() const { return inputs_; }
+  const std::vector<Slot>& outputs() const { return main_.outputs; }
+  const std::vector<DType>& output_dtypes() const { return main_.output_dtypes; }
+  /// The steps of the main graph, in an order in which they can run.
+  const std::vector<Step>& steps() const { return main_.steps; }
+
+  /// What a run starts from: a tensor in each slot that holds an initializer or a Constant, and nothing in the others.
+  const std::vector<Tensor>& constants() const { return constants_; }
+
+  /// Runs the steps from `first` up to `last`. `slots` is as long as `constants()`, and holds all that those steps read
+  /// and do not write. An error keeps its type, and gains the node's name.
+  void run(std::span<Tensor> slots, std::size_t first, std::size_t last) const;
+  void run(std::span<Tensor> slots) const { run(slots, 0, steps().size()); }
+
+ private:
+  friend class ProgramBuilder;
+
+  std::vector<Input> inputs_;
+  Block main_;
+  std::vector<Tensor> constants_;
+  /// The nodes of functions whose attributes have been filled in from their callers.
+  std::deque<Node> bound_nodes_;
+};
+
+/// A node's name or, if it has none, that of its first output.
+std::string_view label_of(const Node& node);
+
+/// Such as "the Conv node 'stem'", for a message.
+std::string describe(const Node& node);
+
+}  // namespace tenslet::detail::onnx

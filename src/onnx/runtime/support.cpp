@@ -1,0 +1,43 @@
+#include "onnx/runtime/support.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "io/quoting.h"
+#include "onnx/format/type_names.h"
+
+namespace tenslet::detail::onnx {
+namespace {
+
+/// The attributes that hold a `TensorProto.DataType`.
+constexpr std::array<std::string_view, 7> type_attributes{
+    "to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"};
+
+/// These mean in every older opset what they mean in the oldest that is supported.
+constexpr std::array<std::string_view, 3> unchanged_operators{"GlobalAveragePool", "GlobalMaxPool", "Not"};
+
+}  // namespace
+
+bool names_type(const Attribute& attribute) { return std::ranges::count(type_attributes, attribute.name) != 0; }
+
+std::string describe_missing_operator(const Node& node) {
+  return "the operator " + legible(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
+}
+
+void note_unsupported(const Node& node, std::int64_t opset, std::set<std::string>& missing) {
+  const bool is_too_old =
+      opset < oldest_opset && (opset < 1 || std::ranges::count(unchanged_operators, node.op_type) == 0);
+  if (is_too_old || opset > newest_opset) {
+    missing.insert(text("opset {} (it reads {} to {}; convert the model with onnx.version_converter)", opset,
+                        oldest_opset, newest_opset));
+  }
+  for (const Attribute& attribute : node.attributes) {
+    if (attribute.name == "value_string" || attribute.name == "value_strings") missing.insert("the type string");
+    const auto* const code = std::get_if<std::int64_t>(&attribute.value);
+    if (code != nullptr && *code != 0 && !dtype_of_code(*code) && names_type(attribute))
+      missing.insert(describe_missing_type(*code));
+  }
+}
+
+}  // namespace tenslet::detail::onnx
