@@ -91,9 +91,9 @@ class Isolation {
 };
 
 /// One call of a compiled function.
-class Call {
+class CompiledCall {
  public:
-  Call(nb::handle self, nb::handle args, nb::handle kwargs, std::vector<StepTime>* times)
+  CompiledCall(nb::handle self, nb::handle args, nb::handle kwargs, std::vector<StepTime>* times)
       : self_(self), args_(args), kwargs_(kwargs), times_(times) {
     if (!nb::inst_ready(self)) throw nb::type_error("Compiled: expected an object that tenslet.compile has made");
     compiled_ = nb::inst_ptr<CompiledFunction>(self);
@@ -126,7 +126,7 @@ class Call {
   nb::object run_with_arrays() const {
     const nb::object again =
         nb::cpp_function([self = self_, times = times_](const nb::tuple& args, const nb::dict& kwargs) {
-          return Call(self, args, kwargs, times).run();
+          return CompiledCall(self, args, kwargs, times).run();
         });
     return self_.attr("_run_with_arrays")(again, args_, keywords());
   }
@@ -180,7 +180,7 @@ class Call {
 };
 
 nb::object call(nb::handle self, nb::handle args, nb::handle kwargs, std::vector<StepTime>* times) {
-  Call one(self, args, kwargs, times);
+  CompiledCall one(self, args, kwargs, times);
   return one.may_hold_arrays() ? one.run_with_arrays() : one.run();
 }
 

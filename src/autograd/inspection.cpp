@@ -40,7 +40,7 @@ class DotWriter {
     if (tensor.requires_grad()) {
       value_name(detail::grad_state(tensor)->edge);
     } else {
-      constant_name(Node::Value(tensor));
+      constant_name(Node::TapeValue(tensor));
     }
     while (!pending_.empty()) {
       const Node* const node = pending_.back();
@@ -51,11 +51,11 @@ class DotWriter {
   }
 
  private:
-  void write_value(const std::string& name, const Node::Value& value, std::string_view style) {
+  void write_value(const std::string& name, const Node::TapeValue& value, std::string_view style) {
     output_ += text("  {} [label=\"#{}\\n{} {}\"{}];\n", name, value.id, value.spec.dtype, value.spec.shape, style);
   }
 
-  std::string constant_name(const Node::Value& value) {
+  std::string constant_name(const Node::TapeValue& value) {
     std::string name = text("constant{}", value.id);
     if (constants_.insert(value.id).second) write_value(name, value, ", style=dashed");
     return name;

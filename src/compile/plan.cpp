@@ -114,7 +114,7 @@ Plan::Plan(Graph& graph) {
   std::int64_t elements = 0;
   std::vector<bool> is_held(graph.buffers.size());
   const auto add_operand = [&](const Value& value) {
-    Operand operand{value, nullptr, regions[value.buffer], value.offset};
+    PlanOperand operand{value, nullptr, regions[value.buffer], value.offset};
     Buffer& buffer = graph.buffers[value.buffer];
     if (buffer.kind == Buffer::Kind::input) {
       operand.offset -= graph.inputs[operand.region - 1].offset;
@@ -145,15 +145,15 @@ Plan::Plan(Graph& graph) {
     std::ranges::for_each(node.inputs, add_operand);
     std::ranges::for_each(node.outputs, add_operand);
   }
-  own_bytes_ += static_cast<std::int64_t>(steps_.size() * sizeof(Step) + operands_.size() * sizeof(Operand));
+  own_bytes_ += static_cast<std::int64_t>(steps_.size() * sizeof(PlanStep) + operands_.size() * sizeof(PlanOperand));
   is_long_ = elements >= long_plan_elements;
   watches_ = std::move(graph.watches);
   shared_constants_ = std::move(graph.shared_constants);
 }
 
 void Plan::add_step(const Node& node) {
-  Step& step = steps_.emplace_back(Step{node.op, node.attributes, operands_.size(), node.inputs.size(),
-                                        node.outputs.size(), nullptr, nullptr, node.label});
+  PlanStep& step = steps_.emplace_back(PlanStep{node.op, node.attributes, operands_.size(), node.inputs.size(),
+                                                node.outputs.size(), nullptr, nullptr, node.label});
   most_operands_ = std::max(most_operands_, step.input_count + step.output_count);
   if (node.op == nullptr) {
     has_guards_ = true;
@@ -171,11 +171,11 @@ bool Plan::run_steps(Workspace& workspace, std::vector<StepTime>* times) const {
   using Clock = std::chrono::steady_clock;
   const std::span<const RawTensor* const> pointers = workspace.pointers;
   const RoundingToNearest rounding;
-  for (const Step& step : steps_) {
+  for (const PlanStep& step : steps_) {
     if (is_long_) check_interruption();
     const Clock::time_point start = times != nullptr ? Clock::now() : Clock::time_point();
     for (std::size_t index = 0; index < step.input_count + step.output_count; ++index) {
-      const Operand& operand = operands_[step.first_operand + index];
+      const PlanOperand& operand = operands_[step.first_operand + index];
       RawTensor& raw = workspace.operands[index];
       static_cast<TensorSpec&>(raw) = operand;
       raw.data = operand.address != nullptr ? operand.address : workspace.regions[operand.region] + operand.offset;

@@ -51,14 +51,14 @@ class Plan {
   void run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const;
 
  private:
-  struct Operand : TensorSpec {
+  struct PlanOperand : TensorSpec {
     /// Its address is fixed if there is one, and otherwise `offset` bytes into a region of the workspace.
     std::byte* address = nullptr;
     std::size_t region = 0;
     std::int64_t offset = 0;
   };
 
-  struct Step {
+  struct PlanStep {
     /// Null for a guard.
     const OpDef* op = nullptr;
     Attributes attributes;
@@ -77,8 +77,8 @@ class Plan {
   bool execute(Workspace& workspace, std::vector<StepTime>* times) const;
   bool run_steps(Workspace& workspace, std::vector<StepTime>* times) const;
 
-  std::vector<Step> steps_;
-  std::vector<Operand> operands_;
+  std::vector<PlanStep> steps_;
+  std::vector<PlanOperand> operands_;
   std::size_t most_operands_ = 2;
   std::vector<TensorSpec> outputs_;
   std::int64_t arena_bytes_ = 0;

@@ -56,9 +56,9 @@ bool has_steadied(const StreamPlan& plan, std::span<const External> externals, c
 }
 
 /// Turns a stream into a graph, and that into a plan.
-class Builder {
+class PlanBuilder {
  public:
-  Builder(StreamPlan& plan, std::span<const External> externals, const CallIdentity& call, ConstantCache& constants)
+  PlanBuilder(StreamPlan& plan, std::span<const External> externals, const CallIdentity& call, ConstantCache& constants)
       : plan_(plan), externals_(externals), call_(call), recorder_(constants), graph_(recorder_.graph()) {}
 
   void build(std::span<const KnownStream::History> histories) {
@@ -258,7 +258,7 @@ StreamCache::PlanPointer StreamCache::plan_for(const StreamPointer& stream, std:
   auto plan = std::make_shared<StreamPlan>();
   plan->stream = stream;
   plan->results.assign(results.begin(), results.end());
-  Builder(*plan, externals, call, constants_).build(histories);
+  PlanBuilder(*plan, externals, call, constants_).build(histories);
   plans_made_.fetch_add(1, std::memory_order_relaxed);
   store(plan);
   return plan;

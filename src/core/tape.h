@@ -48,20 +48,20 @@ struct NodeExtension {
 
 /// One recorded op, or a leaf, which has no op and no inputs.
 struct Node {
-  struct Value {
-    explicit Value(const Tensor& tensor) : id(tensor.id()), spec(impl_of(tensor).raw) {}
+  struct TapeValue {
+    explicit TapeValue(const Tensor& tensor) : id(tensor.id()), spec(impl_of(tensor).raw) {}
 
     std::uint64_t id;
     TensorSpec spec;
     Saved saved;
   };
-  struct Input : Value {
-    using Value::Value;
+  struct Input : TapeValue {
+    using TapeValue::TapeValue;
     /// Null for a constant.
     Edge edge;
   };
-  struct Output : Value {
-    using Value::Value;
+  struct Output : TapeValue {
+    using TapeValue::TapeValue;
     /// Alive while the program holds the tensor.
     std::weak_ptr<GradState> holder;
   };

@@ -11,21 +11,21 @@
 namespace tenslet::detail {
 namespace {
 
-struct Step {
+struct AxisStep {
   std::int64_t stride;
   std::int64_t extent;
 };
 
 /// The axes that may make elements collide, by rising stride. An axis whose stride clears everything that the smaller
 /// ones reach only repeats them elsewhere, so such axes are dropped from the top.
-SmallVector<Step, 6> tangled_axes(const Shape& shape, const Strides& strides) {
-  SmallVector<Step, 6> steps;
+SmallVector<AxisStep, 6> tangled_axes(const Shape& shape, const Strides& strides) {
+  SmallVector<AxisStep, 6> steps;
   std::int64_t reach = 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 0) return {};
     if (shape[axis] == 1) continue;
-    const Step step{std::abs(strides[axis]), shape[axis]};
-    steps.insert(std::find_if(steps.begin(), steps.end(), [&](Step other) { return other.stride > step.stride; }),
+    const AxisStep step{std::abs(strides[axis]), shape[axis]};
+    steps.insert(std::find_if(steps.begin(), steps.end(), [&](AxisStep other) { return other.stride > step.stride; }),
                  step);
     reach += step.stride * (step.extent - 1);
   }
@@ -68,12 +68,12 @@ OffsetRange checked_span(std::string_view op, const Shape& shape, const Strides&
 bool is_clearly_distinct(const Shape& shape, const Strides& strides) { return tangled_axes(shape, strides).empty(); }
 
 bool overlaps_itself(const Shape& shape, const Strides& strides) {
-  const SmallVector<Step, 6> steps = tangled_axes(shape, strides);
+  const SmallVector<AxisStep, 6> steps = tangled_axes(shape, strides);
   if (steps.empty()) return false;
 
   std::int64_t count = 1;
   std::int64_t reach = 0;
-  for (const Step& step : steps) {
+  for (const AxisStep& step : steps) {
     count *= step.extent;
     reach += step.stride * (step.extent - 1);
     if (count > reach + 1) return true;

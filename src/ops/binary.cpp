@@ -13,9 +13,9 @@ namespace {
 using namespace detail;
 
 /// What a gradient formula reads. It is called once for each operand that needs a gradient.
-class Step {
+class BinaryBackward {
  public:
-  Step(const GradientContext& context, std::size_t operand) : context_(context), operand_(operand) {}
+  BinaryBackward(const GradientContext& context, std::size_t operand) : context_(context), operand_(operand) {}
 
   bool is_first() const { return operand_ == 0; }
   const Tensor& g() const { return context_.grad(); }
@@ -40,23 +40,23 @@ class Step {
   std::size_t operand_;
 };
 
-Tensor zero_gradient(const Step& /*step*/) { return {}; }
-Tensor add_gradient(const Step& step) { return step.g(); }
-Tensor subtract_gradient(const Step& step) { return step.is_first() ? step.g() : -step.g(); }
-Tensor nextafter_gradient(const Step& step) { return step.is_first() ? step.g() : Tensor(); }
-Tensor complex_gradient(const Step& step) { return step.is_first() ? real(step.g()) : imag(step.g()); }
-Tensor multiply_gradient(const Step& step) { return step.g_with_other(multiply_op); }
+Tensor zero_gradient(const BinaryBackward& /*step*/) { return {}; }
+Tensor add_gradient(const BinaryBackward& step) { return step.g(); }
+Tensor subtract_gradient(const BinaryBackward& step) { return step.is_first() ? step.g() : -step.g(); }
+Tensor nextafter_gradient(const BinaryBackward& step) { return step.is_first() ? step.g() : Tensor(); }
+Tensor complex_gradient(const BinaryBackward& step) { return step.is_first() ? real(step.g()) : imag(step.g()); }
+Tensor multiply_gradient(const BinaryBackward& step) { return step.g_with_other(multiply_op); }
 
-Tensor divide_gradient(const Step& step) {
+Tensor divide_gradient(const BinaryBackward& step) {
   return step.is_first() ? step.g_with_other(divide_op) : -(step.other() / step.self() / step.self()) * step.g();
 }
 
-Tensor remainder_gradient(const Step& step) {
+Tensor remainder_gradient(const BinaryBackward& step) {
   return step.is_first() ? step.g() : -floor_divide(step.other(), step.self()) * step.g();
 }
 
 /// `trunc_divide` would round the quotient first, and could count one divisor more than `fmod` took off.
-Tensor fmod_gradient(const Step& step) {
+Tensor fmod_gradient(const BinaryBackward& step) {
   if (step.is_first()) return step.g();
   const Tensor dividend = step.other().detach();
   const Tensor divisor = step.self().detach();
@@ -64,39 +64,39 @@ Tensor fmod_gradient(const Step& step) {
 }
 
 /// At a base of 0 the formulas would multiply 0 by infinity where the true gradient is 0.
-Tensor pow_gradient(const Step& step) {
+Tensor pow_gradient(const BinaryBackward& step) {
   const Tensor base = step.is_first() ? step.self() : step.other();
   const Tensor exponent = step.is_first() ? step.other() : step.self();
   if (step.is_first()) return step.g() * exponent * pow(base, where((base == 0) & (exponent == 0), 0, exponent - 1));
   return step.g() * pow(base, exponent) * log(where((base == 0) & (real(exponent) >= 0), 1, base));
 }
 
-Tensor shared_on_ties(const Step& step, const Tensor& loses) {
+Tensor shared_on_ties(const BinaryBackward& step, const Tensor& loses) {
   return where(loses, 0, where(step.self() == step.other(), step.g() * 0.5, step.g()));
 }
 
-Tensor maximum_gradient(const Step& step) { return shared_on_ties(step, step.self() < step.other()); }
-Tensor minimum_gradient(const Step& step) { return shared_on_ties(step, step.self() > step.other()); }
+Tensor maximum_gradient(const BinaryBackward& step) { return shared_on_ties(step, step.self() < step.other()); }
+Tensor minimum_gradient(const BinaryBackward& step) { return shared_on_ties(step, step.self() > step.other()); }
 
 /// The distance from the origin, with 1 for the origin itself, so that the gradient there is 0.
-Tensor safe_radius(const Step& step) {
+Tensor safe_radius(const BinaryBackward& step) {
   const Tensor radius = hypot(step.self(), step.other());
   return where(radius == 0, 1, radius);
 }
 
-Tensor atan2_gradient(const Step& step) {
+Tensor atan2_gradient(const BinaryBackward& step) {
   const Tensor radius = safe_radius(step);
   return step.other() / radius / radius * (step.is_first() ? step.g() : -step.g());
 }
 
-Tensor hypot_gradient(const Step& step) { return step.self() / safe_radius(step) * step.g(); }
+Tensor hypot_gradient(const BinaryBackward& step) { return step.self() / safe_radius(step) * step.g(); }
 
-Tensor logaddexp_gradient(const Step& step) {
+Tensor logaddexp_gradient(const BinaryBackward& step) {
   const Tensor same_infinity = isinf(step.self()) & (step.self() == step.other());
   return step.g() * sigmoid(where(same_infinity, 0, step.self() - step.other()));
 }
 
-Tensor copysign_gradient(const Step& step) {
+Tensor copysign_gradient(const BinaryBackward& step) {
   return step.is_first() ? step.g() * sign(step.self()) * copysign(1, step.other().detach()) : Tensor();
 }
 
@@ -107,7 +107,7 @@ constexpr auto gradient_rule() -> void (*)(GradientContext&) {
   } else {
     return [](GradientContext& context) {
       for (std::size_t operand = 0; operand < 2; ++operand) {
-        if (context.needs(operand)) context.set(operand, formula(Step(context, operand)));
+        if (context.needs(operand)) context.set(operand, formula(BinaryBackward(context, operand)));
       }
     };
   }

@@ -52,9 +52,9 @@ void reduction_rule(ShapeContext& context) {
 }
 
 /// What a gradient formula reads. The arriving gradient and the output have the reduced axes back, with extent 1.
-class Step {
+class ReductionBackward {
  public:
-  explicit Step(const GradientContext& context)
+  explicit ReductionBackward(const GradientContext& context)
       : context_(context), mask_(axis_mask("backward", context.attributes<ReduceAttributes>().axes, shape().size())) {}
 
   const Shape& shape() const { return context_.input_spec().shape; }
@@ -99,27 +99,31 @@ Tensor product_of_others(const Tensor& x) {
   return (outer.unsqueeze(2) * pairs.flip(2)).reshape({x.size(0), count + count % 2}).slice(1, 0, count);
 }
 
-Tensor sum_gradient(const Step& step) { return step.g().broadcast_to(step.shape()); }
-Tensor mean_gradient(const Step& step) { return (widened(step.g()) / step.count()).broadcast_to(step.shape()); }
-Tensor prod_gradient(const Step& step) {
+Tensor sum_gradient(const ReductionBackward& step) { return step.g().broadcast_to(step.shape()); }
+Tensor mean_gradient(const ReductionBackward& step) {
+  return (widened(step.g()) / step.count()).broadcast_to(step.shape());
+}
+Tensor prod_gradient(const ReductionBackward& step) {
   return step.g() * with_axes_last(conjugated(step.x()), step.mask(), &product_of_others);
 }
-Tensor var_gradient(const Step& step) { return step.centred() * (widened(step.g()) * (2 / step.degrees_of_freedom())); }
-Tensor norm_gradient(const Step& step) { return divide_unless_zero(step.x(), step.y()) * step.g(); }
+Tensor var_gradient(const ReductionBackward& step) {
+  return step.centred() * (widened(step.g()) * (2 / step.degrees_of_freedom()));
+}
+Tensor norm_gradient(const ReductionBackward& step) { return divide_unless_zero(step.x(), step.y()) * step.g(); }
 
-Tensor std_gradient(const Step& step) {
+Tensor std_gradient(const ReductionBackward& step) {
   return divide_unless_zero(step.centred(), step.y()) * (widened(step.g()) / step.degrees_of_freedom());
 }
 
-Tensor extremum_gradient(const Step& step) {
+Tensor extremum_gradient(const ReductionBackward& step) {
   const Tensor x = step.x();
   const Tensor chosen = (x == step.y()) | isnan(x);
   return where(chosen, widened(step.g()) / sum(chosen, step.axes(), {.keepdims = true}), 0);
 }
 
-template <Tensor (*formula)(const Step&)>
+template <Tensor (*formula)(const ReductionBackward&)>
 void gradient_rule(GradientContext& context) {
-  context.set(0, formula(Step(context)));
+  context.set(0, formula(ReductionBackward(context)));
 }
 
 constinit const OpDef sum_op{"sum", 1, reduction_rule<summed_dtype>, gradient_rule<sum_gradient>};

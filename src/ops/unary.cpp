@@ -22,9 +22,9 @@ using std::numbers::ln2;
 using std::numbers::sqrt2;
 
 /// What a gradient formula reads: the arriving gradient `g`, and the conjugates of the input `x` and the output `y`.
-class Step {
+class UnaryBackward {
  public:
-  explicit Step(const GradientContext& context) : context_(context) {}
+  explicit UnaryBackward(const GradientContext& context) : context_(context) {}
 
   const Tensor& g() const { return context_.grad(); }
   Tensor x() const { return conjugated(plain_x()); }
@@ -54,72 +54,74 @@ constinit const OpDef gelu_backward_op =
 /// `1 - x * x`, without its cancellation near 1.
 Tensor one_minus_square(const Tensor& x) { return (1 - x) * (1 + x); }
 
-Tensor zero_gradient(const Step& /*step*/) { return {}; }
-Tensor abs_gradient(const Step& step) { return step.g() * sign(step.plain_x()); }
-Tensor negative_gradient(const Step& step) { return -step.g(); }
-Tensor conj_gradient(const Step& step) { return conj(step.g()); }
-Tensor square_gradient(const Step& step) { return step.g() * step.x() * 2; }
-Tensor relu_gradient(const Step& step) {
+Tensor zero_gradient(const UnaryBackward& /*step*/) { return {}; }
+Tensor abs_gradient(const UnaryBackward& step) { return step.g() * sign(step.plain_x()); }
+Tensor negative_gradient(const UnaryBackward& step) { return -step.g(); }
+Tensor conj_gradient(const UnaryBackward& step) { return conj(step.g()); }
+Tensor square_gradient(const UnaryBackward& step) { return step.g() * step.x() * 2; }
+Tensor relu_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(relu_backward_op) : where(step.y() <= 0, 0, step.g());
 }
-Tensor sqrt_gradient(const Step& step) { return step.g() / (2 * step.y()); }
-Tensor rsqrt_gradient(const Step& step) { return step.g() * step.y() * square(step.y()) * -0.5; }
-Tensor reciprocal_gradient(const Step& step) { return -square(step.y()) * step.g(); }
-Tensor exp_gradient(const Step& step) { return step.g() * step.y(); }
-Tensor exp2_gradient(const Step& step) { return step.g() * step.y() * ln2; }
-Tensor expm1_gradient(const Step& step) { return step.g() * exp(step.x()); }
-Tensor log_gradient(const Step& step) { return step.g() / step.x(); }
-Tensor log2_gradient(const Step& step) { return step.g() / (step.x() * ln2); }
-Tensor log10_gradient(const Step& step) { return step.g() / (step.x() * ln10); }
-Tensor log1p_gradient(const Step& step) { return step.g() / (step.x() + 1); }
-Tensor sin_gradient(const Step& step) { return step.g() * cos(step.x()); }
-Tensor cos_gradient(const Step& step) { return step.g() * -sin(step.x()); }
-Tensor tan_gradient(const Step& step) { return step.g() * (1 + square(step.y())); }
+Tensor sqrt_gradient(const UnaryBackward& step) { return step.g() / (2 * step.y()); }
+Tensor rsqrt_gradient(const UnaryBackward& step) { return step.g() * step.y() * square(step.y()) * -0.5; }
+Tensor reciprocal_gradient(const UnaryBackward& step) { return -square(step.y()) * step.g(); }
+Tensor exp_gradient(const UnaryBackward& step) { return step.g() * step.y(); }
+Tensor exp2_gradient(const UnaryBackward& step) { return step.g() * step.y() * ln2; }
+Tensor expm1_gradient(const UnaryBackward& step) { return step.g() * exp(step.x()); }
+Tensor log_gradient(const UnaryBackward& step) { return step.g() / step.x(); }
+Tensor log2_gradient(const UnaryBackward& step) { return step.g() / (step.x() * ln2); }
+Tensor log10_gradient(const UnaryBackward& step) { return step.g() / (step.x() * ln10); }
+Tensor log1p_gradient(const UnaryBackward& step) { return step.g() / (step.x() + 1); }
+Tensor sin_gradient(const UnaryBackward& step) { return step.g() * cos(step.x()); }
+Tensor cos_gradient(const UnaryBackward& step) { return step.g() * -sin(step.x()); }
+Tensor tan_gradient(const UnaryBackward& step) { return step.g() * (1 + square(step.y())); }
 
-Tensor atan_gradient(const Step& step) { return step.g() / (1 + square(step.x())); }
-Tensor sinh_gradient(const Step& step) { return step.g() * cosh(step.x()); }
-Tensor cosh_gradient(const Step& step) { return step.g() * sinh(step.x()); }
-Tensor tanh_gradient(const Step& step) {
+Tensor atan_gradient(const UnaryBackward& step) { return step.g() / (1 + square(step.x())); }
+Tensor sinh_gradient(const UnaryBackward& step) { return step.g() * cosh(step.x()); }
+Tensor cosh_gradient(const UnaryBackward& step) { return step.g() * sinh(step.x()); }
+Tensor tanh_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(tanh_backward_op) : step.g() * (1 - square(step.y()));
 }
 
-Tensor atanh_gradient(const Step& step) { return step.g() / one_minus_square(step.x()); }
-Tensor erf_gradient(const Step& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
-Tensor erfc_gradient(const Step& step) { return -erf_gradient(step); }
-Tensor sigmoid_gradient(const Step& step) {
+Tensor atanh_gradient(const UnaryBackward& step) { return step.g() / one_minus_square(step.x()); }
+Tensor erf_gradient(const UnaryBackward& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
+Tensor erfc_gradient(const UnaryBackward& step) { return -erf_gradient(step); }
+Tensor sigmoid_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(sigmoid_backward_op) : step.g() * step.y() * (1 - step.y());
 }
-Tensor softplus_gradient(const Step& step) { return step.g() * sigmoid(step.x()); }
+Tensor softplus_gradient(const UnaryBackward& step) { return step.g() * sigmoid(step.x()); }
 
-Tensor leaky_relu_gradient(const Step& step) { return where(step.x() > 0, step.g(), step.g() * step.parameter()); }
+Tensor leaky_relu_gradient(const UnaryBackward& step) {
+  return where(step.x() > 0, step.g(), step.g() * step.parameter());
+}
 
 // On a branch cut, the sign of a zero picks the side, and the arithmetic of the real formulas loses it. So complex
 // numbers go through the function itself.
 
-Tensor asin_gradient(const Step& step) {
+Tensor asin_gradient(const UnaryBackward& step) {
   return is_complex(step.g().dtype()) ? step.g() / cos(asin(step.x())) : step.g() * rsqrt(one_minus_square(step.x()));
 }
 
-Tensor acos_gradient(const Step& step) { return -asin_gradient(step); }
+Tensor acos_gradient(const UnaryBackward& step) { return -asin_gradient(step); }
 
-Tensor asinh_gradient(const Step& step) {
+Tensor asinh_gradient(const UnaryBackward& step) {
   return step.g() / (is_complex(step.g().dtype()) ? cosh(asinh(step.x())) : hypot(step.x(), 1));
 }
 
-Tensor acosh_gradient(const Step& step) {
+Tensor acosh_gradient(const UnaryBackward& step) {
   return is_complex(step.g().dtype()) ? step.g() / sinh(acosh(step.x()))
                                       : step.g() * rsqrt(step.x() - 1) * rsqrt(step.x() + 1);
 }
 
 /// A complex sign moves along the unit circle, so it passes on the part of the gradient that is tangent to it.
-Tensor sign_gradient(const Step& step) {
+Tensor sign_gradient(const UnaryBackward& step) {
   if (!is_complex(step.g().dtype())) return {};
   const Tensor x = step.plain_x();
   const Tensor tangent = sign(x) * std::complex<double>(0, 1);
   return tangent * real(conj(tangent) * step.g()) / where(x == 0, 1, abs(x));
 }
 
-Tensor elu_gradient(const Step& step) {
+Tensor elu_gradient(const UnaryBackward& step) {
   const Tensor x = step.x();
   // The clip keeps the unused branch finite, or its zero gradient would become NaN at the next order.
   return step.g() * where(x > 0, 1, exp(clip(x, std::nullopt, 0)) * step.parameter());
@@ -127,19 +129,19 @@ Tensor elu_gradient(const Step& step) {
 
 // The gates below are flat, in any dtype, past where `x` is clipped. Unclipped, an infinite `x` would give NaN.
 
-Tensor silu_gradient(const Step& step) {
+Tensor silu_gradient(const UnaryBackward& step) {
   const Tensor x = clip(step.x(), -800, 800);
   const Tensor gate = sigmoid(x);
   return step.g() * gate * (1 + x * (1 - gate));
 }
 
-Tensor gelu_gradient(const Step& step) {
+Tensor gelu_gradient(const UnaryBackward& step) {
   if (step.may_fuse()) return step.fused_with_x(gelu_backward_op);
   const Tensor x = clip(step.x(), -40, 40);
   return step.g() * (erfc(x * (-1 / sqrt2)) * 0.5 + x * exp(square(x) * -0.5) * (inv_sqrtpi / sqrt2));
 }
 
-Tensor gelu_tanh_gradient(const Step& step) {
+Tensor gelu_tanh_gradient(const UnaryBackward& step) {
   // The function is x * sigmoid(u), with u = scale * (x + cubic * x^3).
   constexpr double scale = 2 * sqrt2 * inv_sqrtpi;
   constexpr double cubic = 0.044715;
@@ -155,7 +157,7 @@ constexpr OpDef unary_definition(std::string_view name, Keep keep) {
     return elementwise_definition<typing>(name, 1, nullptr, keep);
   } else {
     return elementwise_definition<typing>(
-        name, 1, [](GradientContext& context) { context.set(0, formula(Step(context))); }, keep);
+        name, 1, [](GradientContext& context) { context.set(0, formula(UnaryBackward(context))); }, keep);
   }
 }
 

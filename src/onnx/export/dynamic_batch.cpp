@@ -137,7 +137,7 @@ class Generalization {
 }  // namespace
 
 void unfold_differences(Trace& trace, Trace& next) {
-  const auto same_step = [](const Step& first, const Step& second) {
+  const auto same_step = [](const TracedOp& first, const TracedOp& second) {
     return first.op == second.op && first.inputs == second.inputs && first.outputs == second.outputs;
   };
   const auto [step, other] = std::ranges::mismatch(trace.steps, next.steps, same_step);
@@ -150,8 +150,8 @@ void unfold_differences(Trace& trace, Trace& next) {
              step - trace.steps.begin()));
   }
   for (ValueId id = 0; id < trace.values.size(); ++id) {
-    Value& value = trace.values[id];
-    Value& twin = next.values[id];
+    TracedValue& value = trace.values[id];
+    TracedValue& twin = next.values[id];
     if (value.dtype != twin.dtype || value.shape.size() != twin.shape.size() || value.origin != twin.origin ||
         value.name != twin.name)
       refuse("the function's tensors have other ranks or dtypes at another batch size");

@@ -48,7 +48,7 @@ bool agree(const Tensor& expected, const Tensor& actual, double tolerance) {
 }
 
 double tolerance_of(const Trace& trace) {
-  const auto is_half = [](const Value& value) { return is_floating(value.dtype) && itemsize(value.dtype) == 2; };
+  const auto is_half = [](const TracedValue& value) { return is_floating(value.dtype) && itemsize(value.dtype) == 2; };
   return std::ranges::any_of(trace.values, is_half) ? 5e-2 : 1e-3;
 }
 

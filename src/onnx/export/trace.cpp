@@ -63,12 +63,12 @@ class ThreadGuard final : public Backlog {
 
 /// Runs each op as it comes, and notes it. A write gives its storage a new value, of which the storage's views are
 /// taken again when they are next used.
-class Recorder final : public Tracer {
+class ExportTracer final : public Tracer {
  public:
-  explicit Recorder(Trace& trace) : Tracer(Kind::observing), trace_(trace) { add_backlog(threads_); }
-  Recorder(const Recorder&) = delete;
-  Recorder& operator=(const Recorder&) = delete;
-  ~Recorder() override { threads_->release(); }
+  explicit ExportTracer(Trace& trace) : Tracer(Kind::observing), trace_(trace) { add_backlog(threads_); }
+  ExportTracer(const ExportTracer&) = delete;
+  ExportTracer& operator=(const ExportTracer&) = delete;
+  ~ExportTracer() override { threads_->release(); }
 
   ValueId add_input(const Tensor& tensor) {
     const ValueId id = add_value({tensor.dtype(), tensor.shape(), Origin::input});
@@ -106,7 +106,7 @@ class Recorder final : public Tracer {
   }
 
   void view(const Call& call, const TensorList& outputs) override {
-    Step step = step_of(call);
+    TracedOp step = step_of(call);
     for (const Tensor& output : outputs) step.outputs.push_back(add_result(step, output.dtype(), output.shape()));
     bind_all(outputs, step.outputs);
     add_view(std::move(step));
@@ -182,14 +182,14 @@ class Recorder final : public Tracer {
   }
 
   void keep_if_constant(ValueId id, const Tensor& tensor) {
-    Value& value = trace_.values[id];
+    TracedValue& value = trace_.values[id];
     if (value.origin != Origin::constant || value.contents.defined()) return;
     const Storage& storage = *impl_of(tensor).storage;
     value.contents = has_made(storage) && storage.unwatched ? untraced_copy(tensor) : tensor;
     memory_of(tensor).constants.push_back(id);
   }
 
-  ValueId add_value(Value value) {
+  ValueId add_value(TracedValue value) {
     trace_.values.push_back(std::move(value));
     return trace_.values.size() - 1;
   }
@@ -200,7 +200,7 @@ class Recorder final : public Tracer {
         abandon("reinterprets the memory of a tensor that depends on the inputs");
       memory->second.has_strays = true;
     }
-    Value value{tensor.dtype(), tensor.shape()};
+    TracedValue value{tensor.dtype(), tensor.shape()};
     if (tensor.requires_grad() && !has_made(*impl_of(tensor).storage)) {
       value.origin = Origin::parameter;
       value.contents = tensor;
@@ -210,32 +210,32 @@ class Recorder final : public Tracer {
     return id;
   }
 
-  ValueId add_result(const Step& step, DType dtype, Shape shape) {
+  ValueId add_result(const TracedOp& step, DType dtype, Shape shape) {
     Origin origin = Origin::constant;
     for (const ValueId input : step.inputs) origin = std::max(origin, trace_.values[input].origin);
     return add_value({.dtype = dtype, .shape = std::move(shape), .origin = origin, .is_computed = true});
   }
 
-  Step step_of(const Call& call) {
-    Step step{.op = call.op().name, .attributes = call.attributes(), .dtype = call.kernel_dtype()};
+  TracedOp step_of(const Call& call) {
+    TracedOp step{.op = call.op().name, .attributes = call.attributes(), .dtype = call.kernel_dtype()};
     for (const Tensor& input : call.inputs()) step.inputs.push_back(value_of(input));
     return step;
   }
 
   std::vector<ValueId> add_step(const Call& call, const auto& declared_outputs) {
-    Step step = step_of(call);
+    TracedOp step = step_of(call);
     for (const auto& output : declared_outputs)
       step.outputs.push_back(add_result(step, output.spec.dtype, output.spec.shape));
     return trace_.steps.emplace_back(std::move(step)).outputs;
   }
 
   ValueId add_step(std::string_view op, std::vector<ValueId> inputs, DType dtype, const Shape& shape) {
-    Step step{.op = op, .inputs = std::move(inputs), .dtype = dtype};
+    TracedOp step{.op = op, .inputs = std::move(inputs), .dtype = dtype};
     step.outputs.push_back(add_result(step, dtype, shape));
     return trace_.steps.emplace_back(std::move(step)).outputs[0];
   }
 
-  void add_view(Step step) {
+  void add_view(TracedOp step) {
     for (const ValueId output : step.outputs) view_steps_.emplace(output, trace_.steps.size());
     trace_.steps.push_back(std::move(step));
   }
@@ -247,7 +247,7 @@ class Recorder final : public Tracer {
       chain.push_back(id);
     ValueId result = whole;
     for (; !chain.empty(); chain.pop_back()) {
-      Step step = trace_.steps[view_steps_.at(chain.back())];
+      TracedOp step = trace_.steps[view_steps_.at(chain.back())];
       step.inputs = {result};
       step.dtype = trace_.values[whole].dtype;
       for (ValueId& output : step.outputs) {
@@ -311,7 +311,7 @@ Trace record(const Function& function, const TensorList& inputs, const TensorDic
   TensorList copies;
   for (const Tensor& input : inputs) copies.push_back(input.copy());
   Trace trace;
-  Recorder recorder(trace);
+  ExportTracer recorder(trace);
   for (const Tensor& copy : copies) trace.inputs.push_back(recorder.add_input(copy));
   for (const auto& [name, tensor] : parameters) recorder.add_parameter(name, tensor);
   for (const Tensor& output : function(copies)) trace.outputs.push_back(recorder.value_of(output));

@@ -21,7 +21,7 @@ using ValueId = std::size_t;
 /// What a value depends on. A step's results take the greatest among its inputs.
 enum class Origin : std::uint8_t { constant, parameter, input };
 
-struct Value {
+struct TracedValue {
   DType dtype = DType::float32;
   Shape shape = {};
   Origin origin = Origin::constant;
@@ -35,7 +35,7 @@ struct Value {
 
 /// Besides ops there are "positions", the row-major number of each element of its input, and "overwrite", which is its
 /// first input with the third stored at the positions that the second gives.
-struct Step {
+struct TracedOp {
   std::string_view op;
   Attributes attributes = {};
   std::vector<ValueId> inputs = {};
@@ -45,8 +45,8 @@ struct Step {
 };
 
 struct Trace {
-  std::vector<Value> values;
-  std::vector<Step> steps;
+  std::vector<TracedValue> values;
+  std::vector<TracedOp> steps;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
 };

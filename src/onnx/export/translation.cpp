@@ -25,11 +25,11 @@ Translators all_translators() {
 }
 
 /// The steps that the outputs depend on, short of the values that are written as constants.
-std::vector<const Step*> needed_steps(const Trace& trace) {
+std::vector<const TracedOp*> needed_steps(const Trace& trace) {
   std::vector<bool> needed(trace.values.size());
   const auto need = [&](ValueId id) { needed[id] = !trace.values[id].contents.defined(); };
   std::ranges::for_each(trace.outputs, need);
-  std::vector<const Step*> steps;
+  std::vector<const TracedOp*> steps;
   for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
     if (std::ranges::none_of(step->outputs, [&](ValueId id) -> bool { return needed[id]; })) continue;
     std::ranges::for_each(step->inputs, need);
@@ -39,7 +39,7 @@ std::vector<const Step*> needed_steps(const Trace& trace) {
   return steps;
 }
 
-onnx::Declaration declaration_of(const std::string& name, const Value& value) {
+onnx::Declaration declaration_of(const std::string& name, const TracedValue& value) {
   std::vector<Dimension> shape;
   for (const std::int64_t extent : value.shape) shape.push_back({extent});
   return {name, value.dtype, std::move(shape)};
@@ -54,7 +54,7 @@ class Translation {
     builder_.graph.inputs.push_back(declaration_of(name, trace_.values[id]));
   }
 
-  void add_step(const Step& step) {
+  void add_step(const TracedOp& step) {
     try {
       const Terms results = results_of(step);
       for (std::size_t index = 0; index < results.size(); ++index)
@@ -80,12 +80,12 @@ class Translation {
   const Term& term_of(ValueId id) {
     Term& term = terms_[id];
     if (!term.name.empty()) return term;
-    const Value& value = trace_.values[id];
+    const TracedValue& value = trace_.values[id];
     if (!value.name.empty()) return term = builder_.named_constant(value.name, value.contents);
     return term = builder_.constant(value.contents, value.origin == Origin::parameter ? "parameter" : "constant");
   }
 
-  Terms results_of(const Step& step) {
+  Terms results_of(const TracedOp& step) {
     const auto found = translators_.find(step.op);
     if (found == translators_.end()) throw Refusal(std::string(step.op));
     Terms inputs;
@@ -123,7 +123,7 @@ void translate(const Trace& trace, const std::vector<std::string>& input_names,
   Translation translation(trace, builder);
   for (std::size_t index = 0; index < trace.inputs.size(); ++index)
     translation.add_input(input_names[index], trace.inputs[index]);
-  for (const Step* step : needed_steps(trace)) translation.add_step(*step);
+  for (const TracedOp* step : needed_steps(trace)) translation.add_step(*step);
   translation.check_complete();
   for (std::size_t index = 0; index < trace.outputs.size(); ++index)
     translation.add_output(output_names[index], trace.outputs[index]);

@@ -19,7 +19,7 @@ namespace tenslet::detail::exporting {
 /// What a translator reads.
 class Site {
  public:
-  Site(const Trace& trace, const Step& step, Terms inputs, Builder& builder)
+  Site(const Trace& trace, const TracedOp& step, Terms inputs, Builder& builder)
       : trace_(trace), step_(step), inputs_(std::move(inputs)), builder_(builder) {}
 
   std::size_t input_count() const { return inputs_.size(); }
@@ -32,7 +32,7 @@ class Site {
   std::int64_t rank(std::size_t index = 0) const { return std::ssize(shape(index)); }
   /// An axis of the first input, counted from the front.
   std::int64_t axis(std::int64_t listed) const { return listed < 0 ? listed + rank() : listed; }
-  const Value& output(std::size_t index = 0) const { return trace_.values[step_.outputs[index]]; }
+  const TracedValue& output(std::size_t index = 0) const { return trace_.values[step_.outputs[index]]; }
 
   template <AttributeStruct T>
   const T& attributes() const {
@@ -44,7 +44,7 @@ class Site {
 
  private:
   const Trace& trace_;
-  const Step& step_;
+  const TracedOp& step_;
   Terms inputs_;
   Builder& builder_;
 };

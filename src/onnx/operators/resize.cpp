@@ -243,9 +243,9 @@ Tensor resized(const Tensor& x, const ResizedAxes& axes, const Method& method) {
 // The node's extents.
 
 /// The axes of an input, and the ones that the node's lists are about.
-class Plan {
+class ResizePlan {
  public:
-  explicit Plan(const NodeCall& node) {
+  explicit ResizePlan(const NodeCall& node) {
     const Shape& shape = node.input().shape();
     for (const std::int64_t extent : shape) axes_.push_back({extent, extent});
     if (const Axes listed = node.integers("axes", Axes{}); !listed.empty()) {
@@ -317,7 +317,7 @@ class Plan {
 
 /// Upsample, and Resize before opset 11.
 TensorList upsample(const NodeCall& node) {
-  Plan plan(node);
+  ResizePlan plan(node);
   if (node.opset() < 9) {
     plan.scale(node.reals("scales"));
   } else {
@@ -347,7 +347,7 @@ TensorList resize(const NodeCall& node) {
   if (is_given(2) == is_given(3))
     fail<FormatError>("expected one of scales and sizes, got {}", is_given(2) ? "both" : "neither");
   const Method method = method_of(node);
-  Plan plan(node);
+  ResizePlan plan(node);
   if (is_given(2)) {
     plan.scale(node.input(2).to_vector<float>());
   } else {

@@ -42,17 +42,19 @@ std::string onnx_name(const Translation& step) {
   return std::string(std::ranges::find(renamings, step.type(), &Renaming::first)->second);
 }
 
-Value with_number(Translation& step, std::string op_type, const Value& x, double number) {
+PaddleValue with_number(Translation& step, std::string op_type, const PaddleValue& x, double number) {
   return step.emit(std::move(op_type), {x, step.scalar(number, x.dtype)});
 }
 
-Value times(Translation& step, const Value& x, double factor) {
+PaddleValue times(Translation& step, const PaddleValue& x, double factor) {
   return factor == 1 ? x : with_number(step, "Mul", x, factor);
 }
 
-Value plus(Translation& step, const Value& x, double term) { return term == 0 ? x : with_number(step, "Add", x, term); }
+PaddleValue plus(Translation& step, const PaddleValue& x, double term) {
+  return term == 0 ? x : with_number(step, "Add", x, term);
+}
 
-Value clipped(Translation& step, const Value& x, double least, double most) {
+PaddleValue clipped(Translation& step, const PaddleValue& x, double least, double most) {
   return step.emit("Clip", {x, step.scalar(least, x.dtype), step.scalar(most, x.dtype)});
 }
 
@@ -60,11 +62,11 @@ void unary(Translation& step) { step.output("Out", step.emit(onnx_name(step), {s
 
 /// `axis` is where the operand of lower rank starts among the axes of the other; -1 lines up their last axes.
 void binary(Translation& step) {
-  Value x = step.input("X");
-  Value y = step.input("Y");
+  PaddleValue x = step.input("X");
+  PaddleValue y = step.input("Y");
   if (x.dtype != y.dtype) throw Refusal("operands of different types");
   const std::int64_t rank = std::max(x.rank, y.rank);
-  Value& lower = x.rank < y.rank ? x : y;
+  PaddleValue& lower = x.rank < y.rank ? x : y;
   if (const std::int64_t axis = step.integer("axis", -1); axis != -1 && lower.rank < rank && lower.rank > 0) {
     if (axis < 0 || axis > rank - lower.rank) throw Refusal(text("axis {} for ranks {} and {}", axis, x.rank, y.rank));
     Axes added;
@@ -78,8 +80,8 @@ void scale(Translation& step) {
   const bool is_bias_last = step.flag("bias_after_scale", true);
   const double bias = step.real("bias", 0);
   const double factor = step.real("scale", 1);
-  const Value x = is_bias_last ? step.input("X") : plus(step, step.input("X"), bias);
-  Value scaled;
+  const PaddleValue x = is_bias_last ? step.input("X") : plus(step, step.input("X"), bias);
+  PaddleValue scaled;
   if (step.has_input("ScaleTensor")) {
     scaled =
         step.emit("Mul", {x, step.emit("Reshape", {step.cast(step.input("ScaleTensor"), x.dtype), step.list({})})});
@@ -90,7 +92,7 @@ void scale(Translation& step) {
 }
 
 void sum(Translation& step) {
-  const std::vector<Value> terms = step.inputs("X");
+  const std::vector<PaddleValue> terms = step.inputs("X");
   step.output("Out", step.emit("Sum", terms));
 }
 
@@ -114,28 +116,28 @@ void hard_sigmoid(Translation& step) {
 }
 
 void hard_swish(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   const double offset = step.real("offset", 3);
   const double threshold = step.real("threshold", 6);
   const double divisor = step.real("scale", 6);
   if (offset == 3 && threshold == 6 && divisor == 6) {
     step.output("Out", step.emit("HardSwish", {x}));
   } else {
-    const Value gate = clipped(step, plus(step, x, offset), 0, threshold);
+    const PaddleValue gate = clipped(step, plus(step, x, offset), 0, threshold);
     step.output("Out", with_number(step, "Div", step.emit("Mul", {x, gate}), divisor));
   }
 }
 
 void swish(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   step.output("Out", step.emit("Mul", {x, step.emit("Sigmoid", {times(step, x, step.real("beta", 1))})}));
 }
 
 void gelu(Translation& step) {
-  const Value x = step.input("X");
-  Value curve;
+  const PaddleValue x = step.input("X");
+  PaddleValue curve;
   if (step.flag("approximate")) {
-    const Value cubic = step.emit("Add", {x, times(step, with_number(step, "Pow", x, 3), 0.044715)});
+    const PaddleValue cubic = step.emit("Add", {x, times(step, with_number(step, "Pow", x, 3), 0.044715)});
     curve = step.emit("Tanh", {times(step, cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
   } else {
     curve = step.emit("Erf", {with_number(step, "Div", x, std::numbers::sqrt2)});
@@ -157,7 +159,7 @@ void cast(Translation& step) {
 }
 
 void reduce(Translation& step) {
-  Value x = step.input("X");
+  PaddleValue x = step.input("X");
   step.ignore({"in_dtype"});
   const bool is_sum = step.type() == "reduce_sum";
   if (step.integer("out_dtype", -1) >= 0) {
@@ -173,7 +175,7 @@ void reduce(Translation& step) {
       axes.push_back(axis);
   }
   const std::int64_t keeps = step.flag("keep_dim") ? 1 : 0;
-  Value result = x;
+  PaddleValue result = x;
   if (x.rank > 0 && is_sum) {
     result = step.emit("ReduceSum", {x, step.list(axes)}, {{"keepdims", keeps}});
   } else if (x.rank > 0) {

@@ -86,7 +86,7 @@ class ProgramTranslation {
     return found == program_->variables.end() ? TensorType{} : found->second.type.value_or(TensorType{});
   }
 
-  Value declared_value(const std::string& name) {
+  PaddleValue declared_value(const std::string& name) {
     if (!program_->variables.contains(name)) fail<FormatError>("{}: {} is not declared", origin_, in_quotes(name));
     const TensorType type = declared_type(name);
     if (!type.dtype) unsupported_.insert(text("the type of {}", in_quotes(name)));
@@ -94,7 +94,7 @@ class ProgramTranslation {
   }
 
   void feed(Translation& step, const std::string& name) {
-    const Value value = declared_value(name);
+    const PaddleValue value = declared_value(name);
     Shape shape = declared_type(name).shape;
     // Paddle runs a model on images of any size, and published models rely on that: they declare one, and take another.
     for (std::size_t axis = 2; shape.size() == 4 && axis < 4; ++axis) {
@@ -106,7 +106,7 @@ class ProgramTranslation {
   }
 
   void fetch(Translation& step) {
-    const Value value = step.input("X");
+    const PaddleValue value = step.input("X");
     const std::string& name = fetched_names_[outputs_.size()];
     draft_.graph.nodes.push_back({.op_type = "Identity", .inputs = {value.name}, .outputs = {name}, .name = name});
     const std::vector<Dimension> unknown(static_cast<std::size_t>(value.rank));
@@ -141,7 +141,7 @@ class ProgramTranslation {
 
   void note_auxiliary_outputs(const Operation& operation) {
     for (const auto& [slot, names] : operation.outputs) {
-      for (const std::string& name : names) draft_.values.emplace(name, Value{});
+      for (const std::string& name : names) draft_.values.emplace(name, PaddleValue{});
     }
   }
 

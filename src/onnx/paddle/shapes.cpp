@@ -23,7 +23,7 @@ struct ListSources {
 
 /// An int64 vector, whose length is unknown if it was given as one tensor.
 struct IntegerList {
-  Value value;
+  PaddleValue value;
   std::optional<std::int64_t> length;
 };
 
@@ -39,7 +39,7 @@ std::int64_t rank_of_result(const Translation& step, const IntegerList& shape) {
   return shape.length ? *shape.length : step.declared_rank("Out");
 }
 
-Value squeezed(Translation& step, const Value& x, const Axes& axes) {
+PaddleValue squeezed(Translation& step, const PaddleValue& x, const Axes& axes) {
   if (std::ssize(axes) > x.rank) step.damaged(text("a tensor of rank {} cannot lose the axes {}", x.rank, axes));
   if (axes.empty()) return x;
   // Before Paddle 2.5, the last axis to go stays.
@@ -49,7 +49,7 @@ Value squeezed(Translation& step, const Value& x, const Axes& axes) {
 }
 
 void shape(Translation& step) {
-  const Value x = step.input("Input");
+  const PaddleValue x = step.input("Input");
   step.output("Out", step.cast(step.extents(x, 0, x.rank), DType::int32));
 }
 
@@ -89,7 +89,7 @@ void flatten_to_matrix(Translation& step) {
 }
 
 void flatten_range(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   const std::int64_t first = step.axis(step.integer("start_axis", 1), x.rank);
   const std::int64_t last = step.axis(step.integer("stop_axis", 1), x.rank);
   if (first > last) step.damaged("its start_axis comes after its stop_axis");
@@ -100,14 +100,14 @@ void flatten_range(Translation& step) {
   // A 0 keeps the extent at its position.
   Shape leading;
   for (std::int64_t axis = 0; axis <= first; ++axis) leading.push_back(axis < first ? 0 : -1);
-  Value shape = step.list(leading);
+  PaddleValue shape = step.list(leading);
   if (last < x.rank - 1)
     shape = step.emit("Concat", {shape, step.extents(x, last + 1, x.rank)}, {{"axis", std::int64_t{0}}});
   step.output("Out", step.emit("Reshape", {x, shape}).with_rank(x.rank - (last - first)));
 }
 
 void transpose(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   step.ignore({"data_format"});
   Axes axes = step.integers("axis");
   for (std::int64_t& axis : axes) axis = step.axis(axis, x.rank);
@@ -116,7 +116,7 @@ void transpose(Translation& step) {
 
 /// Paddle keeps a listed axis whose extent is not 1, so only the declared rank tells whether they all go.
 void squeeze(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   const Axes axes = step.integers("axes");
   const std::int64_t rank = step.declared_rank("Out");
   if (axes.empty()) {
@@ -130,7 +130,7 @@ void squeeze(Translation& step) {
 
 /// Each axis counts in the result of adding those before it.
 void unsqueeze(Translation& step) {
-  Value x = step.input("X");
+  PaddleValue x = step.input("X");
   for (const std::int64_t axis : step.integers("axes"))
     x = step.emit("Unsqueeze", {x, step.list({step.axis(axis, x.rank + 1)})}).with_rank(x.rank + 1);
   step.output("Out", x);
@@ -138,29 +138,30 @@ void unsqueeze(Translation& step) {
 
 void slice(Translation& step) {
   step.ignore({"infer_flags"});
-  const Value x = step.input("Input");
-  const Value starts = read_list(step, {"StartsTensorList", "StartsTensor", "starts"}).value;
-  const Value ends = read_list(step, {"EndsTensorList", "EndsTensor", "ends"}).value;
-  const Value part = step.emit("Slice", {x, starts, ends, step.list(step.integers("axes"))});
+  const PaddleValue x = step.input("Input");
+  const PaddleValue starts = read_list(step, {"StartsTensorList", "StartsTensor", "starts"}).value;
+  const PaddleValue ends = read_list(step, {"EndsTensorList", "EndsTensor", "ends"}).value;
+  const PaddleValue part = step.emit("Slice", {x, starts, ends, step.list(step.integers("axes"))});
   step.output("Out", squeezed(step, part, step.integers("decrease_axis")));
 }
 
 void concat(Translation& step) {
-  const std::vector<Value> pieces = step.inputs("X");
+  const std::vector<PaddleValue> pieces = step.inputs("X");
   step.output("Out", step.emit("Concat", pieces, {{"axis", step.axis(step.integer("axis", 0), pieces.front().rank)}}));
 }
 
 void stack(Translation& step) {
-  std::vector<Value> pieces = step.inputs("X");
+  std::vector<PaddleValue> pieces = step.inputs("X");
   const std::int64_t axis = step.axis(step.integer("axis", 0), pieces.front().rank + 1);
-  for (Value& piece : pieces) piece = step.emit("Unsqueeze", {piece, step.list({axis})}).with_rank(piece.rank + 1);
+  for (PaddleValue& piece : pieces)
+    piece = step.emit("Unsqueeze", {piece, step.list({axis})}).with_rank(piece.rank + 1);
   step.output("Y", step.emit("Concat", pieces, {{"axis", axis}}));
 }
 
 void split(Translation& step) {
-  const Value x = step.input("X");
+  const PaddleValue x = step.input("X");
   const std::int64_t axis = step.axis(step.integer("axis", 0), x.rank);
-  std::vector<Value> inputs{x};
+  std::vector<PaddleValue> inputs{x};
   if (step.integer("num", 0) <= 0) {
     // A section of -1 takes what the others leave.
     Shape sections = step.integers("sections");
@@ -169,9 +170,9 @@ void split(Translation& step) {
       is_open.push_back(section == -1 ? 1 : 0);
       section += is_open.back();
     }
-    Value sizes = step.list(sections);
+    PaddleValue sizes = step.list(sections);
     if (std::ranges::count(is_open, 1) > 0) {
-      const Value rest = step.emit("Sub", {step.extents(x, axis, axis + 1), step.emit("ReduceSum", {sizes})});
+      const PaddleValue rest = step.emit("Sub", {step.extents(x, axis, axis + 1), step.emit("ReduceSum", {sizes})});
       sizes = step.emit("Add", {sizes, step.emit("Mul", {step.list(is_open), rest})});
     }
     inputs.push_back(sizes);

@@ -23,9 +23,9 @@ bool is_channels_last(Translation& step, std::string_view attribute) {
 }
 
 /// Applies `function`, which takes and gives images with their channels first, to the images in a slot.
-Value on_images(Translation& step, std::string_view slot, std::string_view layout,
-                Value (*function)(Translation&, const Value&)) {
-  const Value x = step.input(slot);
+PaddleValue on_images(Translation& step, std::string_view slot, std::string_view layout,
+                      PaddleValue (*function)(Translation&, const PaddleValue&)) {
+  const PaddleValue x = step.input(slot);
   if (x.rank != 4) throw Refusal(text("an input of rank {}", x.rank));
   if (!is_channels_last(step, layout)) return function(step, x);
   return step.transpose(function(step, step.transpose(x, {0, 3, 1, 2})), {0, 2, 3, 1});
@@ -62,7 +62,7 @@ Padding read_padding(Translation& step) {
   step.damaged(text("expected two or four paddings, got {}", given));
 }
 
-Value convolve(Translation& step, const Value& x) {
+PaddleValue convolve(Translation& step, const PaddleValue& x) {
   const Padding padding = read_padding(step);
   const Shape dilations = read_pair(step, "dilations");
   // Paddle drops the dilation when the padding is SAME.
@@ -83,26 +83,27 @@ void convolution(Translation& step) { step.output("Output", on_images(step, "Inp
 
 /// Averages one axis, of extent n, in `count` windows. Window i runs from floor(i n / count) to ceil((i + 1) n /
 /// count).
-Value pool_axis(Translation& step, const Value& x, std::int64_t axis, std::int64_t count) {
+PaddleValue pool_axis(Translation& step, const PaddleValue& x, std::int64_t axis, std::int64_t count) {
   if (count > most_adaptive_windows) throw Refusal(text("more than {} adaptive windows", most_adaptive_windows));
-  const Value extent = step.extents(x, axis, axis + 1);
+  const PaddleValue extent = step.extents(x, axis, axis + 1);
   const auto bounds = [&](std::int64_t first, std::int64_t rounding) {
-    const Value products = step.emit("Mul", {step.constant(arange(first, first + count)), extent});
-    const Value quotients = step.emit("Div", {step.emit("Add", {products, step.list({rounding})}), step.list({count})});
+    const PaddleValue products = step.emit("Mul", {step.constant(arange(first, first + count)), extent});
+    const PaddleValue quotients =
+        step.emit("Div", {step.emit("Add", {products, step.list({rounding})}), step.list({count})});
     return step.emit_many("Split", {quotients}, count, {});
   };
-  const std::vector<Value> starts = bounds(0, 0);
-  const std::vector<Value> stops = bounds(1, count - 1);
-  const Value axes = step.list({axis});
-  std::vector<Value> windows;
+  const std::vector<PaddleValue> starts = bounds(0, 0);
+  const std::vector<PaddleValue> stops = bounds(1, count - 1);
+  const PaddleValue axes = step.list({axis});
+  std::vector<PaddleValue> windows;
   for (std::size_t index = 0; index < starts.size(); ++index) {
-    const Value window = step.emit("Slice", {x, starts[index], stops[index], axes});
+    const PaddleValue window = step.emit("Slice", {x, starts[index], stops[index], axes});
     windows.push_back(step.emit("ReduceMean", {window}, {{"axes", Shape{axis}}}));
   }
   return step.emit("Concat", windows, {{"axis", axis}});
 }
 
-Value pool(Translation& step, const Value& x) {
+PaddleValue pool(Translation& step, const PaddleValue& x) {
   const std::string kind = step.word("pooling_type");
   if (kind != "max" && kind != "avg") throw Refusal(text("the pooling_type {}", in_quotes(kind)));
   const bool is_max = kind == "max";
@@ -140,12 +141,12 @@ void pooling(Translation& step) { step.output("Out", on_images(step, "X", "data_
 
 /// The two inputs of Resize that may give the result's size. One of them is left out.
 struct ResizeTarget {
-  Value scales = {};
-  Value sizes = {};
+  PaddleValue scales = {};
+  PaddleValue sizes = {};
 };
 
-ResizeTarget read_target(Translation& step, const Value& x, bool aligns_corners) {
-  const auto sized = [&](const Value& size) {
+ResizeTarget read_target(Translation& step, const PaddleValue& x, bool aligns_corners) {
+  const auto sized = [&](const PaddleValue& size) {
     return ResizeTarget{.sizes = step.emit("Concat", {step.extents(x, 0, 2), size}, {{"axis", std::int64_t{0}}})};
   };
   const bool is_first_version = !step.type().ends_with("_v2");
@@ -165,13 +166,13 @@ ResizeTarget read_target(Translation& step, const Value& x, bool aligns_corners)
   const auto width = static_cast<float>(factors.back());
   // These place their samples by the ratio of the rounded extents, which only a whole factor is equal to.
   if ((is_first_version || aligns_corners) && (height != std::floor(height) || width != std::floor(width))) {
-    const Value extents = step.cast(step.extents(x, 2, 4), DType::float32);
+    const PaddleValue extents = step.cast(step.extents(x, 2, 4), DType::float32);
     return sized(step.cast(step.emit("Mul", {extents, step.constant(tensor({height, width}))}), DType::int64));
   }
   return {.scales = step.constant(tensor({1.F, 1.F, height, width}))};
 }
 
-Value resize(Translation& step, const Value& x) {
+PaddleValue resize(Translation& step, const PaddleValue& x) {
   const std::string method = step.word("interp_method", step.type().starts_with("nearest") ? "nearest" : "bilinear");
   if (method != "nearest" && method != "bilinear") throw Refusal(text("the method {}", legible(method)));
   const bool is_nearest = method == "nearest";
@@ -180,7 +181,7 @@ Value resize(Translation& step, const Value& x) {
   std::string placing = aligns_centres ? "pytorch_half_pixel" : "asymmetric";
   if (aligns_corners) placing = "align_corners";
   const ResizeTarget target = read_target(step, x, aligns_corners);
-  std::vector<Value> inputs{x, {}, target.scales};
+  std::vector<PaddleValue> inputs{x, {}, target.scales};
   if (!target.sizes.name.empty()) inputs.push_back(target.sizes);
   return step.emit("Resize", inputs,
                    {{"mode", std::string(is_nearest ? "nearest" : "linear")},

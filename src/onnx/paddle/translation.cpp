@@ -54,11 +54,11 @@ void Translation::damaged(std::string_view problem) const {
                     problem);
 }
 
-std::vector<Value> Translation::inputs(std::string_view slot) {
+std::vector<PaddleValue> Translation::inputs(std::string_view slot) {
   const auto names = operation_->inputs.find(slot);
   if (names == operation_->inputs.end()) damaged(text("it has no input {}", slot));
   read_inputs_.emplace(slot);
-  std::vector<Value> values;
+  std::vector<PaddleValue> values;
   for (const std::string& name : names->second) {
     const auto found = draft_->values.find(name);
     if (found == draft_->values.end()) damaged(text("nothing before it gives {} a value", in_quotes(name)));
@@ -68,8 +68,8 @@ std::vector<Value> Translation::inputs(std::string_view slot) {
   return values;
 }
 
-Value Translation::input(std::string_view slot) {
-  const std::vector<Value> values = inputs(slot);
+PaddleValue Translation::input(std::string_view slot) {
+  const std::vector<PaddleValue> values = inputs(slot);
   if (values.size() != 1) damaged(text("expected one variable as {}, got {}", slot, values.size()));
   return values.front();
 }
@@ -80,7 +80,7 @@ std::int64_t Translation::output_count(std::string_view slot) const {
   return std::ssize(names->second);
 }
 
-void Translation::outputs(std::string_view slot, const std::vector<Value>& values) {
+void Translation::outputs(std::string_view slot, const std::vector<PaddleValue>& values) {
   if (output_count(slot) != std::ssize(values))
     damaged(text("expected {} variables as {}, got {}", values.size(), slot, output_count(slot)));
   const std::vector<std::string>& names = operation_->outputs.find(slot)->second;
@@ -169,11 +169,11 @@ void Translation::check_all_read() const {
   }
 }
 
-std::vector<Value> Translation::emit_many(std::string op_type, const std::vector<Value>& inputs, std::int64_t count,
-                                          std::vector<onnx::Attribute> attributes) {
+std::vector<PaddleValue> Translation::emit_many(std::string op_type, const std::vector<PaddleValue>& inputs,
+                                                std::int64_t count, std::vector<onnx::Attribute> attributes) {
   onnx::Node node{.op_type = std::move(op_type), .attributes = std::move(attributes)};
-  for (const Value& value : inputs) node.inputs.push_back(value.name);
-  std::vector<Value> results;
+  for (const PaddleValue& value : inputs) node.inputs.push_back(value.name);
+  std::vector<PaddleValue> results;
   for (std::int64_t index = 0; index < count; ++index) {
     node.outputs.push_back(draft_->unique_name(stem_));
     results.push_back({node.outputs.back(), inputs.front().rank, inputs.front().dtype});
@@ -183,13 +183,13 @@ std::vector<Value> Translation::emit_many(std::string op_type, const std::vector
   return results;
 }
 
-Value Translation::emit(std::string op_type, const std::vector<Value>& inputs,
-                        std::vector<onnx::Attribute> attributes) {
+PaddleValue Translation::emit(std::string op_type, const std::vector<PaddleValue>& inputs,
+                              std::vector<onnx::Attribute> attributes) {
   return emit_many(std::move(op_type), inputs, 1, std::move(attributes)).front();
 }
 
-Value Translation::constant(Tensor tensor) {
-  Value value{draft_->unique_name(stem_ + "_constant"), tensor.ndim(), tensor.dtype()};
+PaddleValue Translation::constant(Tensor tensor) {
+  PaddleValue value{draft_->unique_name(stem_ + "_constant"), tensor.ndim(), tensor.dtype()};
   draft_->graph.nodes.push_back({.op_type = "Constant",
                                  .outputs = {value.name},
                                  .attributes = {{"value", std::move(tensor)}},
@@ -197,35 +197,37 @@ Value Translation::constant(Tensor tensor) {
   return value;
 }
 
-Value Translation::scalar(double number, DType dtype) {
+PaddleValue Translation::scalar(double number, DType dtype) {
   return constant(full({}, number, DType::float64).astype(dtype));
 }
 
-Value Translation::list(const Shape& numbers) {
+PaddleValue Translation::list(const Shape& numbers) {
   Tensor values = empty({std::ssize(numbers)}, DType::int64);
   std::ranges::copy(numbers, static_cast<std::int64_t*>(values.data()));
   return constant(std::move(values));
 }
 
-Value Translation::cast(const Value& x, DType dtype) {
+PaddleValue Translation::cast(const PaddleValue& x, DType dtype) {
   if (x.dtype == dtype) return x;
   const std::int64_t code = onnx_code(dtype);
   return emit("Cast", {x}, {{"to", code}}).with_dtype(dtype);
 }
 
-Value Translation::transpose(const Value& x, const Axes& axes) { return emit("Transpose", {x}, {{"perm", axes}}); }
+PaddleValue Translation::transpose(const PaddleValue& x, const Axes& axes) {
+  return emit("Transpose", {x}, {{"perm", axes}});
+}
 
-Value Translation::extents(const Value& x, std::int64_t start, std::int64_t stop) {
+PaddleValue Translation::extents(const PaddleValue& x, std::int64_t start, std::int64_t stop) {
   return {emit("Shape", {x}, {{"start", start}, {"end", stop}}).name, 1, DType::int64};
 }
 
-Value Translation::at_declared_least_rank(std::string_view slot, const Value& x) {
+PaddleValue Translation::at_declared_least_rank(std::string_view slot, const PaddleValue& x) {
   return x.rank == 0 && declared_rank(slot) > 0 ? emit("Unsqueeze", {x, list({0})}).with_rank(1) : x;
 }
 
-Value Translation::joined_input(std::string_view slot) {
-  std::vector<Value> pieces = inputs(slot);
-  for (Value& piece : pieces) {
+PaddleValue Translation::joined_input(std::string_view slot) {
+  std::vector<PaddleValue> pieces = inputs(slot);
+  for (PaddleValue& piece : pieces) {
     piece = cast(piece, DType::int64);
     if (piece.rank != 1) piece = emit("Reshape", {piece, list({1})}).with_rank(1);
   }

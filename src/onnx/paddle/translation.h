@@ -21,20 +21,20 @@ inline constexpr std::int64_t emitted_opset = 17;
 
 /// A value of the ONNX graph. Its rank and dtype are inferred, since a variable that is reused declares only one of
 /// each. No translation depends on extents. A value without a name stands for an optional input that is left out.
-struct Value {
+struct PaddleValue {
   std::string name = {};
   std::int64_t rank = 0;
   DType dtype = DType::float32;
 
-  Value with_rank(std::int64_t other) const { return {name, other, dtype}; }
-  Value with_dtype(DType other) const { return {name, rank, other}; }
+  PaddleValue with_rank(std::int64_t other) const { return {name, other, dtype}; }
+  PaddleValue with_dtype(DType other) const { return {name, rank, other}; }
 };
 
 /// The graph so far.
 struct Draft {
   onnx::Graph graph;
   /// What each variable holds now. A value without a name is an output that no translation computes.
-  ByName<Value> values;
+  ByName<PaddleValue> values;
   /// The names in use, and the last number that was appended to each.
   ByName<std::int64_t> names;
 
@@ -56,10 +56,10 @@ class Translation {
   const std::string& type() const { return operation_->type; }
 
   bool has_input(std::string_view slot) const { return operation_->inputs.contains(slot); }
-  Value input(std::string_view slot);
-  std::vector<Value> inputs(std::string_view slot);
-  void output(std::string_view slot, const Value& value) { outputs(slot, {value}); }
-  void outputs(std::string_view slot, const std::vector<Value>& values);
+  PaddleValue input(std::string_view slot);
+  std::vector<PaddleValue> inputs(std::string_view slot);
+  void output(std::string_view slot, const PaddleValue& value) { outputs(slot, {value}); }
+  void outputs(std::string_view slot, const std::vector<PaddleValue>& values);
   std::int64_t output_count(std::string_view slot) const;
   /// The rank that the program declares for an output, for when it cannot be inferred.
   std::int64_t declared_rank(std::string_view slot) const;
@@ -79,21 +79,22 @@ class Translation {
   std::int64_t axis(std::int64_t number, std::int64_t rank) const;
 
   /// Adds a node with one output, which has the rank and the dtype of the first input.
-  Value emit(std::string op_type, const std::vector<Value>& inputs, std::vector<onnx::Attribute> attributes = {});
-  std::vector<Value> emit_many(std::string op_type, const std::vector<Value>& inputs, std::int64_t count,
-                               std::vector<onnx::Attribute> attributes);
-  Value constant(Tensor tensor);
-  Value scalar(double number, DType dtype);
+  PaddleValue emit(std::string op_type, const std::vector<PaddleValue>& inputs,
+                   std::vector<onnx::Attribute> attributes = {});
+  std::vector<PaddleValue> emit_many(std::string op_type, const std::vector<PaddleValue>& inputs, std::int64_t count,
+                                     std::vector<onnx::Attribute> attributes);
+  PaddleValue constant(Tensor tensor);
+  PaddleValue scalar(double number, DType dtype);
   /// An int64 vector.
-  Value list(const Shape& numbers);
-  Value cast(const Value& x, DType dtype);
-  Value transpose(const Value& x, const Axes& axes);
+  PaddleValue list(const Shape& numbers);
+  PaddleValue cast(const PaddleValue& x, DType dtype);
+  PaddleValue transpose(const PaddleValue& x, const Axes& axes);
   /// The extents from axis `start` up to `stop`, as an int64 vector.
-  Value extents(const Value& x, std::int64_t start, std::int64_t stop);
+  PaddleValue extents(const PaddleValue& x, std::int64_t start, std::int64_t stop);
   /// `x`, or for rank 0 a vector of one element if the output is declared so, as it is before Paddle 2.5.
-  Value at_declared_least_rank(std::string_view slot, const Value& x);
+  PaddleValue at_declared_least_rank(std::string_view slot, const PaddleValue& x);
   /// The tensors of a slot, each with one element, as one int64 vector.
-  Value joined_input(std::string_view slot);
+  PaddleValue joined_input(std::string_view slot);
 
   [[noreturn]] void damaged(std::string_view problem) const;
   /// Throws Refusal for an input, or an attribute that is switched on, that the translation has not read.

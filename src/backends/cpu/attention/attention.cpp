@@ -3,8 +3,8 @@
 
 #include <limits>
 
+#include "backends/cpu/attention/attention_kernels.h"
 #include "backends/cpu/attention/blocks.h"
-#include "backends/cpu/attention/kernel_lists.h"
 #include "backends/cpu/copy/copy.h"
 #include "layout/shape.h"
 

@@ -5,10 +5,10 @@
 #include <initializer_list>
 #include <iterator>
 
+#include "backends/cpu/attention/attention_simd.h"
 #include "backends/cpu/attention/lookahead.h"
-#include "backends/cpu/attention/vector_kernels.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/products/matmul/microkernels.h"
+#include "backends/cpu/products/matmul/matmul_microkernels.h"
 #include "layout/shape.h"
 
 // What the two passes of attention share: finding a head's matrices, packing blocks of them, and scoring a strip.

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/dense/kernel_lists.h"
+#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/elementwise/rows.h"
 #include "backends/cpu/products/matmul/product.h"
 #include "backends/cpu/scan/scanner.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/copy/copy.h"
-#include "backends/cpu/dense/kernel_lists.h"
+#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/simd/config.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"

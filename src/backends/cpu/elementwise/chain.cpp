@@ -25,7 +25,7 @@ constexpr std::int64_t costly_step = 8;
 constexpr std::size_t usual_values = 6 * max_chain_steps;
 
 /// A strip of an input, or of what an instruction gives.
-struct Value {
+struct Strip {
   DType dtype = DType::float32;
   const RawTensor* input = nullptr;
   /// The last instruction that reads it.
@@ -52,9 +52,9 @@ bool is_uniform(const RawTensor& tensor) {
 }
 
 /// The steps with every conversion that the eager ops would make, and a place for each value.
-class Program {
+class ChainProgram {
  public:
-  explicit Program(const KernelCall& call) : call_(call) {
+  explicit ChainProgram(const KernelCall& call) : call_(call) {
     for (const ChainStep& step : call.attributes<ChainAttributes>().steps) results_.push_back(add_step(step));
     assign_places();
   }
@@ -67,7 +67,7 @@ class Program {
 
   /// Fills the buffers of the uniform inputs, which no instruction writes.
   void prepare(std::byte* scratch) const {
-    for (const Value& value : values_) {
+    for (const Strip& value : values_) {
       if (value.input == nullptr || value.is_operand) continue;
       copy_plane({buffer(scratch, value), value.dtype, 0}, {element_at(*value.input, 0), value.input->dtype, 0, 0}, 1,
                  strip_);
@@ -78,7 +78,7 @@ class Program {
     for (std::int64_t done = 0; done < length; done += strip_) {
       const std::int64_t count = std::min(strip_, length - done);
       const auto address = [&](std::size_t index) {
-        const Value& value = values_[index];
+        const Strip& value = values_[index];
         return value.is_operand ? static_cast<std::byte*>(rows[value.place]) + done * itemsize(value.dtype)
                                 : buffer(scratch, value);
       };
@@ -98,7 +98,7 @@ class Program {
   }
 
  private:
-  std::byte* buffer(std::byte* scratch, const Value& value) const {
+  std::byte* buffer(std::byte* scratch, const Strip& value) const {
     return scratch + static_cast<std::int64_t>(value.place) * buffer_bytes_;
   }
 
@@ -106,7 +106,7 @@ class Program {
   // the CPU, for a quarter of a small chain's time.
 
   std::size_t add_value(DType dtype, const RawTensor* input = nullptr) {
-    Value& value = values_.emplace_back();
+    Strip& value = values_.emplace_back();
     value.dtype = dtype;
     value.input = input;
     return values_.size() - 1;
@@ -164,7 +164,7 @@ class Program {
     operands_.push_back({&call_.output(), values_.back().dtype});
     values_.back().is_operand = true;
     std::int64_t widest = 1;
-    for (Value& value : values_) {
+    for (Strip& value : values_) {
       widest = std::max(widest, itemsize(value.dtype));
       if (value.input == nullptr) continue;
       value.is_operand = !is_uniform(*value.input);
@@ -177,7 +177,7 @@ class Program {
     // For each buffer of results, the last instruction that reads what it holds.
     SmallVector<std::size_t, usual_values> busy_until;
     for (std::size_t position = 0; position + 1 < instructions_.size(); ++position) {
-      Value& result = values_[instructions_[position].result];
+      Strip& result = values_[instructions_[position].result];
       std::size_t* free = std::ranges::find_if(busy_until, [&](std::size_t last) { return last < position; });
       if (free == busy_until.end()) free = &busy_until.emplace_back();
       *free = result.last_use;
@@ -187,7 +187,7 @@ class Program {
   }
 
   const KernelCall& call_;
-  SmallVector<Value, usual_values> values_;
+  SmallVector<Strip, usual_values> values_;
   SmallVector<Instruction, usual_values> instructions_;
   /// The value that each step gives.
   SmallVector<std::size_t, max_chain_steps> results_;
@@ -216,7 +216,7 @@ std::size_t assign_slots(std::span<MapOperand> operands) {
   return count;
 }
 
-void run_tiles(const Program& program, std::span<const MapOperand> operands, const KernelContext& context) {
+void run_tiles(const ChainProgram& program, std::span<const MapOperand> operands, const KernelContext& context) {
   const TiledMap map(operands, program.strip() / 2);
   const std::int64_t grain = divide_up(grain_bytes, program.cost() * map.tile_bytes());
   context.parallel_for(map.tile_count(), grain, [&](std::int64_t begin, std::int64_t end) {
@@ -228,7 +228,7 @@ void run_tiles(const Program& program, std::span<const MapOperand> operands, con
 }
 
 /// With more layouts than the planner has slots, the inputs from the last slot on are first copied to one layout.
-void run_with_copies(const Program& program, std::span<MapOperand> operands, const KernelContext& context) {
+void run_with_copies(const ChainProgram& program, std::span<MapOperand> operands, const KernelContext& context) {
   constexpr std::size_t last_slot = max_operands - 1;
   const RawTensor& output = *operands[0].tensor;
   const auto bytes_of = [&](const MapOperand& operand) {
@@ -251,7 +251,7 @@ void run_with_copies(const Program& program, std::span<MapOperand> operands, con
 }
 
 void chain_kernel(const KernelCall& call) {
-  Program program(call);
+  ChainProgram program(call);
   const std::span<MapOperand> operands = program.operands();
   const std::int64_t size = call.output().size();
   const auto is_row = [&](const MapOperand& operand) {

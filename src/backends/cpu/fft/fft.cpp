@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "backends/cpu/copy/copy.h"
+#include "backends/cpu/fft/fft_kernels.h"
 #include "backends/cpu/fft/job.h"
-#include "backends/cpu/fft/kernel_lists.h"
 #include "base/dtype_dispatch.h"
 #include "layout/shape.h"
 #include "tenslet/fft_attributes.h"

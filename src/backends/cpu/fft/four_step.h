@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/fft/vector_kernels.h"
+#include "backends/cpu/fft/fft_simd.h"
 #include "tenslet/kernel_call.h"
 
 namespace tenslet::detail::fourier {

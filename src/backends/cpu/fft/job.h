@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/fft/vector_kernels.h"
+#include "backends/cpu/fft/fft_simd.h"
 #include "layout/loop.h"
 #include "tenslet/kernel_call.h"
 

@@ -12,7 +12,7 @@ constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_bytes = std::size_t{64} << 20U;
 
 template <class T>
-class PlanCache {
+class FftPlanCache {
  public:
   using Shared = std::shared_ptr<const Plan<T>>;
 
@@ -45,8 +45,8 @@ class PlanCache {
 };
 
 template <class T>
-PlanCache<T>& cache() {
-  return immortal([] { return PlanCache<T>(); });
+FftPlanCache<T>& cache() {
+  return immortal([] { return FftPlanCache<T>(); });
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <complex>
 
-#include "backends/cpu/fft/vector_kernels.h"
+#include "backends/cpu/fft/fft_simd.h"
 #include "backends/cpu/simd/portable-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -56,7 +56,7 @@ void Batch::run(std::string_view op, std::string_view expectation, FunctionRef<v
   std::mutex mutex;
   std::int64_t first_failure = count;
   call_.context().parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {
-    worker([&](Step step) {
+    worker([&](ItemWork step) {
       for (Odometer inputs(axes_, begin); begin < end; ++begin, inputs.advance()) {
         if (step(item_at(inputs, begin))) continue;
         const std::lock_guard lock(mutex);

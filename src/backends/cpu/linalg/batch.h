@@ -22,9 +22,9 @@ class Batch {
   };
 
   /// Computes one item. It returns false if the first input has no such result.
-  using Step = FunctionRef<bool(const Item&)>;
+  using ItemWork = FunctionRef<bool(const Item&)>;
   /// Takes a step for each item in a thread's share.
-  using Share = FunctionRef<void(Step)>;
+  using Share = FunctionRef<void(ItemWork)>;
 
   explicit Batch(const KernelCall& call);
 

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/linalg/batch.h"
 #include "backends/cpu/linalg/factorizations.h"
-#include "backends/cpu/linalg/kernels.h"
+#include "backends/cpu/linalg/linalg_kernels.h"
 #include "backends/cpu/linalg/products.h"
 
 namespace tenslet::detail {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/normalize/kernel_lists.h"
+#include "backends/cpu/normalize/normalize_kernels.h"
 #include "backends/cpu/normalize/tiles.h"
 #include "base/integer_math.h"
 #include "base/tailoring.h"

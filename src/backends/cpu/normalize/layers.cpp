@@ -1,6 +1,6 @@
 // Layer and RMS normalisation. A row is read from memory once, and the backward pass finds its moments again.
 
-#include "backends/cpu/normalize/kernel_lists.h"
+#include "backends/cpu/normalize/normalize_kernels.h"
 #include "backends/cpu/normalize/tiles.h"
 #include "base/integer_math.h"
 #include "tenslet/nn/normalization_attributes.h"

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/normalize/vector_kernels.h"
+#include "backends/cpu/normalize/normalize_simd.h"
 #include "base/dtype_dispatch.h"
 #include "layout/shape.h"
 #include "layout/view_algebra.h"

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/optim/kernel_lists.h"
+#include "backends/cpu/optim/optim_kernels.h"
 #include "backends/cpu/optim/step_rows.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/products/matmul/microkernels.h"
+#include "backends/cpu/products/matmul/matmul_microkernels.h"
 #include "backends/cpu/recurrent/cells.h"
 #include "backends/cpu/recurrent/operands.h"
 

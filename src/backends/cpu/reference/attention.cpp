@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/attention/attention_kernels.h"
 #include "backends/cpu/attention/dropout.h"
-#include "backends/cpu/attention/kernel_lists.h"
 #include "backends/cpu/reference/elements.h"
 
 namespace tenslet::detail {

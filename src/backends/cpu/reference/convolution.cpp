@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/cpu/products/conv/kernel_lists.h"
+#include "backends/cpu/products/conv/conv_kernels.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/nn/convolution_attributes.h"
 

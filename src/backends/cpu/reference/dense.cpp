@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/dense/kernel_lists.h"
+#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/nn/dense_attributes.h"

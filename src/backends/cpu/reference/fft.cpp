@@ -5,7 +5,7 @@
 #include <numbers>
 #include <vector>
 
-#include "backends/cpu/fft/kernel_lists.h"
+#include "backends/cpu/fft/fft_kernels.h"
 #include "backends/cpu/reference/elements.h"
 #include "layout/shape.h"
 #include "tenslet/fft_attributes.h"

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/normalize/kernel_lists.h"
+#include "backends/cpu/normalize/normalize_kernels.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/nn/normalization_attributes.h"
 

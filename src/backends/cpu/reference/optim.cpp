@@ -1,7 +1,7 @@
 #include <array>
 #include <cmath>
 
-#include "backends/cpu/optim/kernel_lists.h"
+#include "backends/cpu/optim/optim_kernels.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/optim_attributes.h"
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/products/prepacked/kernel_lists.h"
+#include "backends/cpu/products/prepacked/prepacked_kernels.h"
 #include "backends/cpu/products/prepacked/winograd_matrices.h"
 #include "backends/cpu/reference/activation.h"
 #include "backends/cpu/reference/elements.h"

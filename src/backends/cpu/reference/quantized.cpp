@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "backends/cpu/products/int8/kernel_lists.h"
+#include "backends/cpu/products/int8/int8_kernels.h"
 #include "backends/cpu/products/int8/range.h"
 #include "backends/cpu/reference/activation.h"
 #include "backends/cpu/reference/elements.h"

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/reference/elements.h"
 #include "backends/cpu/spatial/grid_job.h"
-#include "backends/cpu/spatial/kernel_lists.h"
+#include "backends/cpu/spatial/spatial_kernels.h"
 #include "backends/cpu/spatial/taps.h"
 #include "layout/shape.h"
 

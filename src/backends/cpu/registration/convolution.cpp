@@ -2,7 +2,7 @@
 
 #include "ops/nn/convolution.h"
 
-#include "backends/cpu/products/conv/kernel_lists.h"
+#include "backends/cpu/products/conv/conv_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

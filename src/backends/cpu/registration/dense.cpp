@@ -1,6 +1,6 @@
 #include "ops/nn/dense.h"
 
-#include "backends/cpu/dense/kernel_lists.h"
+#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

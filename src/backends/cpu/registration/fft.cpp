@@ -2,7 +2,7 @@
 
 #include "tenslet/fft.h"
 
-#include "backends/cpu/fft/kernel_lists.h"
+#include "backends/cpu/fft/fft_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "backends/cpu/linalg/kernels.h"
+#include "backends/cpu/linalg/linalg_kernels.h"
 #include "base/immortal.h"
 #include "ops/linalg/matrices.h"
 #include "tenslet/registry.h"

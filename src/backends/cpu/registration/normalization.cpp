@@ -2,8 +2,8 @@
 
 #include "ops/nn/normalization.h"
 
-#include "backends/cpu/attention/kernel_lists.h"
-#include "backends/cpu/normalize/kernel_lists.h"
+#include "backends/cpu/attention/attention_kernels.h"
+#include "backends/cpu/normalize/normalize_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

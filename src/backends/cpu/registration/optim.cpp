@@ -1,6 +1,6 @@
 // The optimizers' steps join the registry on first use, so only programs that train link them.
 
-#include "backends/cpu/optim/kernel_lists.h"
+#include "backends/cpu/optim/optim_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "ops/optimizer_steps.h"

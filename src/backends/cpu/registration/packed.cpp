@@ -2,7 +2,7 @@
 
 #include "ops/fused/packed.h"
 
-#include "backends/cpu/products/prepacked/kernel_lists.h"
+#include "backends/cpu/products/prepacked/prepacked_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

@@ -2,7 +2,7 @@
 
 #include "ops/quantized/quantized.h"
 
-#include "backends/cpu/products/int8/kernel_lists.h"
+#include "backends/cpu/products/int8/int8_kernels.h"
 #include "backends/cpu/registration/kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"

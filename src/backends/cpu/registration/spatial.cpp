@@ -3,7 +3,7 @@
 #include "ops/nn/spatial.h"
 
 #include "backends/cpu/registration/kernels.h"
-#include "backends/cpu/spatial/kernel_lists.h"
+#include "backends/cpu/spatial/spatial_kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"
 

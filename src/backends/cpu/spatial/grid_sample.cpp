@@ -7,7 +7,7 @@
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/simd/config.h"
 #include "backends/cpu/spatial/grid_job.h"
-#include "backends/cpu/spatial/kernel_lists.h"
+#include "backends/cpu/spatial/spatial_kernels.h"
 #include "backends/cpu/spatial/taps.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -7,9 +7,9 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/spatial/kernel_lists.h"
+#include "backends/cpu/spatial/spatial_kernels.h"
+#include "backends/cpu/spatial/spatial_simd.h"
 #include "backends/cpu/spatial/taps.h"
-#include "backends/cpu/spatial/vector_kernels.h"
 #include "base/dtype_dispatch.h"
 
 namespace tenslet::detail {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/products/conv/kernel_lists.h"
+#include "backends/cpu/products/conv/conv_kernels.h"
 #include "backends/cpu/products/conv/merged_groups.h"
 #include "backends/cpu/products/conv/operands.h"
 #include "backends/cpu/products/conv/patches.h"

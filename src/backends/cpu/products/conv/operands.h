@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "backends/cpu/copy/copy.h"
-#include "backends/cpu/products/conv/microkernels.h"
+#include "backends/cpu/products/conv/conv_microkernels.h"
 #include "base/integer_math.h"
 #include "layout/shape.h"
 #include "tenslet/kernel_call.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/products/conv/microkernels.h"
+#include "backends/cpu/products/conv/conv_microkernels.h"
 #include "base/cached_vector.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"

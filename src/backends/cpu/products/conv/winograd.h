@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/products/conv/microkernels.h"
+#include "backends/cpu/products/conv/conv_microkernels.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"
 

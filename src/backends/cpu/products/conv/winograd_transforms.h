@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/products/conv/microkernels.h"
+#include "backends/cpu/products/conv/conv_microkernels.h"
 
 // The changes of basis of Winograd's F(4, 3), in float32. Four neighbouring results of a kernel of width 3, a tile,
 // take six multiplications instead of twelve: one at each of six points.

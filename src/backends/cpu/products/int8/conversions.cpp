@@ -6,7 +6,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/elementwise/tiled_map.h"
-#include "backends/cpu/products/int8/kernel_lists.h"
+#include "backends/cpu/products/int8/int8_kernels.h"
 #include "backends/cpu/products/int8/range.h"
 #include "backends/cpu/simd/config.h"
 #include "base/integer_math.h"

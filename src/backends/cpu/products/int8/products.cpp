@@ -5,9 +5,9 @@
 #include <cstring>
 #include <numeric>
 
-#include "backends/cpu/products/int8/kernel_lists.h"
+#include "backends/cpu/products/int8/int8_kernels.h"
+#include "backends/cpu/products/int8/int8_microkernels.h"
 #include "backends/cpu/products/int8/left_rows.h"
-#include "backends/cpu/products/int8/microkernels.h"
 #include "backends/cpu/products/int8/pack.h"
 #include "base/quantized_attributes.h"
 #include "layout/shape.h"

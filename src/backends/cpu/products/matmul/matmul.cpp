@@ -9,7 +9,7 @@
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/kernel_list.h"
-#include "backends/cpu/products/matmul/microkernels.h"
+#include "backends/cpu/products/matmul/matmul_microkernels.h"
 #include "backends/cpu/products/matmul/product.h"
 #include "base/integer_math.h"
 #include "base/tailoring.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backends/cpu/products/prepacked/microkernels.h"
+#include "backends/cpu/products/prepacked/prepacked_microkernels.h"
 #include "layout/packed_weight.h"
 #include "tenslet/kernel_call.h"
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/products/prepacked/microkernels.h"
+#include "backends/cpu/products/prepacked/prepacked_microkernels.h"
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"
 

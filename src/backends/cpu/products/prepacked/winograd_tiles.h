@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/products/prepacked/microkernels.h"
+#include "backends/cpu/products/prepacked/prepacked_microkernels.h"
 #include "layout/packed_weight.h"
 
 namespace tenslet::detail {

@@ -2,7 +2,7 @@
 // takes the shortest sequence that its hazards allow. For two steps of a vector, that is 5 instructions if four
 // products fit 16 bits, 6 if two do, and otherwise 8 and the widening. VNNI takes 2.
 
-#include "backends/cpu/products/int8/microkernels.h"
+#include "backends/cpu/products/int8/int8_microkernels.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/products/int8/microkernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/products/int8/int8_microkernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/products/int8/byte_products-inl.h"

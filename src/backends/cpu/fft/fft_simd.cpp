@@ -1,11 +1,11 @@
-#include "backends/cpu/fft/vector_kernels.h"
+#include "backends/cpu/fft/fft_simd.h"
 
 #include <array>
 
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/fft/vector_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/fft/fft_simd.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/fft/passes-inl.h"

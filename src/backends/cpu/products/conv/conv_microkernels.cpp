@@ -1,4 +1,4 @@
-#include "backends/cpu/products/conv/microkernels.h"
+#include "backends/cpu/products/conv/conv_microkernels.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "base/tailoring.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/products/conv/microkernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/products/conv/conv_microkernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/simd/portable-inl.h"

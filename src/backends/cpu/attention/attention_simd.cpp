@@ -1,4 +1,4 @@
-#include "backends/cpu/attention/vector_kernels.h"
+#include "backends/cpu/attention/attention_simd.h"
 
 #include <algorithm>
 #include <limits>
@@ -7,7 +7,7 @@
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/attention/vector_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/attention/attention_simd.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/simd/exponential-inl.h"

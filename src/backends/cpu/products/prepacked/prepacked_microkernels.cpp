@@ -1,4 +1,4 @@
-#include "backends/cpu/products/prepacked/microkernels.h"
+#include "backends/cpu/products/prepacked/prepacked_microkernels.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "layout/packed_weight.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/microkernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/prepacked_microkernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/products/prepacked/epilogue-inl.h"

@@ -1,4 +1,4 @@
-#include "backends/cpu/spatial/vector_kernels.h"
+#include "backends/cpu/spatial/spatial_simd.h"
 
 #include <limits>
 #include <type_traits>
@@ -7,7 +7,7 @@
 #include "base/tailoring.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/spatial/vector_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/spatial/spatial_simd.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/spatial/groups-inl.h"

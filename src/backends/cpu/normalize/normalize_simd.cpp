@@ -1,4 +1,4 @@
-#include "backends/cpu/normalize/vector_kernels.h"
+#include "backends/cpu/normalize/normalize_simd.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/normalize/vector_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/normalize/normalize_simd.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/simd/portable-inl.h"

@@ -1,5 +1,5 @@
+#include "backends/cpu/products/prepacked/prepacked_kernels.h"
 #include "backends/cpu/products/prepacked/depthwise.h"
-#include "backends/cpu/products/prepacked/kernel_lists.h"
 #include "backends/cpu/products/prepacked/methods.h"
 #include "backends/cpu/products/prepacked/pack.h"
 
