@@ -19,6 +19,12 @@ writes this page.
 Unless the [guide](guide.md#dtypes) says otherwise, a function takes any view and every dtype for which it makes sense,
 and a floating or complex result has gradients of any order. [Linear algebra](linalg.md) lists its exceptions."""
 
+
+def tabled(section: str) -> str:
+    """The elementwise functions whose rows in src/ops/unary_table.h and binary_table.h name this section."""
+    return " ".join(name for name, given in vars(tl._core)["_reference_sections"].items() if given == section)
+
+
 FAMILIES = {
     "Creation": "asarray tensor from_dlpack empty zeros ones full empty_like zeros_like ones_like full_like eye arange "
     "linspace logspace geomspace meshgrid one_hot shape_of",
@@ -28,15 +34,11 @@ FAMILIES = {
     "Joining and repeating": "concat stack tile repeat roll pad pad_to tril triu fold",
     "Indexing": "take take_along_axis put_along_axis gather scatter scatter_add index_add nonzero bincount",
     "Sorting and sets": "sort argsort top_k searchsorted unique unique_values unique_counts unique_inverse unique_all",
-    "Arithmetic": "add subtract multiply divide floor_divide trunc_divide remainder fmod pow abs positive negative neg "
-    "sign copysign nextafter square sqrt rsqrt reciprocal hypot floor ceil trunc round complex conj angle",
-    "Comparison and selection": "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit "
-    "maximum minimum clip where",
-    "Logic": "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert "
-    "bitwise_left_shift bitwise_right_shift",
-    "Exponential and trigonometric": "exp exp2 expm1 log log2 log10 log1p logaddexp erf erfc sin cos tan asin acos "
-    "atan atan2 sinh cosh tanh asinh acosh atanh",
-    "Activations": "relu leaky_relu elu gelu silu sigmoid softplus softmax log_softmax",
+    "Arithmetic": f"{tabled('arithmetic')} positive neg conj angle",
+    "Comparison and selection": f"{tabled('comparison')} clip where",
+    "Logic": tabled("logic"),
+    "Exponential and trigonometric": tabled("exponential"),
+    "Activations": f"{tabled('activation')} leaky_relu elu gelu softmax log_softmax",
     "Reductions and scans": "sum prod mean var std min max argmin argmax any all count_nonzero vector_norm "
     "cumulative_sum cumulative_prod diff",
     "Products": "matmul vecdot tensordot einsum",

@@ -46,8 +46,14 @@ Tensor clip_between(const Tensor& x, std::optional<OperandArgument> min, std::op
 }  // namespace
 
 void bind_elementwise(nb::module_& module, TensorClass& tensor) {
-#define TENSLET_UNARY(name, typing, keep, gradient, doc) def_unary(module, tensor, #name, name, doc);
-#define TENSLET_BINARY(name, typing, keep, gradient, doc) def_binary(module, #name, name, doc);
+  nb::dict sections;
+  module.attr("_reference_sections") = sections;
+#define TENSLET_UNARY(name, section, doc, ...) \
+  def_unary(module, tensor, #name, name, doc); \
+  sections[#name] = #section;
+#define TENSLET_BINARY(name, section, doc, ...) \
+  def_binary(module, #name, name, doc);         \
+  sections[#name] = #section;
   TENSLET_UNARY_OPS(TENSLET_UNARY)
   TENSLET_BINARY_OPS(TENSLET_BINARY)
 #undef TENSLET_UNARY

@@ -40,12 +40,7 @@ class BinaryBackward {
   std::size_t operand_;
 };
 
-Tensor zero_gradient(const BinaryBackward& /*step*/) { return {}; }
-Tensor add_gradient(const BinaryBackward& step) { return step.g(); }
-Tensor subtract_gradient(const BinaryBackward& step) { return step.is_first() ? step.g() : -step.g(); }
-Tensor nextafter_gradient(const BinaryBackward& step) { return step.is_first() ? step.g() : Tensor(); }
-Tensor complex_gradient(const BinaryBackward& step) { return step.is_first() ? real(step.g()) : imag(step.g()); }
-Tensor multiply_gradient(const BinaryBackward& step) { return step.g_with_other(multiply_op); }
+// The gradients that are too long for their rows in binary_table.h.
 
 Tensor divide_gradient(const BinaryBackward& step) {
   return step.is_first() ? step.g_with_other(divide_op) : -(step.other() / step.self() / step.self()) * step.g();
@@ -100,18 +95,26 @@ Tensor copysign_gradient(const BinaryBackward& step) {
   return step.is_first() ? step.g() * sign(step.self()) * copysign(1, step.other().detach()) : Tensor();
 }
 
-template <auto formula>
+template <class Backward>
 constexpr auto gradient_rule() -> void (*)(GradientContext&) {
-  if constexpr (std::is_null_pointer_v<decltype(formula)>) {
+  if constexpr (std::is_null_pointer_v<decltype(std::declval<Backward>().formula())>) {
     return nullptr;
   } else {
     return [](GradientContext& context) {
       for (std::size_t operand = 0; operand < 2; ++operand) {
-        if (context.needs(operand)) context.set(operand, formula(BinaryBackward(context, operand)));
+        if (context.needs(operand)) context.set(operand, Backward(context, operand).formula());
       }
     };
   }
 }
+
+#define TENSLET_BACKWARD(name, section, doc, typing, keep, gradient, ...) \
+  struct name##_backward : BinaryBackward {                               \
+    using BinaryBackward::BinaryBackward;                                 \
+    auto formula() const { return gradient; }                             \
+  };
+TENSLET_BINARY_OPS(TENSLET_BACKWARD)
+#undef TENSLET_BACKWARD
 
 Tensor apply_binary(const BinaryOp& op, Operand& x1, Operand& x2) {
   // Squaring is by far the commonest power, and a multiplication gives the same bits at a fraction of the cost.
@@ -146,9 +149,9 @@ TensorList detail::BinaryOp::inputs(Operand& x1, Operand& x2, Attributes& attrib
   return tensors;
 }
 
-#define TENSLET_DEFINE(name, typing, keep, gradient, doc)                                                       \
-  constinit const BinaryOp detail::name##_op{                                                                   \
-      elementwise_definition<Typing::typing>(#name, 2, gradient_rule<gradient>(), Keep::keep), Typing::typing}; \
+#define TENSLET_DEFINE(name, section, doc, typing, keep, ...)                                                          \
+  constinit const BinaryOp detail::name##_op{                                                                          \
+      elementwise_definition<Typing::typing>(#name, 2, gradient_rule<name##_backward>(), Keep::keep), Typing::typing}; \
   Tensor name(Operand x1, Operand x2) { return apply_binary(name##_op, x1, x2); }
 TENSLET_BINARY_OPS(TENSLET_DEFINE)
 #undef TENSLET_DEFINE

@@ -21,7 +21,7 @@ using std::numbers::ln10;
 using std::numbers::ln2;
 using std::numbers::sqrt2;
 
-/// What a gradient formula reads: the arriving gradient `g`, and the conjugates of the input `x` and the output `y`.
+/// What a gradient formula reads: the upstream gradient `g`, and the conjugates of the input `x` and the output `y`.
 class UnaryBackward {
  public:
   explicit UnaryBackward(const GradientContext& context) : context_(context) {}
@@ -41,7 +41,7 @@ class UnaryBackward {
   const GradientContext& context_;
 };
 
-// The commonest activations have their gradients in one pass, of the arriving gradient and the value that they keep.
+// The commonest activations have their gradients in one pass, of the upstream gradient and the value that they keep.
 constinit const OpDef relu_backward_op =
     elementwise_definition<Typing::real_floating>("relu_backward", 2, nullptr, Keep::nothing);
 constinit const OpDef sigmoid_backward_op =
@@ -51,48 +51,23 @@ constinit const OpDef tanh_backward_op =
 constinit const OpDef gelu_backward_op =
     elementwise_definition<Typing::real_floating>("gelu_backward", 2, nullptr, Keep::nothing);
 
+// The gradients that are too long for their rows in unary_table.h.
+
 /// `1 - x * x`, without its cancellation near 1.
 Tensor one_minus_square(const Tensor& x) { return (1 - x) * (1 + x); }
 
-Tensor zero_gradient(const UnaryBackward& /*step*/) { return {}; }
-Tensor abs_gradient(const UnaryBackward& step) { return step.g() * sign(step.plain_x()); }
-Tensor negative_gradient(const UnaryBackward& step) { return -step.g(); }
-Tensor conj_gradient(const UnaryBackward& step) { return conj(step.g()); }
-Tensor square_gradient(const UnaryBackward& step) { return step.g() * step.x() * 2; }
 Tensor relu_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(relu_backward_op) : where(step.y() <= 0, 0, step.g());
 }
-Tensor sqrt_gradient(const UnaryBackward& step) { return step.g() / (2 * step.y()); }
-Tensor rsqrt_gradient(const UnaryBackward& step) { return step.g() * step.y() * square(step.y()) * -0.5; }
-Tensor reciprocal_gradient(const UnaryBackward& step) { return -square(step.y()) * step.g(); }
-Tensor exp_gradient(const UnaryBackward& step) { return step.g() * step.y(); }
-Tensor exp2_gradient(const UnaryBackward& step) { return step.g() * step.y() * ln2; }
-Tensor expm1_gradient(const UnaryBackward& step) { return step.g() * exp(step.x()); }
-Tensor log_gradient(const UnaryBackward& step) { return step.g() / step.x(); }
-Tensor log2_gradient(const UnaryBackward& step) { return step.g() / (step.x() * ln2); }
-Tensor log10_gradient(const UnaryBackward& step) { return step.g() / (step.x() * ln10); }
-Tensor log1p_gradient(const UnaryBackward& step) { return step.g() / (step.x() + 1); }
-Tensor sin_gradient(const UnaryBackward& step) { return step.g() * cos(step.x()); }
-Tensor cos_gradient(const UnaryBackward& step) { return step.g() * -sin(step.x()); }
-Tensor tan_gradient(const UnaryBackward& step) { return step.g() * (1 + square(step.y())); }
 
-Tensor atan_gradient(const UnaryBackward& step) { return step.g() / (1 + square(step.x())); }
-Tensor sinh_gradient(const UnaryBackward& step) { return step.g() * cosh(step.x()); }
-Tensor cosh_gradient(const UnaryBackward& step) { return step.g() * sinh(step.x()); }
 Tensor tanh_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(tanh_backward_op) : step.g() * (1 - square(step.y()));
 }
 
-Tensor atanh_gradient(const UnaryBackward& step) { return step.g() / one_minus_square(step.x()); }
 Tensor erf_gradient(const UnaryBackward& step) { return step.g() * exp(-square(step.x())) * (2 * inv_sqrtpi); }
 Tensor erfc_gradient(const UnaryBackward& step) { return -erf_gradient(step); }
 Tensor sigmoid_gradient(const UnaryBackward& step) {
   return step.may_fuse() ? step.fused_with_y(sigmoid_backward_op) : step.g() * step.y() * (1 - step.y());
-}
-Tensor softplus_gradient(const UnaryBackward& step) { return step.g() * sigmoid(step.x()); }
-
-Tensor leaky_relu_gradient(const UnaryBackward& step) {
-  return where(step.x() > 0, step.g(), step.g() * step.parameter());
 }
 
 // On a branch cut, the sign of a zero picks the side, and the arithmetic of the real formulas loses it. So complex
@@ -151,24 +126,30 @@ Tensor gelu_tanh_gradient(const UnaryBackward& step) {
   return step.g() * gate * (1 + x * (1 - gate) * (squared * (3 * scale * cubic) + scale));
 }
 
-template <Typing typing, auto formula>
-constexpr OpDef unary_definition(std::string_view name, Keep keep) {
-  if constexpr (std::is_null_pointer_v<decltype(formula)>) {
-    return elementwise_definition<typing>(name, 1, nullptr, keep);
+template <class Backward>
+constexpr auto gradient_rule() -> void (*)(GradientContext&) {
+  if constexpr (std::is_null_pointer_v<decltype(std::declval<Backward>().formula())>) {
+    return nullptr;
   } else {
-    return elementwise_definition<typing>(
-        name, 1, [](GradientContext& context) { context.set(0, formula(UnaryBackward(context))); }, keep);
+    return [](GradientContext& context) { context.set(0, Backward(context).formula()); };
   }
 }
 
-#define TENSLET_DEFINE(name, typing, keep, gradient, doc) \
-  constinit const OpDef name##_op = unary_definition<Typing::typing, gradient>(#name, Keep::keep);
-TENSLET_UNARY_OPS(TENSLET_DEFINE)
-TENSLET_DEFINE(conj, any, nothing, conj_gradient, )
-TENSLET_DEFINE(leaky_relu, real_floating, inputs, leaky_relu_gradient, )
-TENSLET_DEFINE(elu, real_floating, inputs, elu_gradient, )
-TENSLET_DEFINE(gelu, real_floating, inputs, gelu_gradient, )
-TENSLET_DEFINE(gelu_tanh, real_floating, inputs, gelu_tanh_gradient, )
+#define TENSLET_DEFINE(name, typing, keep, gradient) \
+  struct name##_backward : UnaryBackward {           \
+    using UnaryBackward::UnaryBackward;              \
+    auto formula() const { return gradient; }        \
+  };                                                 \
+  constinit const OpDef name##_op =                  \
+      elementwise_definition<Typing::typing>(#name, 1, gradient_rule<name##_backward>(), Keep::keep);
+#define TENSLET_DEFINE_ROW(name, section, doc, typing, keep, gradient, ...) TENSLET_DEFINE(name, typing, keep, gradient)
+TENSLET_UNARY_OPS(TENSLET_DEFINE_ROW)
+TENSLET_DEFINE(conj, any, nothing, conj(g()))
+TENSLET_DEFINE(leaky_relu, real_floating, inputs, where(x() > 0, g(), g() * parameter()))
+TENSLET_DEFINE(elu, real_floating, inputs, elu_gradient(*this))
+TENSLET_DEFINE(gelu, real_floating, inputs, gelu_gradient(*this))
+TENSLET_DEFINE(gelu_tanh, real_floating, inputs, gelu_tanh_gradient(*this))
+#undef TENSLET_DEFINE_ROW
 #undef TENSLET_DEFINE
 
 Tensor copy_in_order(const Tensor& x) { return apply_one(copy_op, CopyAttributes{.row_major = false}, list_of(x)); }

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/trace.h"
+#include "onnx/export/export_forms.h"
 
 namespace tenslet::detail::exporting {
 namespace {
@@ -23,6 +24,14 @@ bool same_layout(const Tensor& first, const Tensor& second) {
 Tensor untraced_copy(const Tensor& tensor) {
   const Untraced untraced;
   return tensor.copy();
+}
+
+/// Computes an op by a formula, in floats if the op does, and in float32 for bfloat16, which few operators take.
+Tensor in_other_ops(Call& call, ExportForm::Formula formula) {
+  const DType dtype = call.kernel_dtype() == DType::bfloat16 ? DType::float32 : call.kernel_dtype();
+  TensorList operands;
+  for (const Tensor& input : call.inputs()) operands.push_back(input.astype(promote_types(input.dtype(), dtype)));
+  return formula(operands).astype(call.declared_outputs()[0].spec.dtype);
 }
 
 /// What another thread computes is not traced, and would be saved as a constant. So while the trace lasts, the storage
@@ -99,6 +108,10 @@ class ExportTracer final : public Tracer {
   }
 
   TensorList apply(Call& call) override {
+    const std::span<const ExportForm> forms = elementwise_export_forms();
+    if (const auto form = std::ranges::find(forms, call.op().name, &ExportForm::op);
+        form != forms.end() && form->formula != nullptr)
+      return {in_other_ops(call, form->formula)};
     TensorList outputs = call.run_untraced();
     // A shape is a constant, whatever it is the shape of.
     if (call.op().name != "shape") bind_all(outputs, add_step(call, call.declared_outputs()));

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "onnx/export/export_forms.h"
 #include "onnx/export/translation.h"
 #include "tenslet/op_attributes.h"
 
@@ -10,8 +11,6 @@ namespace {
 using Pair = std::pair<std::string_view, std::string_view>;
 
 Term is_negative(Builder& out, const Term& x) { return out.with_number("Less", x, 0); }
-
-Term one_minus(Builder& out, const Term& x) { return out.emit("Sub", {out.number(1, x.dtype), x}); }
 
 Term truncated(Builder& out, const Term& x) {
   return out.emit("Where", {is_negative(out, x), out.emit("Ceil", {x}), out.emit("Floor", {x})});
@@ -100,34 +99,18 @@ Term clip(Builder& out, const Site& site) {
   return out.emit("Min", {out.emit("Max", {site.operand(0), site.operand(1)}), site.operand(2)});
 }
 
-void add_unary(Translators& translators) {
-  for (const Pair& pair : {Pair{"abs", "Abs"},
-                           {"negative", "Neg"},
-                           {"sign", "Sign"},
-                           {"sqrt", "Sqrt"},
-                           {"reciprocal", "Reciprocal"},
-                           {"exp", "Exp"},
-                           {"log", "Log"},
-                           {"sin", "Sin"},
-                           {"cos", "Cos"},
-                           {"tan", "Tan"},
-                           {"asin", "Asin"},
-                           {"acos", "Acos"},
-                           {"atan", "Atan"},
-                           {"sinh", "Sinh"},
-                           {"cosh", "Cosh"},
-                           {"tanh", "Tanh"},
-                           {"asinh", "Asinh"},
-                           {"acosh", "Acosh"},
-                           {"atanh", "Atanh"},
-                           {"erf", "Erf"},
-                           {"sigmoid", "Sigmoid"},
-                           {"softplus", "Softplus"}}) {
-    translators[pair.first] = [op = pair.second](Builder& out, const Site& site) {
-      if (op == "Neg" && site.dtype() == DType::uint64) site.refuse("of uint64");
-      return out.emit(op, {site.operand()});
+/// The ops that are one ONNX operator, by their rows in the tables.
+void add_operators(Translators& translators) {
+  for (const ExportForm& form : elementwise_export_forms()) {
+    if (form.onnx_operator.empty()) continue;
+    translators[form.op] = [op = form.onnx_operator](Builder& out, const Site& site) {
+      if ((op == "Neg" || op == "Pow") && site.dtype() == DType::uint64) site.refuse("of uint64");
+      return out.emit(op, site.input_count() == 1 ? Terms{site.operand()} : two_operands(out, site));
     };
   }
+}
+
+void add_unary(Translators& translators) {
   for (const Pair& pair : {Pair{"floor", "Floor"}, {"ceil", "Ceil"}, {"round", "Round"}}) {
     translators[pair.first] = [op = pair.second](Builder& out, const Site& site) {
       return is_floating(site.dtype()) ? out.emit(op, {site.operand()}) : site.input();
@@ -147,15 +130,6 @@ void add_unary(Translators& translators) {
     return is_floating(x.dtype) ? out.emit("Relu", {x}) : out.with_number("Max", x, 0);
   });
   add("trunc", [](Builder& out, const Term& x) { return is_floating(x.dtype) ? truncated(out, x) : x; });
-  add("square", [](Builder& out, const Term& x) { return out.emit("Mul", {x, x}); });
-  add("rsqrt", [](Builder& out, const Term& x) { return out.emit("Reciprocal", {out.emit("Sqrt", {x})}); });
-  add("exp2", [](Builder& out, const Term& x) { return out.emit("Pow", {out.number(2, x.dtype), x}); });
-  add("log2",
-      [](Builder& out, const Term& x) { return out.with_number("Div", out.emit("Log", {x}), std::numbers::ln2); });
-  add("log10",
-      [](Builder& out, const Term& x) { return out.with_number("Div", out.emit("Log", {x}), std::numbers::ln10); });
-  add("erfc", [](Builder& out, const Term& x) { return one_minus(out, out.emit("Erf", {x})); });
-  add("silu", [](Builder& out, const Term& x) { return out.emit("Mul", {x, out.emit("Sigmoid", {x})}); });
   add("gelu", [](Builder& out, const Term& x) {
     return gated(out, x, out.emit("Erf", {out.with_number("Div", x, std::numbers::sqrt2)}));
   });
@@ -165,32 +139,12 @@ void add_unary(Translators& translators) {
 }
 
 void add_binary(Translators& translators) {
-  for (const Pair& pair : {Pair{"add", "Add"},
-                           {"subtract", "Sub"},
-                           {"multiply", "Mul"},
-                           {"divide", "Div"},
-                           {"pow", "Pow"},
-                           {"maximum", "Max"},
-                           {"minimum", "Min"},
-                           {"equal", "Equal"},
-                           {"less", "Less"},
-                           {"less_equal", "LessOrEqual"},
-                           {"greater", "Greater"},
-                           {"greater_equal", "GreaterOrEqual"}}) {
-    translators[pair.first] = [op = pair.second](Builder& out, const Site& site) {
-      if (op == "Pow" && site.dtype() == DType::uint64) site.refuse("of uint64");
-      return out.emit(op, two_operands(out, site));
-    };
-  }
-
   const auto add = [&](std::string_view name, Term (*formula)(Builder&, const Term&, const Term&)) {
     translators[name] = [formula](Builder& out, const Site& site) {
       const Terms operands = two_operands(out, site);
       return formula(out, operands[0], operands[1]);
     };
   };
-  add("not_equal",
-      [](Builder& out, const Term& x, const Term& y) { return out.emit("Not", {out.emit("Equal", {x, y})}); });
   add("fmod", fmod_of);
   add("remainder", remainder_of);
   add("floor_divide", floor_quotient);
@@ -223,6 +177,7 @@ void add_logic(Translators& translators) {
 }  // namespace
 
 void add_elementwise_translators(Translators& translators) {
+  add_operators(translators);
   add_unary(translators);
   add_binary(translators);
   add_logic(translators);
