@@ -1,7 +1,8 @@
 #include "ops/nn/dense.h"
 
-#include "backends/cpu/dense/dense_kernels.h"
+#include "backends/cpu/products/matmul/linear_kernels.h"
 #include "backends/cpu/registration/kernels.h"
+#include "backends/cpu/training/training_kernels.h"
 #include "base/immortal.h"
 #include "base/tailoring.h"
 
@@ -10,8 +11,10 @@ void tenslet::detail::register_dense() {
     KernelRegistry& registry = KernelRegistry::global();
     register_dense_ops(registry);
     register_loss_ops(registry);
-    register_kernels(registry, "reference", false, {unless_tailored(list_reference_dense)});
+    register_kernels(registry, "reference", false,
+                     {unless_tailored(list_reference_linear), unless_tailored(list_reference_training)});
     register_kernels(registry, "simd", true,
-                     {if_kept({"linear", "cross_entropy"}, list_simd_dense), if_kept({"dropout"}, list_simd_dropout)});
+                     {if_kept({"linear"}, list_simd_linear), if_kept({"cross_entropy"}, list_simd_cross_entropy),
+                      if_kept({"dropout"}, list_simd_dropout)});
   });
 }

@@ -1,28 +1,16 @@
-// A linear layer, dropout and cross-entropy.
+// Dropout and cross-entropy.
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/reference/elements.h"
+#include "backends/cpu/training/training_kernels.h"
 #include "tenslet/nn/dense_attributes.h"
 
 namespace tenslet::detail {
 namespace {
-
-void linear_kernel(const KernelCall& call) {
-  for_each_index(call.output().shape, [&](const Shape& index) {
-    Total total(call.dtype());
-    if (call.input_count() == 3) total.add(read(call.input(2), index));
-    Shape source = index;
-    for (source.back() = 0; source.back() < call.input(0).shape.back(); ++source.back()) {
-      total.add(read(call.input(0), source), read(call.input(1), {index.back(), source.back()}));
-    }
-    write(call.output(), index, total.value());
-  });
-}
 
 void dropout_kernel(const KernelCall& call) {
   const auto& attributes = call.attributes<DropoutAttributes>();
@@ -78,8 +66,7 @@ void cross_entropy_backward_kernel(const KernelCall& call) {
 
 }  // namespace
 
-void list_reference_dense(KernelList& list) {
-  add_kernels(list, "linear", floating_dtypes, linear_kernel);
+void list_reference_training(KernelList& list) {
   add_kernels(list, "dropout", floating_dtypes, dropout_kernel);
   add_kernels(list, "cross_entropy", floating_dtypes, cross_entropy_kernel);
   add_kernels(list, "cross_entropy_backward", floating_dtypes, cross_entropy_backward_kernel);

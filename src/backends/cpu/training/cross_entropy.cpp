@@ -1,14 +1,11 @@
-// A linear layer and cross-entropy, on the matrix product and the softmax that are there.
+// Cross-entropy and its gradient, on the softmax row kernels of scan/.
 
 #include <algorithm>
-#include <array>
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/dense/dense_kernels.h"
-#include "backends/cpu/elementwise/rows.h"
-#include "backends/cpu/products/matmul/product.h"
 #include "backends/cpu/scan/scanner.h"
+#include "backends/cpu/training/training_kernels.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
 #include "tenslet/nn/dense_attributes.h"
@@ -18,20 +15,6 @@ namespace {
 
 /// Rows of about this many elements are worked on together, and stay in the level-1 cache from step to step.
 constexpr std::int64_t panel_elements = 4096;
-
-void linear_kernel(const KernelCall& call) {
-  const KernelContext& context = call.context();
-  const bool has_bias = call.input_count() == 3;
-  // 16-bit floats are rounded after the bias is added.
-  const RowMajor sums(call.output(), has_bias ? computed_dtype(call.dtype()) : call.dtype(), context, false);
-  RawTensor weights = call.input(1);
-  std::ranges::reverse(weights.shape);
-  std::ranges::reverse(weights.strides);
-  weights.shape[0] == 0 ? fill_tensor(sums.raw(), 0, context)
-                        : multiply_real(sums.raw(), call.input(0), weights, context);
-  if (has_bias)
-    map_rows(find_row_kernel("add", call.dtype()), 0, call.output(), std::array{&sums.raw(), &call.input(2)}, context);
-}
 
 /// Checks the classes, and calls `finish(row, class, values)` with each row of logits after a scan, and with a class of
 /// -1 for an ignored row. The values lie in `results` if that is given.
@@ -99,8 +82,7 @@ void cross_entropy_backward_kernel(const KernelCall& call) {
 
 }  // namespace
 
-void list_simd_dense(KernelList& list) {
-  add_kernels(list, "linear", floating_dtypes, linear_kernel);
+void list_simd_cross_entropy(KernelList& list) {
   for (const DType dtype : floating_dtypes) {
     const bool wide = dtype == DType::float64;
     list.push_back({"cross_entropy", dtype, wide ? cross_entropy_kernel<double> : cross_entropy_kernel<float>});

@@ -1,14 +1,14 @@
 #include <algorithm>
 
 #include "backends/cpu/copy/copy.h"
-#include "backends/cpu/dense/dense_kernels.h"
 #include "backends/cpu/simd/config.h"
+#include "backends/cpu/training/training_kernels.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
 #include "tenslet/nn/dense_attributes.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/dense/dropout.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/training/dropout.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include "backends/cpu/generate/philox-inl.h"
