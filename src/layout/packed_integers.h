@@ -5,10 +5,13 @@
 #include "base/integer_math.h"
 #include "layout/packed_weight.h"
 
-// A packed 8-bit weight is a row-major uint8 `[groups, panels, bytes]`, whatever the SIMD target. A panel holds 32
-// columns: a header, a byte of hazards for each round, and the rounds. A round is two steps, and a step holds four
-// weights of each column side by side. The depth runs over taps, and within each over channels. Unsigned weights are
-// stored less 128, as their zero points are, and whatever lies beyond the weight is zero.
+// The layout of an 8-bit weight that "pack_integers" has packed for the CPU's int8 GEMM microkernel: a row-major uint8
+// `[groups, panels, bytes]`, whatever the SIMD target.
+//
+// A panel holds 32 columns (output channels). The depth runs over taps, and within each over channels. A step is four
+// elements of the depth, stored side by side for each column, as VNNI's vpdpbusd reads them. A round is two steps: one
+// iteration of the microkernel's loop. A panel is a header, a byte of hazard flags for each round, and then the rounds.
+// Unsigned weights and their zero points are stored minus 128, and all padding is zero.
 
 namespace tenslet::detail {
 
@@ -20,19 +23,20 @@ inline constexpr std::int64_t round_bytes = 2 * step_bytes;
 
 struct IntegerPanelHeader {
   std::int32_t zero_points[panel_columns];
-  /// Of each column's weights, less its zero point each.
+  /// Each column's sum of `weight - zero_point`, which corrects for the left operand's zero point.
   std::int32_t sums[panel_columns];
   /// Added to each column of the result.
   std::int32_t offsets[panel_columns];
 };
 
-/// Products of unsigned bytes with some weights fit 16 bits if neither the positive nor the negative weights add up to
-/// more than this.
+/// Without VNNI, x86 sums byte products in saturating 16-bit lanes (pmaddubsw). For any unsigned bytes, that is exact
+/// if neither the positive nor the negative weights in the sum add up to more than this.
 inline constexpr int safe_weight_sum = 128;
 
-/// The hazards of a round. This one says that, in some column, weights 0 and 1 or weights 2 and 3 of a step are unsafe.
+/// A hazard flag says that such a 16-bit sum could saturate. This one is set if, in some column, the sum over weights 0
+/// and 1, or over weights 2 and 3, of a step could.
 constexpr unsigned pair_hazard(int step) { return 1U << static_cast<unsigned>(step); }
-/// Such a pair is unsafe together with the same pair of the other step.
+/// Set if such a pair's sum could saturate when it is added to that of the same pair in the round's other step.
 inline constexpr unsigned round_hazard = 4;
 
 /// Where the parts of a panel lie, in bytes.

@@ -7,9 +7,13 @@
 #include "base/integer_math.h"
 #include "tenslet/shape.h"
 
-// A packed weight is a row-major `[groups, strips, taps * channels, strip_width]`. A strip holds neighbouring columns,
-// which are channels of the result, and the last of a group is filled up with zeros. A kernel takes as many strips at
-// once as its registers allow, so the layout serves every SIMD target. Winograd's methods have points in place of taps.
+// The layout of a float weight that "pack_weight" has packed for the CPU's prepacked GEMM microkernel. Shape rules and
+// kernels both need it.
+//
+// It is a row-major `[groups, strips, taps * channels, strip_width]`. A strip is 16 neighbouring columns (output
+// channels) over the whole depth, and a group's last strip is padded with zeros. A microkernel takes as many strips at
+// once as its registers allow, so one layout serves every SIMD target. For Winograd's methods the weight is stored
+// transformed, with the points of the Winograd domain in place of the taps.
 
 namespace tenslet::detail {
 
@@ -20,14 +24,15 @@ inline bool is_winograd(ConvMethod method) {
   return method == ConvMethod::winograd || method == ConvMethod::winograd_small;
 }
 
-/// The positions in the kernel of a `[columns, channels, taps...]` weight.
+/// The number of taps (positions in the filter) of a `[columns, channels, taps...]` weight.
 inline std::int64_t tap_count(const Shape& weight) {
   std::int64_t count = 1;
   for (std::size_t axis = 2; axis < weight.size(); ++axis) count *= weight[axis];
   return count;
 }
 
-/// Winograd's F(outputs, taps), along one axis or two.
+/// Winograd's F(outputs, taps), along one axis, or along two if `is_square`. A tile of `outputs` pixels takes one
+/// multiplication at each of its points.
 struct WinogradForm {
   int outputs = 0;
   int taps = 0;
@@ -39,7 +44,7 @@ struct WinogradForm {
   bool operator==(const WinogradForm&) const = default;
 };
 
-/// Nothing unless the method is one of Winograd's, and takes such a kernel.
+/// The form that a method uses for this weight. Empty if the method is not Winograd's, or has none for such a filter.
 inline std::optional<WinogradForm> winograd_form(const Shape& weight, ConvMethod method) {
   if (!is_winograd(method) || weight.size() < 3 || weight.size() > 4) return std::nullopt;
   if (weight.size() == 4 && weight[2] == 3 && weight[3] == 3)
@@ -49,8 +54,9 @@ inline std::optional<WinogradForm> winograd_form(const Shape& weight, ConvMethod
   return WinogradForm{4, static_cast<int>(taps), false};
 }
 
-/// For a method that takes the weight. A depthwise one is `[taps..., channels]`, and a transposed one has a group for
-/// each line of taps, with a column for each tap of the line and channel of the result.
+/// The shape of the packed weight, for a method that supports it. A depthwise weight is `[taps..., channels]`. A
+/// transposed convolution's has a group for each row of the filter, with a column for each tap of that row and each
+/// output channel.
 inline Shape packed_shape(const Shape& weight, std::int64_t groups, ConvMethod method) {
   if (method == ConvMethod::depthwise) {
     Shape shape(weight.begin() + 2, weight.end());

@@ -1,9 +1,6 @@
 #include "backends/cpu/linalg/products.h"
 
-#include <array>
-
-#include "backends/cpu/kernel_list.h"
-#include "base/immortal.h"
+#include "backends/cpu/products/matmul/product.h"
 #include "base/integer_math.h"
 
 namespace tenslet::detail {
@@ -17,19 +14,11 @@ constexpr std::int64_t substituted_columns = 32;
 
 /// `c = a * b` by the tuned kernel of matmul, for a row-major `c`.
 void multiply(const MatrixView<double>& c, const MatrixView<double>& a, const MatrixView<double>& b) {
-  const KernelEntry& kernel = immortal([] {
-    KernelList list;
-    list_simd_matmul(list);
-    return *std::ranges::find(list, DType::float64, &KernelEntry::dtype);
-  });
   const auto raw = [](const MatrixView<double>& matrix) {
     return RawTensor{{DType::float64, {matrix.rows, matrix.columns}, {matrix.row_stride, matrix.column_stride}},
                      matrix.data};
   };
-  const std::array<RawTensor, 3> operands{raw(a), raw(b), raw(c)};
-  const std::array inputs{&operands[0], &operands[1]};
-  const std::array outputs{&operands[2]};
-  kernel.function(KernelCall(inputs, outputs, Attributes(), kernel.dtype, kernel.data));
+  multiply_real(raw(c), raw(a), raw(b), KernelContext());
 }
 
 /// A row-major complex matrix as a real one of twice the width.

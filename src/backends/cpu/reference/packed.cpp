@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backends/cpu/products/prepacked/prepacked_kernels.h"
-#include "backends/cpu/products/prepacked/winograd_matrices.h"
+#include "backends/cpu/products/winograd_matrices.h"
 #include "backends/cpu/reference/activation.h"
 #include "backends/cpu/reference/elements.h"
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cpu/products/products.h"
 #include "backends/cpu/simd/config.h"
 #include "base/tailoring.h"
 
@@ -17,11 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
-/// The rows of the next tile. The last two share what is left, since one or two rows cannot keep the FMA units busy.
-HWY_INLINE std::int64_t next_rows(std::int64_t left, std::int64_t most) {
-  return left >= 2 * most || left <= most ? std::min(left, most) : (left + 1) / 2;
-}
-
 template <class T>
 struct Conv {
   using D = hn::ScalableTag<T>;
@@ -29,7 +25,8 @@ struct Conv {
   static constexpr std::int64_t lanes = lanes_of<D>;
   static constexpr Offset element_bytes = sizeof(T);
   static constexpr int tile_vectors = has_many_registers ? 4 : 2;
-  /// The widest tile's accumulators fill the vector registers, and a narrower one's row addresses the general ones.
+  /// The heights of the register tiles. The widest tile is limited by the vector registers for its accumulators, and a
+  /// narrower one by the general registers for its row addresses.
   static constexpr int wide_rows = 6;
   static constexpr int narrow_rows = 8;
   static constexpr int channel_rows = 4;
@@ -37,7 +34,8 @@ struct Conv {
   static HWY_INLINE T* at(Offset address) { return reinterpret_cast<T*>(address); }
   static HWY_INLINE Offset bytes(std::int64_t count) { return static_cast<Offset>(count) * element_bytes; }
 
-  /// Multiplies a few rows, from `first` on, by one panel. Returns how far it has got in `ahead`.
+  /// The microkernel: a few rows, from `first` on, times one panel. Returns the next entry of the prefetch list
+  /// `ahead`.
   template <int rows, int vectors, bool looks_ahead>
   static const Offset* multiply_tile(const PatchProduct& product, std::int64_t first, const T* panel, const Rows& c,
                                      const T* bias, bool accumulate, const Offset* ahead) {
@@ -88,7 +86,7 @@ struct Conv {
 
   using TileFunction = decltype(&multiply_tile<1, 1, false>);
 
-  /// Narrow tiles by vectors and then rows, the wide ones, and the wide ones that look ahead.
+  /// The microkernel's instances: the narrow tiles by width and then height, the widest ones, and those with prefetch.
   template <int... narrow, int... wide>
   static constexpr auto tile_table(std::integer_sequence<int, narrow...> /*narrow*/,
                                    std::integer_sequence<int, wide...> /*wide*/) {
@@ -103,7 +101,7 @@ struct Conv {
     return table[static_cast<std::size_t>((vectors - 1) * narrow_rows + (looks_ahead ? wide_rows : 0) + rows - 1)];
   }
 
-  /// A tile that ends inside a vector is computed aside.
+  /// An edge tile, whose width is not a whole number of vectors, is computed in a buffer and copied out.
   static HWY_NOINLINE void multiply_ragged(const PatchProduct& product, std::int64_t first, std::int64_t rows,
                                            const T* panel, const Rows& c, const T* bias, std::int64_t columns) {
     constexpr std::int64_t width = tile_vectors * lanes;
@@ -139,7 +137,7 @@ struct Conv {
         std::min(b.width, product.columns) > (tile_vectors - 1) * lanes ? wide_rows : narrow_rows;
     const T* const biases = product.accumulate ? nullptr : reinterpret_cast<const T*>(product.bias);
     for (std::int64_t row = 0, rows = 0; row < product.rows; row += rows) {
-      rows = next_rows(product.rows - row, most_rows);
+      rows = next_tile_rows(product.rows - row, most_rows);
       for (std::int64_t column = 0; column < product.columns; column += b.width) {
         const std::int64_t columns = std::min(b.width, product.columns - column);
         const T* const panel = reinterpret_cast<const T*>(b.data) + column * b.rows;
@@ -194,7 +192,7 @@ struct Conv {
     }
   }
 
-  /// The arguments are copies, which the stores cannot be suspected of changing.
+  /// The arguments are passed by value, so that the compiler knows that the stores do not alias them.
   template <int rows>
   static void multiply_channel_rows(PatchProduct product, std::int64_t first, Rows b) {
     std::int64_t done = 0;
@@ -209,14 +207,14 @@ struct Conv {
     constexpr std::array functions{multiply_channel_rows<1>, multiply_channel_rows<2>, multiply_channel_rows<3>,
                                    multiply_channel_rows<channel_rows>};
     for (std::int64_t row = 0, rows = 0; row < product.rows; row += rows) {
-      rows = next_rows(product.rows - row, channel_rows);
+      rows = next_tile_rows(product.rows - row, channel_rows);
       functions[static_cast<std::size_t>(rows - 1)](product, row, b);
     }
   }
 
   template <int vectors>
   static void pack_panel(T* to, Rows from, std::int64_t rows) {
-    // The rows may come from main memory, and are too short for the hardware to follow.
+    // The rows may come from main memory, and are too short for the hardware prefetcher.
     constexpr std::int64_t lead = stream_lead_bytes / (vectors * lanes * std::int64_t{sizeof(T)});
     for (std::int64_t row = 0; row < rows; ++row, to += vectors * lanes) {
       const T* const source = at(from.origin + from.offsets[row]);

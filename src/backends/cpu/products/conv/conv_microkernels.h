@@ -8,7 +8,8 @@
 
 namespace tenslet::detail {
 
-/// A distance in bytes. It wraps, since a patch's corner may lie far out in the padding, where there is no memory.
+/// An address or a distance in bytes. It is unsigned so that sums may wrap: a patch's corner can lie far out in the
+/// padding, where a pointer would be invalid.
 using Offset = std::uintptr_t;
 
 inline Offset as_offset(const void* pointer) { return reinterpret_cast<Offset>(pointer); }
@@ -28,9 +29,9 @@ struct Rows {
   const Offset* offsets;
 };
 
-/// `c[row] = sum(a[row, k] * b[k])` over the `k` in some spans, where `a[row, k]` lies `a_depth[k]` beyond `a`'s row.
-/// With pixels as the rows and the kernel's elements as the depth it is a convolution, and the other way round it is
-/// the gradient of the weights. The spans leave out whatever falls in the padding.
+/// One implicit GEMM: `c[row] = sum(a[row, k] * b[k])` over the `k` in `spans`, where `a[row, k]` lies at
+/// `a.origin + a.offsets[row] + a_depth[k]`. With pixels as the rows and the filter's elements as the depth it is a
+/// convolution, and the other way round it is the gradient of the weights. The spans skip the padding.
 struct PatchProduct {
   Rows a;
   const Offset* a_depth;
@@ -38,28 +39,29 @@ struct PatchProduct {
   Rows c;
   std::int64_t rows;
   std::int64_t columns;
-  /// Adds to what `c` holds, and not to the bias.
+  /// The sums start from what `c` holds, and the bias is ignored.
   bool accumulate;
   /// A row of `columns` elements, or null.
   const std::byte* bias;
 };
 
-/// A matrix cut into panels of `width` columns. Each is row-major, and the last is padded to whole vectors.
+/// A packed right operand: panels of `width` columns. Each is row-major, and the last is padded to whole vectors.
 struct Panels {
   std::byte* data;
   std::int64_t rows;
   std::int64_t width;
 };
 
-/// The addresses of cache lines that a product asks for while it computes, one for each step along the depth. As many
-/// entries as the panels have rows can be read past the end.
+/// A list of cache lines that the microkernel prefetches, one at each step along the depth. It may read past `end` by
+/// as many entries as the panels have rows.
 struct Lookahead {
   const Offset* next = nullptr;
   const Offset* end = nullptr;
 };
 
+/// The convolution microkernels for one dtype and SIMD target.
 struct ConvKernels {
-  /// float32 for the 16-bit floats too.
+  /// The dtype that they compute in: float32 for the 16-bit floats too.
   DType lane;
   std::int64_t vector_lanes;
   /// The most vectors in a panel's row.
@@ -72,7 +74,7 @@ struct ConvKernels {
   void (*add_rows)(std::byte* to, const Rows& from, std::int64_t count, std::int64_t columns);
 };
 
-/// The code for the target in use.
+/// The microkernels for the SIMD target in use.
 ConvKernels find_conv_kernels(DType dtype);
 
 }  // namespace tenslet::detail

@@ -1,4 +1,4 @@
-// A convolution or its transpose, as a product of the source's patches, read where they lie, with packed weights.
+// A convolution or its transpose as an implicit GEMM: the source's patches, read in place, times packed weights.
 
 #include <cstring>
 #include <optional>
@@ -16,7 +16,7 @@ namespace {
 
 /// A block of weights is this deep, so that the loads and stores of a tile's sums hardly count.
 constexpr std::int64_t block_depth = 640;
-/// With few pixels the weights' traffic is what counts, and blocks that are shallow and wide read them in order.
+/// With few pixels, reading the weights dominates, and blocks that are shallow and wide read them in memory order.
 constexpr std::int64_t shallow_depth = 128;
 /// A block of weights, and a chunk's part of an image, share the level-2 cache with the next block.
 constexpr std::int64_t block_bytes = 256 << 10;
@@ -24,7 +24,7 @@ constexpr std::int64_t chunk_bytes = 256 << 10;
 /// Each chunk packs the weights anew, which takes about as long as multiplying ten pixels.
 constexpr std::int64_t least_chunk_pixels = 256;
 constexpr std::int64_t most_chunk_pixels = 1024;
-/// Larger weights come from beyond the level-2 cache, and are asked for ahead of time.
+/// Larger weights do not stay in the level-2 cache, so the next block is prefetched.
 constexpr std::int64_t cached_weight_bytes = 256 << 10;
 constexpr std::int64_t line_bytes = 64;
 
@@ -38,7 +38,7 @@ struct Operands {
   bool transposed;
 };
 
-/// The part of `depth`, counted from its beginning, whose taps reach a region.
+/// Lists the parts of `depth` whose taps do not fall in the padding for a region, relative to `depth.begin`.
 void list_spans(const Patches& patches, const Region& region, Span depth, std::int64_t channels,
                 CachedVector<Span>& spans) {
   spans.clear();
@@ -154,7 +154,7 @@ class Convolution {
     }
   }
 
-  /// Lists the cache lines that packing a block reads.
+  /// Lists the cache lines that packing a block reads, for the microkernel to prefetch during the block before.
   Lookahead lines_of(const Block& block, CachedVector<Offset>& lines) const {
     const std::int64_t row_bytes = block.columns.size() * bytes_;
     lines.resize(static_cast<std::size_t>(block_depth_ * (divide_up(row_bytes, line_bytes) + 1)));
@@ -207,11 +207,11 @@ class Convolution {
   const Operands& operands_;
   const Patches& patches_;
   std::int64_t bytes_;
-  /// Of the source, in one group.
+  /// The source's channels in one group.
   std::int64_t channels_;
   std::int64_t depth_;
   std::size_t column_axis_;
-  /// Packing that transposes asks for its own memory.
+  /// Whether the microkernel prefetches the next block of weights. A packing that transposes does its own prefetching.
   bool looks_ahead_;
   std::int64_t block_depth_;
   CachedVector<Offset> patch_offsets_;
@@ -258,11 +258,12 @@ void fill_with_bias(const KernelCall& call) {
   copy_tensor(call.output(), bias, call.context());
 }
 
-/// The weight's axes from the fastest on, if it has to be rearranged.
+/// The order, fastest first, of the two channel axes of a weight that has to be copied before packing.
 Axes packing_order(bool transposed) { return transposed ? Axes{1, 0} : Axes{0, 1}; }
 
-/// Runs narrow groups as fewer wide ones. The zeros between them would turn a neighbour's infinity or NaN into NaN, so
-/// a result that is not finite does not count.
+/// Runs groups that are narrower than a vector as fewer wide ones, with a block-diagonal weight. Its zeros would spread
+/// an infinity or NaN to neighbouring groups, so this returns false, and the caller starts again, if the result is not
+/// finite. It also returns false if no groups can be merged.
 bool convolve_merged(const Operands& operands, Patches& patches, const KernelContext& context) {
   const auto& [kernels, source, weight, bias, result, groups, transposed] = operands;
   const std::int64_t count = groups_to_merge(kernels, weight.shape, groups, result.shape[1] / groups);
@@ -274,7 +275,7 @@ bool convolve_merged(const Operands& operands, Patches& patches, const KernelCon
   return all_finite(result, context);
 }
 
-/// Takes the fastest way that applies. The weight is as it was given.
+/// Chooses among Winograd, depthwise, merged groups and the plain implicit GEMM. The weight may have any strides.
 void convolve(const Operands& given, const ConvAttributes& attributes, const KernelContext& context) {
   const auto& [kernels, source, given_weight, bias, result, groups, transposed] = given;
   const DType lane = kernels.lane;

@@ -15,8 +15,7 @@ inline std::int64_t groups_to_merge(const ConvKernels& kernels, const Shape& wei
   return count;
 }
 
-/// Room for the weight of a convolution with `count` times fewer groups, in which those of another weight lie along the
-/// diagonals.
+/// A block-diagonal copy of a grouped convolution's weight, in which each `count` groups become one.
 class MergedGroups {
  public:
   MergedGroups(const RawTensor& weight, std::int64_t groups, std::int64_t count, DType lane, const Axes& leading,

@@ -16,7 +16,7 @@
 
 namespace tenslet::detail {
 
-/// With fewer channels than this, a tap alone is too short a piece of work.
+/// With fewer channels than this, one tap's share of the depth is too short to be handled by itself.
 inline constexpr std::int64_t few_channels = 16;
 /// The multiplications that are worth handing to another thread.
 inline constexpr std::int64_t grain_products = 1 << 17;
@@ -26,7 +26,8 @@ inline bool runs_along(const TensorSpec& tensor, DType lane, std::size_t axis) {
   return tensor.dtype == lane && (tensor.shape[axis] == 1 || tensor.strides[axis] == 1);
 }
 
-/// Strides without gaps, which from the fastest on run along the listed axes, the spatial ones, and the rest.
+/// Dense strides whose order, fastest first, is the listed axes, the spatial ones, and the batch. `{1}` is
+/// channels-last.
 inline Strides strides_led_by(const Shape& shape, Axes axes) {
   const bool has_batch = axes.size() == 1;
   for (auto axis = static_cast<std::int64_t>(shape.size()); axis-- > 2;) axes.push_back(axis);
@@ -40,7 +41,8 @@ inline Strides strides_led_by(const Shape& shape, Axes axes) {
   return strides;
 }
 
-/// A tensor where it lies if `in_place` is set, and otherwise room for a copy in the lane dtype.
+/// The tensor itself if `in_place` is set, and otherwise a scratch copy in the lane dtype, laid out by
+/// `strides_led_by`. `load` fills the copy, and `store` writes it back.
 class Arranged {
  public:
   Arranged(const RawTensor& tensor, bool in_place, DType lane, const Axes& leading, const KernelContext& context)
@@ -87,8 +89,8 @@ inline bool is_depthwise(const Shape& weight, std::int64_t groups) {
   return groups > 1 && weight[0] == groups && weight[1] == 1;
 }
 
-/// Whether the products can read an image where it lies. They take the channels one by one, but many of them are only
-/// quick to reach if they are neighbours.
+/// Whether the microkernel can read an image in place. It broadcasts one channel at a time, so any strides work, but
+/// with many channels only channels-last is kind to the cache.
 inline bool is_readable(const TensorSpec& image, DType lane, bool depthwise) {
   return runs_along(image, lane, 1) || (image.dtype == lane && !depthwise && image.shape[1] < few_channels);
 }

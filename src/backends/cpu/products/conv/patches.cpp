@@ -4,16 +4,12 @@
 #include <numeric>
 
 #include "base/integer_math.h"
+#include "layout/windows.h"
 
 namespace tenslet::detail {
 namespace {
 
 Offset times(std::int64_t count, Offset stride) { return static_cast<Offset>(count) * stride; }
-
-/// How many of 0, `step`, `2 * step` and so on are below `bound`.
-std::int64_t count_below(std::int64_t bound, std::int64_t step) {
-  return divide_up(std::max<std::int64_t>(bound, 0), step);
-}
 
 /// Replaces each offset with `count` of them, `stride` apart.
 CachedVector<Offset> expanded(const CachedVector<Offset>& offsets, std::int64_t count, Offset stride) {
@@ -45,7 +41,7 @@ CachedVector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, 
   return expanded(offsets, channels, byte_stride(weight, axis));
 }
 
-/// Splits positions that share candidate taps wherever one of those enters or leaves the source.
+/// Splits one phase of the outputs into runs, at each place where one of its taps enters or leaves the padding.
 void Patches::Axis::add_runs(Run phase) {
   const Taps all = phase.taps;
   const std::int64_t count = count_below(all.end - all.first, all.step);
@@ -56,15 +52,14 @@ void Patches::Axis::add_runs(Run phase) {
 
   for (std::int64_t index = 0, length = 1; index < phase.count; index += length) {
     const std::int64_t source = phase.source + index * source_step;
-    // Taps that walk backwards are seen from the other end.
+    // A transposed convolution's taps move backwards through the source, so the axis is mirrored.
     const std::int64_t start =
         last_shift < first_shift ? source_extent - 1 - source - first_shift : source + first_shift;
-    const std::int64_t low = count_below(-start, spacing);
-    const std::int64_t high = std::min(count, count_below(source_extent - start, spacing));
-    const Taps taps =
-        low < high ? Taps{all.first + low * all.step, all.first + (high - 1) * all.step + 1, all.step} : Taps{};
+    const auto [skipped, inside] = indices_inside(start, spacing, count, source_extent);
+    const std::int64_t first = all.first + skipped * all.step;
+    const Taps taps = inside > 0 ? Taps{first, first + (inside - 1) * all.step + 1, all.step} : Taps{};
     length = 1;
-    if (low == 0 && high == count) {
+    if (inside == count) {
       const std::int64_t room = source_extent - source - std::max(first_shift, last_shift);
       length = std::min(phase.count - index, count_below(room, source_step));
     }
@@ -79,10 +74,9 @@ void Patches::Axis::add_runs(Run phase) {
 SmallVector<Patches::Run, 8> Patches::Axis::runs_within(Span span) const {
   SmallVector<Run, 8> within;
   for (const Run& run : runs) {
-    const std::int64_t low = count_below(span.begin - run.first, result_step);
-    const std::int64_t high = std::min(run.count, count_below(span.end - run.first, result_step));
-    if (low < high)
-      within.push_back({run.first + low * result_step, high - low, run.source + low * source_step, run.taps});
+    const auto [first, count] = indices_inside(run.first - span.begin, result_step, run.count, span.size());
+    if (count > 0)
+      within.push_back({run.first + first * result_step, count, run.source + first * source_step, run.taps});
   }
   return within;
 }
@@ -93,6 +87,9 @@ Patches::Patches(const ConvAttributes& attributes, const TensorSpec& source, con
       result_image_stride_(byte_stride(result, 0)),
       channel_stride_(byte_stride(source, 1)) {
   extents_[0] = result.shape[0];
+  // A transposed convolution is the adjoint of the one whose windows slide over its result.
+  const auto windows = transposed ? convolution_windows(attributes, result, weight, source.shape)
+                                  : convolution_windows(attributes, source, weight, result.shape);
   const std::size_t missing = 3 - attributes.stride.size();
   for (std::size_t place = 0; place < 3; ++place) {
     Axis& axis = axes_[place];
@@ -102,10 +99,11 @@ Patches::Patches(const ConvAttributes& attributes, const TensorSpec& source, con
       continue;
     }
     const std::size_t spatial = place - missing;
-    const std::int64_t stride = attributes.stride[spatial];
-    const std::int64_t dilation = attributes.dilation[spatial];
-    const std::int64_t padding = attributes.padding_before[spatial];
-    const std::int64_t kernel = weight[spatial + 2];
+    const SlidingWindow& window = windows[place];
+    const std::int64_t stride = window.stride;
+    const std::int64_t dilation = window.dilation;
+    const std::int64_t padding = window.padding;
+    const std::int64_t kernel = window.taps;
     const std::int64_t extent = extents_[place + 1] = result.shape[spatial + 2];
     axis.source_extent = source.shape[spatial + 2];
     axis.source_stride = byte_stride(source, spatial + 2);
@@ -114,7 +112,7 @@ Patches::Patches(const ConvAttributes& attributes, const TensorSpec& source, con
     axis.shifts.resize(static_cast<std::size_t>(kernel));
     for (std::int64_t tap = 0; tap < kernel; ++tap)
       axis.shifts[static_cast<std::size_t>(tap)] = transposed ? -(tap * dilation / stride) : tap * dilation;
-    if (!transposed) axis.add_runs({0, extent, -padding, {0, kernel, 1}});
+    if (!transposed) axis.add_runs({0, extent, window.position(0), {0, kernel, 1}});
 
     // A tap reaches a position if `position + padding - tap * dilation` is a multiple of the stride.
     const std::int64_t period = stride / std::gcd(stride, dilation);

@@ -8,8 +8,9 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"
 
-// Where each pixel of a convolution's result finds its patch of the source, and which taps (positions in the kernel)
-// reach the source at all. Every convolution is seen as having three spatial axes.
+// The two offset tables of the implicit GEMM: where each output pixel's patch starts in the source, and where each
+// element lies within a patch. A tap "reaches" a pixel if it reads the source there, and not the padding. Every
+// convolution is seen as having three spatial axes.
 
 namespace tenslet::detail {
 
@@ -23,13 +24,13 @@ struct Taps {
   bool operator==(const Taps&) const = default;
 };
 
-/// Pixels that the same taps reach: the inside of the images, say, or all their top left corners.
+/// Output pixels that the same taps reach: the interior of all the images, say, or all their top left corners.
 struct Region {
   Span pixels;
   std::array<Taps, 3> taps;
 };
 
-/// A part of the result, listed region by region.
+/// One task's share of the output pixels, listed region by region.
 struct Chunk {
   CachedVector<Region> regions;
   /// For each pixel, where its patch lies in the source, and where it lies in the result.
@@ -51,7 +52,7 @@ inline void add_span(CachedVector<Span>& spans, Span span) {
   }
 }
 
-/// The distance between neighbours along an axis.
+/// The stride of an axis, in bytes.
 Offset byte_stride(const TensorSpec& tensor, std::size_t axis);
 
 /// Where a weight's elements lie, tap by tap, and within a tap for `channels` steps along `axis`.
@@ -59,7 +60,8 @@ CachedVector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, 
 
 class Patches {
  public:
-  /// In a transposed convolution the stride parts the result into phases, which different taps reach.
+  /// A transposed convolution of stride `s` is split into `s` phases along each axis (the sub-pixel decomposition).
+  /// Each phase is every `s`-th output, and only some of the taps reach it.
   Patches(const ConvAttributes& attributes, const TensorSpec& source, const Shape& weight, const TensorSpec& result,
           bool transposed);
 
@@ -81,6 +83,7 @@ class Patches {
 
   /// Cuts the result into about `wanted` chunks, by images if there are enough, and returns their number.
   std::int64_t cut(std::int64_t wanted);
+  /// Fills `chunk` with the regions and offsets of one of those chunks.
   void list(std::int64_t index, Chunk& chunk) const;
 
  private:
@@ -98,6 +101,7 @@ class Patches {
     /// The distances between a run's positions.
     std::int64_t result_step = 1;
     std::int64_t source_step = 1;
+    /// For each tap, the distance in the source from a run's position to what the tap reads.
     CachedVector<std::int64_t> shifts;
     std::int64_t source_extent = 1;
     Offset source_stride = 0;

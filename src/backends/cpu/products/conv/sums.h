@@ -9,8 +9,8 @@
 
 namespace tenslet::detail {
 
-/// A gradient's sums over each share of the pixels, which are added up at the end. The first share's are the result,
-/// which has no gaps.
+/// Split-K accumulators for a gradient: one partial sum for each share of the pixels, added up in a fixed order at the
+/// end. The first share accumulates in the result itself, which must be dense.
 class Sums {
  public:
   /// A power of two, which divides evenly among the usual thread counts.

@@ -1,4 +1,5 @@
-// The gradient of a convolution's weights, as a product of the input's transposed patches with the packed gradient.
+// The gradient of a convolution's weights as an implicit GEMM: the input's transposed patches times the packed gradient
+// of the output. Its rows are the filter's elements, and its depth is the pixels.
 
 #include <numeric>
 #include <optional>
@@ -17,8 +18,8 @@ namespace {
 /// A chunk's pixels are the depth of its product.
 constexpr std::int64_t chunk_pixels = 512;
 constexpr std::int64_t block_bytes = 256 << 10;
-/// The pixels are shared out among several sums, which are added at the end. A share is long enough to make that
-/// cheap, and all the sums together are small.
+/// The pixels are split among several partial sums (split-K). Each share is long enough to make adding them up cheap,
+/// and all the partial sums together stay small.
 constexpr std::int64_t least_share_pixels = 1024;
 constexpr std::int64_t most_share_elements = 1 << 19;
 /// Each part of the rows packs the gradient anew, which takes about as long as multiplying ten of them.
@@ -179,8 +180,8 @@ class WeightGradient {
   std::optional<Sums> bias_sums_;
 };
 
-/// The shape of the input with its padding, if writing that out pays. It lets a tile of rows cross taps, which it must
-/// to be full when there are few channels.
+/// The shape of an explicitly padded input, if that copy pays. With no padding to skip, a register tile's rows can span
+/// several taps, which they must to fill the tile when there are few channels.
 std::optional<Shape> padded_shape(const Shape& input, const Shape& weight, const ConvAttributes& attributes) {
   if (weight[1] >= few_channels || is_depthwise(weight, attributes.groups)) return std::nullopt;
   Shape shape = input;
@@ -193,8 +194,8 @@ std::optional<Shape> padded_shape(const Shape& input, const Shape& weight, const
   return shape == input ? std::nullopt : std::optional(shape);
 }
 
-/// Runs on a padded copy of the input, if that pays. Its zeros would turn an infinite gradient into NaN, so a result
-/// that is not finite does not count.
+/// Runs on a padded copy of the input, and returns whether that gave the result. It does not if the copy would not pay,
+/// or if the result is not finite, since the zeros would turn an infinite gradient into NaN.
 bool compute_padded(const ConvKernels& kernels, ConvAttributes attributes, const RawTensor& input,
                     const RawTensor& grad, const RawTensor& weight, const RawTensor* bias,
                     const KernelContext& context) {
@@ -213,7 +214,7 @@ bool compute_padded(const ConvKernels& kernels, ConvAttributes attributes, const
   return all_finite(weight, context);
 }
 
-/// Takes the fastest way that applies. The input is as it was given.
+/// Chooses among a padded copy, Winograd and the plain implicit GEMM. The input may have any strides.
 void compute(const ConvKernels& kernels, const ConvAttributes& attributes, const RawTensor& given,
              const RawTensor& grad, const RawTensor& weight, const RawTensor* bias, const KernelContext& context) {
   if (compute_padded(kernels, attributes, given, grad, weight, bias, context)) return;
@@ -226,7 +227,7 @@ void compute(const ConvKernels& kernels, const ConvAttributes& attributes, const
   }
 }
 
-/// With no input there are no weights, or no pixels, and only a bias can have anything to sum.
+/// For an empty input: the weight's gradient is empty or zero, and only the bias's can have terms.
 void compute_without_input(const KernelCall& call, const ConvKernels& kernels) {
   const KernelContext& context = call.context();
   fill_tensor(call.output(), 0, context);

@@ -9,16 +9,18 @@
 #include "backends/cpu/products/conv/patches.h"
 #include "backends/cpu/products/conv/sums.h"
 #include "backends/cpu/products/conv/winograd_transforms.h"
+#include "layout/windows.h"
 
 namespace tenslet::detail {
 namespace {
 
-/// With fewer channels the transforms cost more than they save, and with fewer tiles that of the weights does.
+/// With fewer channels the input and output transforms cost more than they save. With fewer tiles, the filter transform
+/// does.
 constexpr std::int64_t least_channels = 32;
 constexpr std::int64_t least_tiles = 128;
 /// A panel of weights is not cut along its depth, and has to stay in the level-2 cache.
 constexpr std::int64_t most_depth = 1536;
-/// The tiles of a chunk, whose points stay in that cache too.
+/// The Winograd tiles in a chunk, whose transformed values stay in that cache too.
 constexpr std::int64_t chunk_tiles = 128;
 /// The gradient's chunks grow with the channels, since each passes over all the sums.
 constexpr std::int64_t least_gradient_chunk_tiles = 64;
@@ -28,8 +30,8 @@ constexpr std::int64_t most_share_elements = 1 << 20;
 
 Offset float_bytes(std::int64_t count) { return static_cast<Offset>(count) * sizeof(float); }
 
-/// Room for the six points of some rows of floats. The points lie a little more than their size apart, which keeps them
-/// in different sets of the cache.
+/// Scratch memory in the Winograd domain: one matrix of floats for each of the six points. They are padded, so that
+/// they fall in different cache sets.
 class Points {
  public:
   Points(std::int64_t floats, const KernelContext& context)
@@ -49,32 +51,35 @@ class Points {
   Scratch memory_;
 };
 
-/// The rows of all the images, numbered through, which are called lines. A chunk is some of the result's.
+/// The lines (image rows) of the whole batch, numbered consecutively. A chunk is a range of the result's lines.
 class Lines {
  public:
   Lines(const RawTensor& source, const RawTensor& result, std::int64_t kernel_height, std::int64_t top,
         std::int64_t left)
-      : source_(source), result_(result), kernel_height_(kernel_height), top_(top), left_(left) {}
+      : source_(source),
+        result_(result),
+        down_{.input = source.shape[2], .taps = kernel_height, .padding = top},
+        left_(left) {}
 
   std::int64_t count() const { return result_.shape[0] * result_.shape[2]; }
   std::int64_t tiles() const { return divide_up(result_.shape[3], tile_pixels); }
 
-  /// The rows of the kernel that reach a line.
+  /// The rows of the filter that do not fall in the padding for a line of the result.
   Span taps_of(std::int64_t line) const {
-    const std::int64_t first = line % result_.shape[2] - top_;
-    return {std::max<std::int64_t>(-first, 0), std::min(kernel_height_, source_.shape[2] - first)};
+    const Positions taps = down_.taps_inside(line % result_.shape[2]);
+    return {taps.first, taps.first + taps.count};
   }
 
-  /// The source's line under the kernel's first row, whether or not the image has it.
+  /// The source's line under the filter's first row, which may be in the padding.
   std::int64_t source_of(std::int64_t line) const {
-    return line / result_.shape[2] * source_.shape[2] + line % result_.shape[2] - top_;
+    return line / result_.shape[2] * source_.shape[2] + down_.position(line % result_.shape[2]);
   }
 
   Span sources_of(Span chunk) const {
     return {source_of(chunk.begin) + taps_of(chunk.begin).begin, source_of(chunk.end - 1) + taps_of(chunk.end - 1).end};
   }
 
-  /// The points of the source's lines that a chunk reads, tile by tile.
+  /// Applies the input transform to the source's lines that a chunk reads, tile by tile.
   void transform_sources(const WinogradTransforms& transforms, Span sources, const Points& points) const {
     const std::int64_t channels = source_.shape[1];
     for (std::int64_t line = sources.begin; line < sources.end; ++line) {
@@ -83,18 +88,18 @@ class Lines {
     }
   }
 
-  /// Appends, for each tile of a line, where the points under the kernel's first row lie among those of `sources`.
+  /// Appends, for each tile of a line, the offset of its transformed input under the filter's first row.
   void list_patches(std::int64_t line, Span sources, CachedVector<Offset>& offsets) const {
     const std::int64_t first = (source_of(line) - sources.begin) * tiles();
     for (std::int64_t tile = first; tile < first + tiles(); ++tile)
       offsets.push_back(float_bytes(tile * source_.shape[1]));
   }
 
-  /// Where the points of a patch lie, by the kernel's row and then by channel.
+  /// The offsets within a patch of transformed input, by the filter's row and then by channel.
   CachedVector<Offset> element_offsets() const {
     const std::int64_t channels = source_.shape[1];
     CachedVector<Offset> offsets;
-    for (std::int64_t tap = 0; tap < kernel_height_; ++tap) {
+    for (std::int64_t tap = 0; tap < down_.taps; ++tap) {
       for (std::int64_t channel = 0; channel < channels; ++channel)
         offsets.push_back(float_bytes(tap * tiles() * channels + channel));
     }
@@ -113,20 +118,21 @@ class Lines {
 
   const RawTensor& source_;
   const RawTensor& result_;
-  std::int64_t kernel_height_;
-  std::int64_t top_;
+  /// The window along the height, and the padding on the left.
+  SlidingWindow down_;
   std::int64_t left_;
 };
 
 /// Blocks of one panel each.
 ColumnBlocks panels_of(const ConvKernels& kernels, std::int64_t columns) { return {kernels, columns, 1, 0, 1}; }
 
-/// The number of chunks of about `tiles` tiles. One of a few lines would mostly transform its neighbours' sources.
+/// The number of chunks of about `tiles` tiles. A chunk has at least four lines, or most of the input that it
+/// transforms would be the halo that its neighbours transform too.
 std::int64_t count_chunks(const Lines& lines, std::int64_t tiles) {
   return divide_up(lines.count(), std::max<std::int64_t>(divide_up(tiles, lines.tiles()), 4));
 }
 
-/// At each point, the product of the source's patches with the weights, whose points are in panels.
+/// Six GEMMs, one at each Winograd point: the transformed source times the transformed and packed weights.
 class Convolution {
  public:
   Convolution(const Lines& lines, const RawTensor& weight, const KernelContext& context)
@@ -182,7 +188,7 @@ class Convolution {
   }
 
  private:
-  /// The tiles that the same rows of the kernel reach.
+  /// The tiles for which the same rows of the filter fall in the padding.
   struct Band {
     Span taps;
     CachedVector<Offset> patches = {};
@@ -223,7 +229,7 @@ class Convolution {
   CachedVector<Offset> element_offsets_;
 };
 
-/// At each point, the product of the input's transposed patches with the gradient, whose points are in panels.
+/// Six GEMMs, one at each Winograd point: the transformed input, transposed, times the transformed and packed gradient.
 class WeightGradient {
  public:
   WeightGradient(const Lines& lines, const Shape& weight)
@@ -235,11 +241,13 @@ class WeightGradient {
     for (std::int64_t row = 0; row < height_ * channels_; ++row) sum_offsets_.push_back(float_bytes(row * row_width()));
   }
 
-  /// The sums are by point, the kernel's row and channel, in rows of whole vectors.
+  /// The sums are laid out as [point, filter row, input channel, output channel], with the last padded to whole
+  /// vectors.
   std::int64_t row_width() const { return round_up(panels_.columns, kernels_.vector_lanes); }
   std::int64_t point_size() const { return height_ * channels_ * row_width(); }
 
-  /// Takes on the points in a span. The bias's sum may be null.
+  /// Adds one chunk's terms to the sums at some of the six points. `bias`, the sum for the bias's gradient, may be
+  /// null.
   void run(Span chunk, Span points, std::byte* sums, std::byte* bias, bool accumulate,
            const KernelContext& context) const {
     const Span sources = lines_.sources_of(chunk);

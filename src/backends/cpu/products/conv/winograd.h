@@ -4,11 +4,11 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/nn/convolution_attributes.h"
 
-// Large float32 images under a kernel of width 3 take Winograd's F(4, 3) along their rows, which halves the
-// multiplications. Along the columns too it would save more, but lose more bits and move more memory.
+// Large float32 images under a filter of width 3 take Winograd's F(4, 3) along their rows, which halves the
+// multiplications. The two-dimensional form would save more, but has larger rounding errors and moves more memory.
 //
-// A tile mixes its pixels, so a value that is not finite would spread. Both functions return false if they meet one,
-// and the caller then computes the result directly. Images have contiguous channels.
+// The transforms mix a tile's pixels, so an infinity or NaN would spread to its neighbours. Both functions return false
+// if they meet one, and the caller then computes the result directly. Images have contiguous channels.
 
 namespace tenslet::detail {
 

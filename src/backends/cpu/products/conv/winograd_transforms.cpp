@@ -1,9 +1,10 @@
 #include "backends/cpu/products/conv/winograd_transforms.h"
 
-#include <algorithm>
 #include <array>
 
+#include "backends/cpu/products/winograd_matrices.h"
 #include "backends/cpu/simd/config.h"
+#include "layout/windows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/products/conv/winograd_transforms.cpp"
@@ -15,32 +16,23 @@ HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
-/// The sixth point is infinity. These lose fewer bits than the customary 0, 1, -1, 2 and -2.
-constexpr std::array<double, 5> finite_points{0, 0.625, -0.625, 1.5, -1.5};
+constexpr WinogradForm f4_3{.outputs = tile_pixels, .taps = 3};
+static_assert(f4_3.points() == tile_points);
 
+/// What a transform takes to the points, or back: six input pixels, three taps, or four output pixels.
 enum class Basis : std::uint8_t { patches, taps, results };
 
 constexpr std::size_t rows_of(Basis basis) { return basis == Basis::patches ? 6 : basis == Basis::taps ? 3 : 4; }
 
-/// What each row contributes to each point. Taps and results are polynomials that are evaluated there, and patches take
-/// the coefficients of Lagrange's polynomials, whose denominators go to the taps.
+/// The matrix of the input transform (B^T), the filter transform (G) or the output transform (A), by point and row.
 constexpr std::array<std::array<float, 6>, 6> matrix_of(Basis basis) {
   std::array<std::array<float, 6>, 6> matrix{};
-  for (std::size_t point = 0; point < 6; ++point) {
-    const bool is_finite = point < finite_points.size();
-    std::array<double, 6> lagrange{1};
-    double denominator = 1;
-    for (std::size_t other = 0; other < finite_points.size(); ++other) {
-      if (other == point) continue;
-      for (std::size_t power = 6; power-- > 0;)
-        lagrange[power] = (power == 0 ? 0 : lagrange[power - 1]) - finite_points[other] * lagrange[power];
-      if (is_finite) denominator *= finite_points[point] - finite_points[other];
-    }
-    double power = basis == Basis::taps ? 1 / denominator : 1;
+  for (int point = 0; point < tile_points; ++point) {
     for (std::size_t row = 0; row < rows_of(basis); ++row) {
-      const double evaluation = is_finite ? power : static_cast<double>(row + 1 == rows_of(basis));
-      matrix[point][row] = static_cast<float>(basis == Basis::patches ? lagrange[row] : evaluation);
-      if (is_finite) power *= finite_points[point];
+      const double factor = basis == Basis::patches ? vanishing_polynomial(f4_3.points(), point)[row]
+                            : basis == Basis::taps  ? share_of_tap(f4_3, point, static_cast<int>(row))
+                                                    : share_in_output(f4_3, point, static_cast<int>(row));
+      matrix[static_cast<std::size_t>(point)][row] = static_cast<float>(factor);
     }
   }
   return matrix;
@@ -51,13 +43,6 @@ struct Transformer {
   static constexpr std::size_t inputs = to_points ? rows_of(basis) : 6;
   static constexpr std::size_t outputs = to_points ? 6 : rows_of(basis);
   static constexpr auto matrix = matrix_of(basis);
-
-  /// One bit for each row of a tile that lies within the line.
-  static HWY_INLINE unsigned present_rows(const Strip& strip, std::int64_t tile) {
-    const std::int64_t first = strip.first + tile * tile_pixels;
-    const auto below = [](std::int64_t count) { return (1U << std::clamp<std::int64_t>(count, 0, 6)) - 1; };
-    return below(strip.extent - first) & ~below(-first);
-  }
 
   /// Returns 0 in the lanes whose results are finite, and NaN in the others.
   template <class D>
@@ -103,7 +88,9 @@ struct Transformer {
     auto faults = hn::Zero(D());
     float fault = 0;
     for (std::int64_t tile = 0; tile < tiles; ++tile) {
-      const unsigned present = present_rows(to_points ? from : to, tile);
+      // One bit for each of the tile's pixels that lies within the line.
+      const Strip& line = to_points ? from : to;
+      const unsigned present = mask_inside(line.first + tile * tile_pixels, tile_points, line.extent);
       const auto run_at = [&](auto d, std::int64_t column) {
         const Offset bytes = static_cast<Offset>(column) * sizeof(float);
         return run_vector(d, to.origin + static_cast<Offset>(tile) * to.tile_stride + bytes, to.row_stride,

@@ -4,15 +4,15 @@
 
 #include "backends/cpu/products/conv/conv_microkernels.h"
 
-// The changes of basis of Winograd's F(4, 3), in float32. Four neighbouring results of a kernel of width 3, a tile,
-// take six multiplications instead of twelve: one at each of six points.
+// The input, filter and output transforms of Winograd's F(4, 3), in float32, with vectors along the channels. A tile is
+// four neighbouring outputs of a filter of width 3. It takes six multiplications, one at each point, in place of 12.
 
 namespace tenslet::detail {
 
 inline constexpr std::int64_t tile_pixels = 4;
 inline constexpr std::int64_t tile_points = 6;
 
-/// A sequence of tiles, each of which is a few rows of contiguous elements.
+/// A sequence of tiles in memory. A tile is a few rows (pixels, taps or points), each of contiguous channels.
 struct Strip {
   Offset origin;
   Offset row_stride;
@@ -23,8 +23,8 @@ struct Strip {
   std::int64_t extent = INT64_MAX;
 };
 
-/// Transforms `tiles` tiles and adds `bias`, which may be null. Those that leave the points return whether all that
-/// they wrote is finite.
+/// Transforms `tiles` tiles of `columns` channels. A transform out of the Winograd domain also adds `bias`, which may
+/// be null, and returns whether all that it wrote is finite.
 using Transform = bool (*)(const Strip& to, const Strip& from, std::int64_t tiles, std::int64_t columns,
                            const float* bias);
 
@@ -32,12 +32,12 @@ struct WinogradTransforms {
   Transform patches_to_points;
   Transform taps_to_points;
   Transform points_to_results;
-  /// The adjoints of the last two.
+  /// The adjoints of the last two, for the gradient of the weights.
   Transform points_to_taps;
   Transform results_to_points;
 };
 
-/// The code for the target in use.
+/// The transforms for the SIMD target in use.
 WinogradTransforms find_winograd_transforms();
 
 }  // namespace tenslet::detail

@@ -1,11 +1,11 @@
-// Sums of products of bytes, for which Highway 1.0.3 has no operations. A lane holds four bytes, unsigned on the left
-// and signed on the right, or two 16-bit halves.
+// Dot products of bytes (x86's pmaddubsw, pmaddwd and VNNI's vpdpbusd), which Highway 1.0.3 lacks. A 32-bit lane, a
+// word, holds four bytes, unsigned on the left and signed on the right, or two 16-bit halves.
 
-#if defined(TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
-#undef TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
+#if defined(TENSLET_CPU_INT8_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_INT8_BYTE_PRODUCTS_INL_H
+#undef TENSLET_CPU_INT8_BYTE_PRODUCTS_INL_H
 #else
-#define TENSLET_CPU_QUANTIZED_BYTE_PRODUCTS_INL_H
+#define TENSLET_CPU_INT8_BYTE_PRODUCTS_INL_H
 #endif
 
 #include <cstdint>
@@ -39,7 +39,7 @@ HWY_INLINE WordVector odd_signed(WordVector bytes) {
 
 HWY_INLINE WordVector even_signed(WordVector bytes) { return odd_signed(hn::ShiftLeft<8>(bytes)); }
 
-/// `Add`, in the register of the sum. Given the intrinsic, GCC keeps each sum in two, since it casts to another type.
+/// `Add`, in place. With the intrinsic, GCC keeps each accumulator in two registers, since it casts to another type.
 HWY_INLINE WordVector accumulate(WordVector sum, WordVector term) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(term.raw));

@@ -41,7 +41,7 @@ HWY_INLINE void quantize_lanes(D d, T* result, const float* values, const void* 
   const hn::RebindToSigned<D> integers;
   const hn::Rebind<T, D> narrow;
   const auto quotient = hn::Div(hn::LoadU(d, values + index), parameter<is_uniform>(d, scales, index));
-  // The bound comes first, so that it takes the place of NaN.
+  // The bound is the first operand, so that a NaN becomes the bound.
   const auto bounded = at_most(at_least(hn::Set(d, -reach), quotient), hn::Set(d, reach));
   const auto shifted = hn::Add(hn::NearestInt(bounded), parameter<is_uniform>(integers, zero_points, index));
   const auto saturated = hn::Min(shifted, hn::Set(integers, std::numeric_limits<T>::max()));
@@ -52,7 +52,7 @@ template <class T, bool is_uniform>
 void quantize_row(void* const* rows, std::int64_t count) {
   T* const result = static_cast<T*>(rows[0]);
   const auto* const values = static_cast<const float*>(rows[1]);
-  // Copies, which a store to the result cannot change.
+  // Local copies, so that the compiler knows that stores to the result do not alias them.
   const float scale = *static_cast<const float*>(rows[2]);
   const std::int32_t zero_point = *static_cast<const std::int32_t*>(rows[3]);
   const void* const scales = is_uniform ? static_cast<const void*>(&scale) : rows[2];

@@ -1,6 +1,7 @@
-// Multiplies unsigned by signed bytes, exactly. Without VNNI the quick instruction saturates at 16 bits, so each round
-// takes the shortest sequence that its hazards allow. For two steps of a vector, that is 5 instructions if four
-// products fit 16 bits, 6 if two do, and otherwise 8 and the widening. VNNI takes 2.
+// The int8 GEMM microkernel: unsigned by signed bytes, summed exactly in int32. With VNNI, a round (8 elements of the
+// depth) takes 2 instructions for each accumulator. Without it, pmaddubsw saturates at 16 bits, so each round takes the
+// shortest sequence that its hazard flags (layout/packed_integers.h) say is safe: 5 instructions if the sum of four
+// products fits 16 bits, 6 if that of two does, and otherwise 8, after widening the bytes.
 
 #include "backends/cpu/products/int8/int8_microkernels.h"
 
@@ -14,8 +15,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/products/int8/int8_microkernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
+#include "backends/cpu/products/epilogue-inl.h"
 #include "backends/cpu/products/int8/byte_products-inl.h"
-#include "backends/cpu/products/prepacked/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
@@ -111,7 +112,7 @@ struct Tile {
   }
 };
 
-/// Corrects the raw sums of some rows for the zero points, and stores what the epilogue makes of them.
+/// Corrects the raw sums of some rows for the zero points, applies the scale and the epilogue, if any, and stores them.
 HWY_NOINLINE void finish(const IntegerPanelProduct& product, const std::int32_t* sums, std::int64_t first,
                          std::int64_t rows) {
   const Words words;
@@ -151,7 +152,7 @@ HWY_NOINLINE void finish(const IntegerPanelProduct& product, const std::int32_t*
   if (epilogue != nullptr && needs_activate(*epilogue)) activate(*epilogue, result, stride, rows, product.columns);
 }
 
-/// Asks for the lines that `finish` will touch.
+/// Prefetches the cache lines that `finish` will touch.
 HWY_INLINE void prefetch_rows(const IntegerPanelProduct& product, std::int64_t first, int rows) {
   for (std::int64_t row = first; row < first + rows; ++row) {
     for (std::int64_t offset = 0; offset < panel_columns * 4; offset += line_bytes) {
@@ -166,7 +167,7 @@ template <bool has_vnni, int rows>
 void multiply_from(const IntegerPanelProduct& product, std::int64_t first) {
   alignas(64) std::int32_t sums[rows * panel_columns];
   for (; first + rows <= product.left.count; first += rows) {
-    // A tile asks for one line in each round, so the first few fetch the whole of the next panel between them.
+    // A tile prefetches one cache line in each round, so the first few tiles between them cover the next panel.
     const std::int64_t part = std::min(first / rows, round_bytes / line_bytes - 1);
     const std::byte* const wanted = product.next + product.layout.weights + part * product.layout.rounds * line_bytes;
     prefetch_rows(product, first, rows);

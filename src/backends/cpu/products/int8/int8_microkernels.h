@@ -14,7 +14,7 @@ struct ByteRows {
   std::int64_t stride;
   std::int64_t count;
   std::int32_t zero_point;
-  /// Of each row's bytes. It is null if the panel's zero points are all 0.
+  /// The sum of each row's bytes, which corrects for the weights' zero points. It may be null if those are all 0.
   const std::int32_t* sums;
 };
 
@@ -23,7 +23,7 @@ struct IntegerPanelProduct {
   ByteRows left;
   const std::byte* panel;
   IntegerPanelLayout layout;
-  /// The panel that is fetched meanwhile.
+  /// The panel to prefetch.
   const std::byte* next;
   std::int64_t columns;
   /// Rows of int32 or, with an epilogue, of floats. The residual's rows lie as the result's do.
@@ -39,7 +39,7 @@ struct IntegerPanelProduct {
 
 using IntegerPanelKernel = void (*)(const IntegerPanelProduct& product);
 
-/// The code for the target in use.
+/// The microkernel for the SIMD target in use.
 IntegerPanelKernel find_integer_panel_kernel();
 
 }  // namespace tenslet::detail

@@ -27,14 +27,9 @@ LeftRows::LeftRows(const RawTensor& images, const RawTensor& zero_point, const S
       padding_(*static_cast<const std::uint8_t*>(zero_point.data)),
       flip_(images.dtype == DType::int8 ? 0x80 : 0),
       channels_(weight[1]),
-      channel_stride_(images.strides[1]) {
-  rows_.resize(windows_.size());
-  for (std::size_t index = 0; index < convolution.stride.size(); ++index) {
-    const std::size_t axis = convolution.stride.size() - 1 - index;
-    windows_[index] = {weight[axis + 2],         images.shape[axis + 2],     images.strides[axis + 2],
-                       convolution.stride[axis], convolution.dilation[axis], convolution.padding_before[axis]};
-    rows_[index].extent = result[axis + 2];
-  }
+      channel_stride_(images.strides[1]),
+      windows_(convolution_windows(convolution, images, weight, result)) {
+  for (std::size_t axis = windows_.size(); axis-- > 0;) rows_.push_back({windows_[axis].output});
   rows_.push_back({images.shape[0], {images.strides[0]}});
 }
 
@@ -47,16 +42,15 @@ void LeftRows::copy_run(const std::uint8_t* from, std::int64_t length, std::uint
   }
 }
 
-/// Copies the taps along the last axis, of which the first lies at `start`.
-void LeftRows::copy_line(const std::uint8_t* line, std::int64_t start, std::uint8_t* to) const {
-  const Window& window = windows_[0];
-  const bool is_inside = start >= 0 && start + (window.taps - 1) * window.dilation < window.extent;
-  if (is_inside && window.stride * window.dilation == channels_ * channel_stride_)
-    return copy_run(line + start * window.stride, window.taps * channels_, to);
-  for (std::int64_t tap = 0; tap < window.taps; ++tap, to += channels_) {
-    const std::int64_t at = start + tap * window.dilation;
-    if (at >= 0 && at < window.extent) {
-      copy_run(line + at * window.stride, channels_, to);
+/// Copies what the taps along the width read from one line of the input, for the output column `pixel`.
+void LeftRows::copy_line(const std::uint8_t* line, std::int64_t pixel, std::uint8_t* to) const {
+  const SlidingWindow& window = windows_[2];
+  std::int64_t at = window.position(pixel);
+  if (!window.reads_padding(pixel, pixel) && window.input_step * window.dilation == channels_ * channel_stride_)
+    return copy_run(line + at * window.input_step, window.taps * channels_, to);
+  for (std::int64_t tap = 0; tap < window.taps; ++tap, at += window.dilation, to += channels_) {
+    if (window.is_inside(at)) {
+      copy_run(line + at * window.input_step, channels_, to);
     } else {
       std::fill_n(to, channels_, padding_);
     }
@@ -65,7 +59,7 @@ void LeftRows::copy_line(const std::uint8_t* line, std::int64_t start, std::uint
 
 void LeftRows::copy(std::int64_t group, std::int64_t first, std::int64_t count, std::uint8_t* to,
                     std::int64_t stride) const {
-  const auto& [across, down, deep] = windows_;
+  const auto& [deep, down, across] = windows_;
   const std::int64_t line_bytes = across.taps * channels_;
   const std::uint8_t flip = flip_;
   Odometer position(rows_, first);
@@ -73,11 +67,11 @@ void LeftRows::copy(std::int64_t group, std::int64_t first, std::int64_t count, 
     const std::uint8_t* const image = source_ + position.offset(0) + group * channels_ * channel_stride_;
     std::uint8_t* end = row;
     for (std::int64_t plane = 0; plane < deep.taps; ++plane) {
-      const std::int64_t z = position.index(2) * deep.step + plane * deep.dilation - deep.padding;
+      const std::int64_t z = deep.position(position.index(2), plane);
       for (std::int64_t line = 0; line < down.taps; ++line, end += line_bytes) {
-        const std::int64_t y = position.index(1) * down.step + line * down.dilation - down.padding;
-        if (z >= 0 && z < deep.extent && y >= 0 && y < down.extent) {
-          copy_line(image + z * deep.stride + y * down.stride, position.index(0) * across.step - across.padding, end);
+        const std::int64_t y = down.position(position.index(1), line);
+        if (deep.is_inside(z) && down.is_inside(y)) {
+          copy_line(image + z * deep.input_step + y * down.input_step, position.index(0), end);
         } else {
           std::fill_n(end, line_bytes, padding_);
         }

@@ -14,6 +14,7 @@ constexpr std::int64_t grain_bytes = 65536;
 
 using Round = std::int8_t[round_depth][panel_columns];
 
+/// The flags that say which 16-bit sums of this round's products could saturate, for the worst left operand.
 unsigned hazards_of(const Round& weights) {
   unsigned hazards = 0;
   for (int pair = 0; pair < step_depth; pair += 2) {

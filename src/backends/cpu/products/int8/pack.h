@@ -7,7 +7,7 @@
 
 namespace tenslet::detail {
 
-/// The distance between the columns' values in a single element or a vector.
+/// The stride from one column's parameter to the next: 0 if it is per tensor, and the vector's if it is per channel.
 inline std::int64_t column_stride(const TensorSpec& values) { return values.size() == 1 ? 0 : values.strides.back(); }
 
 /// Does the work of "pack_integers". `offsets` may be null.

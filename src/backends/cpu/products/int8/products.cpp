@@ -1,5 +1,5 @@
-// Integer products and convolutions. Blocks of the left operand's rows are copied as unsigned bytes, and pass over the
-// panels of a packed weight. An op whose weight comes unpacked packs it first.
+// The driver of the integer GEMM. It copies a block of the left operand's rows as unsigned bytes, and multiplies it by
+// every panel of the packed weight. An op whose weight is not packed packs it first.
 
 #include <algorithm>
 #include <cstring>
@@ -15,7 +15,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// A block of rows stays in the level-2 cache while the panels pass.
+/// A block of rows stays in the level-2 cache while it is multiplied by every panel.
 constexpr std::int64_t block_bytes = 256 << 10;
 constexpr std::int64_t most_block_rows = 128;
 /// A whole number of tiles on every target.

@@ -1,6 +1,6 @@
-// A complex matrix product as one real product, with no wasted multiplications. A row of `b` meets the real part of an
-// element of `a` as it is, and the imaginary part times `i`. That factor goes on whichever is smaller: `b` beforehand,
-// or the result afterwards.
+// A complex matrix product as one real GEMM, with no wasted multiplications: `a * b` is `re(a) * b + im(a) * (i * b)`,
+// in which a complex row is a real row of twice the length. The multiplication by `i` is done on whichever is smaller:
+// `b` before the GEMM (`turning_b`), or the result after it (`turning_c`).
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
@@ -12,7 +12,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// The least that is worth handing to another thread.
+/// The fewest elements that are worth handing to another thread.
 constexpr std::int64_t grain_elements = 16384;
 
 /// Complex numbers whose last axis is contiguous, as rows of twice as many real ones.
@@ -36,7 +36,7 @@ class DoubledRows {
 
   const RawTensor& raw() const { return raw_; }
 
-  /// The first row of each two, or the second.
+  /// A view of the even rows (0) or the odd rows (1).
   RawTensor rows(std::int64_t which) const {
     RawTensor half = raw_;
     half.data = element_at(raw_, which * raw_.shape.back());
@@ -45,7 +45,7 @@ class DoubledRows {
     return half;
   }
 
-  /// Calls `visit(number, first, second, count)` with the parts of each two rows of complex numbers.
+  /// Calls `visit(number, first, second, count)` for each pair of rows, seen as `count` real numbers each.
   template <class T, class Visit>
   void for_each(const KernelContext& context, Visit visit) const {
     const std::int64_t count = 2 * raw_.shape.back();

@@ -1,5 +1,5 @@
-// Cuts a batch of matrix products into blocks, packs what needs packing, and runs the microkernels. An element's sum is
-// cut by `k` alone, so how the blocks are shared among threads changes no bit.
+// The GEMM driver: cuts a batch of matrix products into cache blocks, packs what needs packing, and runs the
+// microkernels. The order of an element's sum depends only on the blocks along `k`, so the thread count changes no bit.
 
 #include <algorithm>
 #include <array>
@@ -21,12 +21,12 @@ namespace {
 /// A packed block of `b` takes about half of a level-2 cache.
 constexpr std::int64_t deepest_block = 384;
 constexpr std::int64_t packed_b_bytes = std::int64_t{384} * 1024;
-/// The rows of `a` that are packed at a time, and the most rows of `c` that are accumulated aside.
+/// The rows of `a` that are packed at a time, and the most rows of `c` that are accumulated in a scratch buffer.
 constexpr std::int64_t packed_a_rows = 48;
 constexpr std::int64_t tallest_aside = 512;
-/// A `b` this small stays in the level-1 cache where it lies.
+/// A `b` this small fits the level-1 cache without packing.
 constexpr std::int64_t unpacked_b_bytes = 32768;
-/// Multiplications: too few to be worth vectors, and the least that is worth handing to another thread.
+/// In multiplications: a product too small to be worth SIMD, and the least that is worth handing to another thread.
 constexpr std::int64_t tiny_work = 128;
 constexpr std::int64_t grain_work = 65536;
 
@@ -34,9 +34,9 @@ enum class Strategy : std::uint8_t {
   tiny,
   /// `b` is packed into panels, or is so small that it need not be.
   panels,
-  /// `a` has so few rows that `b` is used once: it is read where it lies, a few rows at a time.
+  /// Like GEMV: `a` has so few rows that `b` is read only once, so it is streamed in place, a few rows at a time.
   streamed_rows,
-  /// The same, where `b` has contiguous columns.
+  /// The same, where `b` has contiguous columns, so that each result is a dot product.
   dots,
 };
 
@@ -165,7 +165,8 @@ class Product {
     block_m_ = divide_up(m_, row_parts);
   }
 
-  /// Room for a packed block of `b` or, if it is read in place, for its ragged last panel.
+  /// The scratch memory for a packed block of `b` or, if it is read in place, for the columns after its last whole
+  /// vector.
   std::int64_t b_bytes() const {
     return round_up(block_k_ * (packs_b_ ? block_n_ : kernels_.panel_width) * lane_bytes_, 64);
   }

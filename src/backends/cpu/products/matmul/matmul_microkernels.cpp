@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cpu/products/products.h"
 #include "backends/cpu/simd/config.h"
 #include "base/tailoring.h"
 
@@ -22,8 +23,8 @@ struct Gemm {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   static constexpr std::int64_t lanes = lanes_of<D>;
-  /// The accumulators, a row of `b` and an element of `a` take 29 of 32 registers, or 15 of 16. Six rows are few enough
-  /// to be addressed where they lie, so a row-major `a` is never packed.
+  /// The register tile. Its accumulators, a row of `b` and an element of `a` take 29 of 32 registers, or 15 of 16. Six
+  /// rows are few enough to be addressed in place, so a row-major `a` is never packed.
   static constexpr int tile_rows = 6;
   static constexpr int tile_vectors = has_many_registers ? 4 : 2;
   static constexpr std::int64_t tile_columns = tile_vectors * lanes;
@@ -93,7 +94,7 @@ struct Gemm {
     table[static_cast<std::size_t>((rows - 1) * tile_vectors + vectors - 1)](tile);
   }
 
-  /// A tile that ends inside a vector is computed aside.
+  /// An edge tile, whose width is not a whole number of vectors, is computed in a buffer and copied out.
   static void run_ragged_tile(const Tile& tile, std::int64_t rows, std::int64_t columns) {
     alignas(64) T aside[tile_rows * tile_columns];
     run_tile({tile.a, tile.a_stride, tile.b, tile.b_stride, aside, tile_columns, tile.k, false}, rows,
@@ -109,10 +110,7 @@ struct Gemm {
   /// A few rows of `a` stay in the level-1 cache while the panels of `b` stream past from level 2.
   static void multiply(const GemmBlock& block) {
     for (std::int64_t row = 0; row < block.m;) {
-      // The last two tiles share what is left, since a tile of one or two rows cannot keep the FMA units busy.
-      const std::int64_t left = block.m - row;
-      const std::int64_t rows =
-          left >= 2 * tile_rows || left <= tile_rows ? std::min<std::int64_t>(left, tile_rows) : (left + 1) / 2;
+      const std::int64_t rows = next_tile_rows(block.m - row, tile_rows);
       Tile tile{reinterpret_cast<const T*>(block.a) + row * block.a_stride,
                 block.a_stride,
                 nullptr,
@@ -135,7 +133,7 @@ struct Gemm {
     }
   }
 
-  /// The dot products of one row of `a` with `count` columns of `b`, in `4 / count` chains each.
+  /// The dot products of one row of `a` with `count` columns of `b`, each with `4 / count` independent accumulators.
   template <int count>
   static HWY_INLINE void dots(const T* a, const T* b, std::int64_t b_stride, std::int64_t k, T* c, bool accumulate) {
     const D d;

@@ -25,8 +25,10 @@ struct GemmBlock {
   bool accumulate;
 };
 
+/// The GEMM microkernels for one dtype and SIMD target, and the sizes that packing must follow.
 struct GemmKernels {
-  /// float32 for the 16-bit floats too, and 32 bits for the narrower integers, which wrap to the same low bits.
+  /// The dtype that they compute in: float32 for the 16-bit floats too, and 32 bits for the narrower integers, which
+  /// wrap to the same low bits.
   DType lane;
   std::int64_t vector_lanes;
   /// The extents of the tile of `c` that is held in registers.
@@ -40,7 +42,7 @@ struct GemmKernels {
   void (*multiply_tiny)(const Plane& c, const Plane& a, const Plane& b, std::int64_t m, std::int64_t n, std::int64_t k);
 };
 
-/// The code for the target in use.
+/// The microkernels for the SIMD target in use.
 GemmKernels find_gemm_kernels(DType dtype);
 
 }  // namespace tenslet::detail

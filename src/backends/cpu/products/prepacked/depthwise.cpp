@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "backends/cpu/copy/copy.h"
 #include "backends/cpu/products/prepacked/depthwise_rows.h"
+#include "backends/cpu/products/prepacked/patch_table.h"
 #include "backends/cpu/spatial/taps.h"
 #include "base/integer_math.h"
 #include "layout/windows.h"
@@ -29,25 +29,9 @@ class Convolution {
         result_(spatial::as_volumes(call.output())),
         residual_(epilogue_.has_residual ? spatial::as_volumes(call.input(call.input_count() - 1)) : result_) {
     const auto& attributes = call.attributes<PackedConvAttributes>();
-    const ConvAttributes& convolution = attributes.convolution;
-    const std::size_t rank = convolution.stride.size();
-    axes_.fill({.size = 1});
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      axes_[3 - rank + axis] = {.input = input.shape[axis + 2],
-                                .size = attributes.weight_shape[axis + 2],
-                                .stride = convolution.stride[axis],
-                                .dilation = convolution.dilation[axis],
-                                .padding_before = convolution.padding_before[axis]};
-    }
-    const PoolAxis& across = axes_[2];
+    axes_ = convolution_windows(attributes.convolution, input, attributes.weight_shape, call.output().shape);
     shape_ = {.channels = result_.shape[1],
-              .width = result_.shape[4],
-              .input_width = across.input,
-              .taps = across.size,
-              .stride = across.stride,
-              .dilation = across.dilation,
-              .padding = across.padding_before,
-              .input_step = input_.strides[4],
+              .across = axes_[2],
               .residual_step = residual_.strides[4],
               .result_step = result_.strides[4]};
   }
@@ -55,7 +39,7 @@ class Convolution {
   void run() const {
     const Shape& extents = result_.shape;
     const RowLoop loop = row_loop(shape_);
-    const std::int64_t row_products = shape_.channels * shape_.width * axes_[0].size * axes_[1].size * axes_[2].size;
+    const std::int64_t row_products = shape_.channels * axes_[2].output * axes_[0].taps * axes_[1].taps * axes_[2].taps;
     const auto run_rows = [&](std::int64_t begin, std::int64_t end) {
       for (; begin < end; ++begin) {
         const std::int64_t layer = begin / extents[3];
@@ -67,16 +51,16 @@ class Convolution {
   }
 
  private:
-  /// The taps along the depth or the height that a position of the result reads; moves the row to the first.
+  /// For an output position along the depth (`index` 0) or the height (1): the taps that do not fall in the padding.
+  /// Advances the row's input and weight pointers to the first of them.
   TapRun enter(std::size_t index, std::int64_t position, Row& row) const {
-    const PoolAxis& axis = axes_[index];
-    const Positions window = window_at(axis, position);
-    if (window.count == 0) return {};
-    const std::int64_t weight_step = shape_.channels * shape_.taps * (index == 0 ? axes_[1].size : 1);
-    const std::int64_t skipped = window.first - (position * axis.stride - axis.padding_before);
-    row.input += window.first * input_.strides[index + 2];
-    if (skipped != 0) row.weight += skipped / axis.dilation * weight_step;
-    return {window.count, axis.dilation * input_.strides[index + 2], weight_step};
+    const SlidingWindow& axis = axes_[index];
+    const Positions taps = axis.taps_inside(position);
+    if (taps.count == 0) return {};
+    const std::int64_t weight_step = shape_.channels * axes_[2].taps * (index == 0 ? axes_[1].taps : 1);
+    row.input += axis.position(position, taps.first) * axis.input_step;
+    row.weight += taps.first * weight_step;
+    return {taps.count, axis.dilation * axis.input_step, weight_step};
   }
 
   Row row_at(std::int64_t sample, std::int64_t layer, std::int64_t line) const {
@@ -99,7 +83,7 @@ class Convolution {
   RawTensor input_;
   RawTensor result_;
   RawTensor residual_;
-  std::array<PoolAxis, 3> axes_;
+  std::array<SlidingWindow, 3> axes_;
   RowShape shape_;
 };
 
@@ -107,18 +91,8 @@ class Convolution {
 }  // namespace depthwise
 
 void depthwise_conv(const KernelCall& call) {
-  const RawTensor& input = call.input();
-  if (input.strides[1] == 1 || input.shape[1] == 1) return depthwise::Convolution(call, input).run();
-
-  const Scratch memory = call.context().scratch(input.size() * itemsize(input.dtype));
-  RawTensor channels_last{input, memory.data()};
-  std::int64_t stride = input.shape[1];
-  for (std::size_t axis = input.shape.size() - 1; axis > 1; stride *= input.shape[axis--])
-    channels_last.strides[axis] = stride;
-  channels_last.strides[0] = stride;
-  channels_last.strides[1] = 1;
-  copy_tensor(channels_last, input, call.context());
-  depthwise::Convolution(call, channels_last).run();
+  const ChannelsLast images(call.input(), call.context());
+  depthwise::Convolution(call, images.raw()).run();
 }
 
 }  // namespace tenslet::detail

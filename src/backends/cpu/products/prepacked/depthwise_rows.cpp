@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/depthwise_rows.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
-#include "backends/cpu/products/prepacked/epilogue-inl.h"
+#include "backends/cpu/products/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::depthwise::HWY_NAMESPACE {
@@ -18,12 +18,13 @@ namespace {
 
 using namespace detail::HWY_NAMESPACE;
 
-/// A patch is this many pixels of a row, whose sums are held in registers for one vector of channels at a time.
+/// The register tile, here called a patch: this many output pixels of a row, by one vector of channels.
 constexpr int patch_pixels = 8;
 /// Enough of the result to pay for a call, and little enough to stay in the level-1 cache for its activation.
 constexpr std::int64_t stretch_elements = 1024;
 
-/// What a patch has to check. An edge reads the padding or has few pixels; a ragged one also has few channels.
+/// The bounds checks that a patch needs. `inside`: none. `edge`: it reads the padding or passes the row's end.
+/// `ragged`: it also has less than a vector of channels.
 enum class Fit : std::uint8_t { inside, edge, ragged };
 
 template <Fit fit>
@@ -31,8 +32,8 @@ HWY_INLINE FloatVector load(const float* from, std::int64_t channels) {
   return fit == Fit::ragged ? load_first(from, channels) : hn::LoadU(Floats(), from);
 }
 
-/// Hides a value's origin. Otherwise the compiler works out every address and test of an unrolled loop beforehand, and
-/// then has to keep them on the stack.
+/// An optimisation barrier. Without it the compiler hoists every address and test out of an unrolled loop, and then
+/// spills them to the stack.
 template <class T>
 HWY_INLINE void keep_in_register(T& value) {
   asm volatile("" : "+r"(value));
@@ -61,12 +62,10 @@ template <int taps, int stride>
 class SlidingTaps {
  public:
   HWY_INLINE SlidingTaps(std::int64_t first_column, const RowShape& shape)
-      : first_(first_column * shape.input_step), input_step_(shape.input_step), weight_step_(shape.channels) {
-    const auto below = [&](std::int64_t column) {
-      return (1U << std::clamp<std::int64_t>(column - first_column, 0, columns)) - 1;
-    };
-    present_ = below(shape.input_width) & ~below(0);
-  }
+      : first_(first_column * shape.across.input_step),
+        input_step_(shape.across.input_step),
+        weight_step_(shape.channels),
+        present_(mask_inside(first_column, columns, shape.across.input)) {}
 
   template <Fit fit>
   HWY_INLINE void add(FloatVector* sums, const float* input, const float* weight, std::int64_t channels) const {
@@ -107,14 +106,14 @@ class AnyTaps {
 
   template <Fit fit>
   HWY_INLINE void add(FloatVector* sums, const float* input, const float* weight, std::int64_t channels) const {
-    for (std::int64_t tap = 0; tap < shape_.taps; ++tap) {
+    for (std::int64_t tap = 0; tap < shape_.across.taps; ++tap) {
       const FloatVector factor = load<fit>(weight + tap * shape_.channels, channels);
-      std::int64_t column = first_ + tap * shape_.dilation;
-      Walker next_input(input, column * shape_.input_step, shape_.stride * shape_.input_step);
+      std::int64_t column = first_ + tap * shape_.across.dilation;
+      Walker next_input(input, column * shape_.across.input_step, shape_.across.stride * shape_.across.input_step);
 #pragma GCC unroll 8
-      for (int pixel = 0; pixel < patch_pixels; ++pixel, column += shape_.stride) {
+      for (int pixel = 0; pixel < patch_pixels; ++pixel, column += shape_.across.stride) {
         const float* const from = next_input.next();
-        if (fit == Fit::inside || (column >= 0 && column < shape_.input_width))
+        if (fit == Fit::inside || (column >= 0 && column < shape_.across.input))
           sums[pixel] = hn::MulAdd(load<fit>(from, channels), factor, sums[pixel]);
       }
     }
@@ -130,7 +129,7 @@ template <Fit fit, class Taps>
 HWY_NOINLINE void run_patches(const Row& row, const RowShape& shape, const Clamp clamp, std::int64_t first_pixel,
                               std::int64_t end_pixel, std::int64_t first_channel, std::int64_t end_channel) {
   for (std::int64_t first = first_pixel; first < end_pixel; first += patch_pixels) {
-    const Taps taps(first * shape.stride - shape.padding, shape);
+    const Taps taps(shape.across.position(first), shape);
     const std::int64_t pixels = fit == Fit::inside ? patch_pixels : end_pixel - first;
     for (std::int64_t channel = first_channel; channel < end_channel; channel += float_lanes) {
       const std::int64_t channels = end_channel - channel;
@@ -168,18 +167,20 @@ HWY_NOINLINE void run_patches(const Row& row, const RowShape& shape, const Clamp
 template <class Taps>
 void run_row(const Row& row, const RowShape& shape, const Epilogue& epilogue) {
   const Clamp clamp(epilogue);
-  const std::int64_t reach = (patch_pixels - 1) * shape.stride + (shape.taps - 1) * shape.dilation;
+  // The distance from a patch's first input to its last.
+  const std::int64_t reach = shape.across.position(patch_pixels - 1, shape.across.taps - 1) - shape.across.position(0);
   const auto is_inside = [&](std::int64_t pixel) {
-    const std::int64_t column = pixel * shape.stride - shape.padding;
-    return column >= 0 && column + reach < shape.input_width && pixel + patch_pixels <= shape.width;
+    const std::int64_t column = shape.across.position(pixel);
+    return column >= 0 && column + reach < shape.across.input && pixel + patch_pixels <= shape.across.output;
   };
   const std::int64_t whole = shape.channels - shape.channels % float_lanes;
-  for (std::int64_t first = 0, end = 0; first < shape.width; first = end) {
-    // A stretch of patches of one kind.
+  for (std::int64_t first = 0, end = 0; first < shape.across.output; first = end) {
+    // Finds a stretch of patches that are all inside, or all at an edge.
     const bool inside = is_inside(first);
     do {
-      end = std::min(end + patch_pixels, shape.width);
-    } while (end < shape.width && (end - first) * shape.channels < stretch_elements && is_inside(end) == inside);
+      end = std::min(end + patch_pixels, shape.across.output);
+    } while (end < shape.across.output && (end - first) * shape.channels < stretch_elements &&
+             is_inside(end) == inside);
     (inside ? run_patches<Fit::inside, Taps> : run_patches<Fit::edge, Taps>)(row, shape, clamp, first, end, 0, whole);
     if (whole < shape.channels) run_patches<Fit::ragged, Taps>(row, shape, clamp, first, end, whole, shape.channels);
     if (needs_activate(epilogue))
@@ -195,10 +196,10 @@ RowLoop sliding_loop(std::int64_t stride) {
 }  // namespace
 
 RowLoop choose_loop(const RowShape& shape) {
-  if (shape.dilation == 1 && shape.stride <= 2) {
-    if (shape.taps == 3) return sliding_loop<3>(shape.stride);
-    if (shape.taps == 5) return sliding_loop<5>(shape.stride);
-    if (shape.taps == 7 && shape.stride == 1) return run_row<SlidingTaps<7, 1>>;
+  if (shape.across.dilation == 1 && shape.across.stride <= 2) {
+    if (shape.across.taps == 3) return sliding_loop<3>(shape.across.stride);
+    if (shape.across.taps == 5) return sliding_loop<5>(shape.across.stride);
+    if (shape.across.taps == 7 && shape.across.stride == 1) return run_row<SlidingTaps<7, 1>>;
   }
   return run_row<AnyTaps>;
 }

@@ -3,8 +3,9 @@
 #include <cstdint>
 
 #include "base/fused_attributes.h"
+#include "layout/windows.h"
 
-// The vector loops of depthwise convolution. Channels are neighbours in memory, and strides count elements.
+// The microkernels of depthwise convolution, with vectors along contiguous channels. Strides count elements.
 
 namespace tenslet::detail::depthwise {
 
@@ -31,21 +32,16 @@ struct Row {
 /// What all rows share.
 struct RowShape {
   std::int64_t channels = 0;
-  std::int64_t width = 0;
-  std::int64_t input_width = 0;
-  std::int64_t taps = 0;
-  std::int64_t stride = 0;
-  std::int64_t dilation = 0;
-  std::int64_t padding = 0;
+  /// The window along the width.
+  SlidingWindow across = {};
   /// From each pixel to the next.
-  std::int64_t input_step = 0;
   std::int64_t residual_step = 0;
   std::int64_t result_step = 0;
 };
 
 using RowLoop = void (*)(const Row& row, const RowShape& shape, const Epilogue& epilogue);
 
-/// The code for this shape and the target in use.
+/// The microkernel for this shape and the SIMD target in use.
 RowLoop row_loop(const RowShape& shape);
 
 }  // namespace tenslet::detail::depthwise

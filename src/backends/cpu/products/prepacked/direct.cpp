@@ -1,4 +1,5 @@
-// A product, and a convolution as the product of its patches, which are read where they lie.
+// The prepacked matrix product, and direct convolution as an indirect GEMM: patches are read in place, through an
+// indirection buffer.
 
 #include <algorithm>
 
@@ -11,9 +12,9 @@
 namespace tenslet::detail {
 namespace {
 
-/// A weight of this size stays in the level-2 cache, so it needs no fetching and may be passed over often.
+/// A weight of this size stays in the level-2 cache, so it needs no prefetching and is cheap to read many times.
 constexpr std::int64_t resident_bytes = 256 << 10;
-/// The input that all panels pass over, which stays in the level-2 cache meanwhile.
+/// The size of a block of input rows, which stays in the level-2 cache while it is multiplied by every panel.
 constexpr std::int64_t block_bytes = 384 << 10;
 /// A whole number of tiles of every height.
 constexpr std::int64_t row_multiple = 24;
@@ -38,7 +39,7 @@ void multiply_patches(const PatchTable& patches, std::int64_t row_bytes, const R
   const WeightPanels panels(packed, columns / packed.shape[0]);
   const std::int64_t height = block_rows(patches, std::max<std::int64_t>(row_bytes, 1), panels, context.thread_count());
   const std::int64_t tasks = divide_up(patches.pixels(), height) * panels.count();
-  // Fewer rows than a tile holds take about as long, in reading the weight.
+  // A block of fewer than 8 rows takes about as long as one of 8, since reading the weight dominates.
   const std::int64_t work =
       std::max<std::int64_t>(height, 8) * panels.width() * std::max<std::int64_t>(packed.shape[2], 1);
   const bool fetches = panels.bytes() > resident_bytes || patches.pixels() == height;
@@ -67,7 +68,8 @@ void multiply_patches(const PatchTable& patches, std::int64_t row_bytes, const R
   });
 }
 
-/// The leading axes of a matrix's rows, merged where they can be. False if there are too many, or a row has gaps.
+/// Describes a matrix's rows as the pixels of a 1 by 1 convolution, merging its leading axes where it can. Returns
+/// false if more than four remain, or if a row is not contiguous.
 bool find_rows(const TensorSpec& matrix, PatchTable::Axes& axes) {
   if (matrix.shape.back() > 1 && matrix.strides.back() != 1) return false;
   axes = {};
@@ -75,11 +77,11 @@ bool find_rows(const TensorSpec& matrix, PatchTable::Axes& axes) {
   for (std::size_t axis = matrix.shape.size() - 1; axis-- > 0;) {
     const std::int64_t extent = matrix.shape[axis];
     if (extent == 1) continue;
-    if (slot == axes.size() || matrix.strides[axis] != axes[slot].source_stride * axes[slot].source_extent) {
+    if (slot == axes.size() || matrix.strides[axis] != axes[slot].input_step * axes[slot].input) {
       if (slot == 0) return false;
-      axes[--slot].source_stride = matrix.strides[axis];
+      axes[--slot].input_step = matrix.strides[axis];
     }
-    axes[slot].result_extent = axes[slot].source_extent *= extent;
+    axes[slot].output = axes[slot].input *= extent;
   }
   return true;
 }
@@ -97,8 +99,8 @@ void packed_matmul(const KernelCall& call) {
   if (find_rows(call.input(0), axes)) return multiply(call.input(0));
   const RowMajor copy(call.input(0), DType::float32, call.context());
   axes = {};
-  axes.back().result_extent = axes.back().source_extent = call.output().size() / attributes.columns;
-  axes.back().source_stride = depth;
+  axes.back().output = axes.back().input = call.output().size() / attributes.columns;
+  axes.back().input_step = depth;
   multiply(copy.raw());
 }
 
@@ -107,30 +109,25 @@ void direct_conv(const KernelCall& call, const RawTensor& packed) {
   const Shape& result = call.output().shape;
   const std::int64_t channels = weight[1];
 
-  // A pixel of few channels is too short a segment, so the taps along a line become one.
+  // With few channels, one pointer for each tap would cost too much. So the lines are padded explicitly, and all the
+  // taps along the width become one contiguous segment.
   const ChannelsLast::Margins margins{convolution.padding_before.back(), convolution.padding_after.back()};
   const auto is_slim = [&](std::int64_t margin) { return margin >= 0 && margin < weight.back(); };
   const bool joins = channels < strip_width && weight.back() > 1 && convolution.groups == 1 &&
                      convolution.dilation.back() == 1 && is_slim(margins.before) && is_slim(margins.after);
   const ChannelsLast images(call.input(0), call.context(), joins, joins ? margins : ChannelsLast::Margins{});
 
-  PatchTable::Axes axes = PatchTable::pixels_of(images.raw());
+  const RawTensor& input = images.raw();
+  const auto [deep, down, across] = convolution_windows(convolution, input, weight, result);
+  PatchTable::Axes axes{{{input.shape[0], input.shape[0], input.strides[0]}, deep, down, across}};
   std::int64_t row_bytes = channels * 4;
-  for (std::size_t index = 0; index < convolution.stride.size(); ++index) {
-    PatchTable::Axis& axis = axes[axes.size() + index - convolution.stride.size()];
-    axis.result_extent = result[index + 2];
-    axis.taps = weight[index + 2];
-    axis.step = convolution.stride[index];
-    axis.dilation = convolution.dilation[index];
-    axis.padding = convolution.padding_before[index];
-    row_bytes *= std::min(axis.taps, axis.step);
-  }
+  for (const SlidingWindow& axis : axes) row_bytes *= std::min(axis.taps, axis.stride);
   if (joins) {
     axes.back().taps = 1;
     axes.back().padding = 0;
   }
-  const PatchTable patches(static_cast<const float*>(images.raw().data), axes,
-                           joins ? channels * weight.back() : channels, convolution.groups, call.context());
+  const PatchTable patches(static_cast<const float*>(input.data), axes, joins ? channels * weight.back() : channels,
+                           convolution.groups, call.context());
   multiply_patches(patches, row_bytes, packed, result[1], {call, epilogue}, call.context());
 }
 

@@ -8,7 +8,7 @@ namespace tenslet::detail {
 
 void packed_matmul(const KernelCall& call);
 
-/// Takes the packed weight apart from the call's own, which may be for another method.
+/// `packed` is passed separately because Winograd's fallback supplies another weight than the call's own.
 void direct_conv(const KernelCall& call, const RawTensor& packed);
 
 void winograd_conv(const KernelCall& call);

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "backends/cpu/copy/plane.h"
-#include "backends/cpu/products/prepacked/winograd_matrices.h"
 #include "backends/cpu/products/prepacked/winograd_tiles.h"
+#include "backends/cpu/products/winograd_matrices.h"
 #include "layout/loop.h"
 
 namespace tenslet::detail {
@@ -18,7 +18,8 @@ using Row = std::array<float, strip_width>;
 /// The rows that are staged at a time, which fill half of the level-1 cache.
 constexpr std::int64_t staged_rows = 256;
 
-/// Packs pieces of one strip and a few channels, each of which is transposed once, into the level-1 cache.
+/// Packs a weight in pieces of one strip by a few channels. Each piece is transposed once into the level-1 cache,
+/// scaled, and then copied or Winograd-transformed into its place.
 class Packer {
  public:
   explicit Packer(const KernelCall& call)
@@ -104,7 +105,7 @@ class Packer {
   const RawTensor& weight_;
   const RawTensor* scale_;
   const RawTensor& packed_;
-  /// Of one group.
+  /// The output channels of one group.
   std::int64_t columns_;
   std::int64_t channels_;
   std::int64_t taps_;

@@ -5,8 +5,8 @@
 namespace tenslet::detail {
 namespace {
 
-/// The most rows of a panel that are used at a time. They and the next take a quarter of a level-2 cache of 1 MiB, and
-/// those that have to be widened stay in level 1.
+/// The cache block along the depth. A block of a float32 panel and the prefetched next one take a quarter of a level-2
+/// cache of 1 MiB. A block of 16-bit weights is widened to float32 first, and stays in level 1.
 std::int64_t most_depth(DType dtype) { return dtype == DType::float32 ? 512 : 64; }
 
 /// A panel one strip short of the widest has a taller tile, which reads less of the level-2 cache for each product.

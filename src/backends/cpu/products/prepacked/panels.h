@@ -29,7 +29,7 @@ struct PackedOperands {
     return {result + offset, stride, columns, advanced(bias, channel), advanced(residual, offset), epilogue, is_cold};
   }
 
-  /// A smaller result is likely to find its memory in the level-2 cache.
+  /// A result up to this size is likely to be in the level-2 cache already, and is not prefetched.
   static constexpr std::int64_t cached_bytes = 768 << 10;
 
   float* result;
@@ -53,7 +53,7 @@ class WeightPanels {
     std::int64_t first_strip;
   };
 
-  /// A row of a panel, at which a product starts.
+  /// A position in the packed weight, at which a product starts.
   struct Place {
     std::int64_t strip;
     std::int64_t depth;
@@ -68,7 +68,8 @@ class WeightPanels {
 
   Panel operator[](std::int64_t index) const;
 
-  /// Multiplies by as many rows of the panel at `place` as `left` is long, while those at `next` are fetched.
+  /// Multiplies `left` by the panel at `place`, over `left`'s whole depth, and prefetches the weights at `next` unless
+  /// its strip is negative.
   void multiply(const SegmentedRows& left, Place place, const Destination& to, Place next, std::byte* scratch) const;
 
  private:
@@ -83,7 +84,7 @@ class WeightPanels {
   std::int64_t strip_bytes_;
   std::int64_t columns_;
   std::int64_t per_group_;
-  /// The most in a panel.
+  /// The most strips in a panel.
   std::int64_t strips_;
   std::int64_t count_;
 };

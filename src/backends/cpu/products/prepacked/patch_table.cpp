@@ -26,14 +26,7 @@ RawTensor with_margins(const RawTensor& images, ChannelsLast::Margins margins) {
   return result;
 }
 
-bool is_padded(const PatchTable::Axis& axis) {
-  return axis.padding > 0 ||
-         (axis.result_extent - 1) * axis.step + (axis.taps - 1) * axis.dilation - axis.padding >= axis.source_extent;
-}
-
-bool is_inside(const PatchTable::Axis& axis, std::int64_t position) {
-  return static_cast<std::uint64_t>(position) < static_cast<std::uint64_t>(axis.source_extent);
-}
+bool is_padded(const SlidingWindow& axis) { return axis.reads_padding(0, axis.output - 1); }
 
 }  // namespace
 
@@ -56,9 +49,9 @@ ChannelsLast::ChannelsLast(const RawTensor& images, const KernelContext& context
 
 PatchTable::Axes PatchTable::pixels_of(const TensorSpec& images) {
   Axes axes;
-  axes[0] = {images.shape[0], images.strides[0], images.shape[0]};
+  axes[0] = {images.shape[0], images.shape[0], images.strides[0]};
   for (std::size_t axis = 2; axis < images.shape.size(); ++axis)
-    axes[axes.size() + axis - images.shape.size()] = {images.shape[axis], images.strides[axis], images.shape[axis]};
+    axes[axes.size() + axis - images.shape.size()] = {images.shape[axis], images.shape[axis], images.strides[axis]};
   return axes;
 }
 
@@ -70,8 +63,8 @@ PatchTable::PatchTable(const float* source, const Axes& axes, std::int64_t lengt
       zero_bytes_(std::ranges::any_of(axes, is_padded) ? groups * length * 4 : 0),
       zeros_(context.scratch(zero_bytes_)) {
   std::memset(zeros_.data(), 0, static_cast<std::size_t>(zero_bytes_));
-  for (const Axis& axis : axes) {
-    pixels_ *= axis.result_extent;
+  for (const SlidingWindow& axis : axes) {
+    pixels_ *= axis.output;
     segments_ *= axis.taps;
   }
 }
@@ -83,16 +76,16 @@ std::int64_t PatchTable::bytes(std::int64_t count) const {
 SegmentedRows PatchTable::list(std::int64_t first, std::int64_t count, std::byte* memory) const {
   std::array<std::int64_t, 4> position{};
   for (std::size_t axis = 3; first != 0; --axis) {
-    position[axis] = first % axes_[axis].result_extent;
-    first /= axes_[axis].result_extent;
+    position[axis] = first % axes_[axis].output;
+    first /= axes_[axis].output;
   }
   auto** const starts = reinterpret_cast<const float**>(memory);
   for (std::int64_t done = 0; done < count;) {
-    const std::int64_t run = std::min(count - done, axes_[3].result_extent - position[3]);
+    const std::int64_t run = std::min(count - done, axes_[3].output - position[3]);
     list_run(position, run, starts + done, count);
     done += run;
     position[3] += run;
-    for (std::size_t axis = 3; axis > 0 && position[axis] == axes_[axis].result_extent; --axis) {
+    for (std::size_t axis = 3; axis > 0 && position[axis] == axes_[axis].output; --axis) {
       position[axis] = 0;
       ++position[axis - 1];
     }
@@ -103,26 +96,24 @@ SegmentedRows PatchTable::list(std::int64_t first, std::int64_t count, std::byte
 void PatchTable::list_run(const std::array<std::int64_t, 4>& position, std::int64_t count, const float** starts,
                           std::int64_t stride) const {
   const auto* const zeros = reinterpret_cast<const float*>(zeros_.data());
-  const auto reached = [&](std::size_t axis, std::int64_t tap) {
-    return position[axis] * axes_[axis].step + tap * axes_[axis].dilation - axes_[axis].padding;
-  };
-  const Axis across = axes_[3];
+  const auto reached = [&](std::size_t axis, std::int64_t tap) { return axes_[axis].position(position[axis], tap); };
+  const SlidingWindow across = axes_[3];
   for (std::int64_t outer = 0; outer < axes_[1].taps; ++outer) {
     for (std::int64_t middle = 0; middle < axes_[2].taps; ++middle) {
       const std::int64_t depth = reached(1, outer);
       const std::int64_t row = reached(2, middle);
-      const bool has_line = is_inside(axes_[1], depth) && is_inside(axes_[2], row);
+      const bool has_line = axes_[1].is_inside(depth) && axes_[2].is_inside(row);
       for (std::int64_t tap = 0; tap < across.taps; ++tap, starts += stride) {
         const std::int64_t column = reached(3, tap);
         std::int64_t begin = 0;
         std::int64_t end = count;
-        while (begin < end && !(has_line && is_inside(across, column + begin * across.step))) starts[begin++] = zeros;
-        while (begin < end && !is_inside(across, column + (end - 1) * across.step)) starts[--end] = zeros;
+        while (begin < end && !(has_line && across.is_inside(column + begin * across.stride))) starts[begin++] = zeros;
+        while (begin < end && !across.is_inside(column + (end - 1) * across.stride)) starts[--end] = zeros;
         if (begin == end) continue;
-        const float* const line = source_ + position[0] * axes_[0].source_stride + depth * axes_[1].source_stride +
-                                  row * axes_[2].source_stride;
+        const float* const line =
+            source_ + position[0] * axes_[0].input_step + depth * axes_[1].input_step + row * axes_[2].input_step;
         for (std::int64_t index = begin; index < end; ++index)
-          starts[index] = line + (column + index * across.step) * across.source_stride;
+          starts[index] = line + (column + index * across.stride) * across.input_step;
       }
     }
   }

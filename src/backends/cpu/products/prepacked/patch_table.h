@@ -4,12 +4,12 @@
 #include <cstdint>
 
 #include "backends/cpu/products/prepacked/prepacked_microkernels.h"
+#include "layout/windows.h"
 #include "tenslet/kernel_call.h"
-#include "tenslet/nn/convolution_attributes.h"
 
 namespace tenslet::detail {
 
-/// A batch of images with contiguous channels: a tensor where it lies, or else a copy.
+/// A float32 batch of images with contiguous channels: the tensor itself if it has them, or else a copy.
 class ChannelsLast {
  public:
   /// Zero pixels before and after each line.
@@ -31,26 +31,17 @@ class ChannelsLast {
   Scratch memory_;
 };
 
-/// Where each pixel of a convolution's result finds the pixels under the taps. Those in the padding are a row of zeros.
+/// Builds the indirection buffer of a convolution: for each output pixel and tap, a pointer to the input pixel's
+/// channels. Taps in the padding point to a row of zeros. Unlike im2col, this copies no input.
 class PatchTable {
  public:
-  /// One spatial axis, or the batch.
-  struct Axis {
-    std::int64_t source_extent = 1;
-    std::int64_t source_stride = 0;
-    std::int64_t result_extent = 1;
-    std::int64_t taps = 1;
-    std::int64_t step = 1;
-    std::int64_t dilation = 1;
-    std::int64_t padding = 0;
-  };
+  /// The batch, and then depth, height and width.
+  using Axes = std::array<SlidingWindow, 4>;
 
-  using Axes = std::array<Axis, 4>;
-
-  /// The axes of a kernel with one tap, which reads each pixel in turn.
+  /// The windows of a 1 by 1 convolution, which reads each pixel in turn.
   static Axes pixels_of(const TensorSpec& images);
 
-  /// A segment is `length` floats long, and there is one for each of `groups` in a pixel.
+  /// Each pointer leads to `groups` consecutive segments of `length` floats, one for each group of the convolution.
   PatchTable(const float* source, const Axes& axes, std::int64_t length, std::int64_t groups,
              const KernelContext& context);
 
@@ -60,7 +51,7 @@ class PatchTable {
   /// The memory that `list` needs, in whole cache lines.
   std::int64_t bytes(std::int64_t count) const;
 
-  /// The patches of `count` pixels.
+  /// Writes the indirection buffer of `count` output pixels, from `first` on, to `memory`.
   SegmentedRows list(std::int64_t first, std::int64_t count, std::byte* memory) const;
 
  private:
@@ -73,7 +64,7 @@ class PatchTable {
   std::int64_t length_;
   std::int64_t pixels_ = 1;
   std::int64_t segments_ = 1;
-  /// The segments of all groups, if any tap falls in the padding.
+  /// The size of the row of zeros, or 0 if no tap falls in the padding.
   std::int64_t zero_bytes_;
   Scratch zeros_;
 };

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/prepacked_microkernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
-#include "backends/cpu/products/prepacked/epilogue-inl.h"
+#include "backends/cpu/products/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
@@ -19,14 +19,14 @@ namespace {
 
 constexpr int strip_vectors = strip_width / float_lanes;
 constexpr int most_strips = strip_vectors == 1 ? 4 : 1;
-/// The sums that are held in registers. The others hold a row of the panel, and an element of the left operand.
+/// The accumulators. The other vector registers hold a row of the panel, and an element of the left operand.
 constexpr int most_sums = has_many_registers ? 24 : 12;
-/// A strip is one vector, whose lanes can be left out of a load or a store at no cost.
+/// With AVX-512 a strip is one vector, and a partial strip takes masked loads and stores at no cost.
 constexpr bool masks_strips = strip_vectors == 1;
 /// The steps along the depth between two rounds of prefetching.
 constexpr std::int64_t round_steps = 4;
 constexpr std::int64_t line_bytes = 64;
-/// How far ahead the weights are moved from the level-2 cache to level 1.
+/// The prefetch distance of the weights, from the level-2 cache to level 1.
 constexpr std::int64_t weight_lead_bytes = 8 * line_bytes;
 
 /// Each row takes a general register for its address.
@@ -45,19 +45,19 @@ HWY_INLINE void add_product(FloatVector& sum, FloatVector a, FloatVector b) {
 #endif
 }
 
-/// What a tile asks for while it computes.
+/// The state of the software prefetching that is interleaved with a tile's arithmetic.
 struct Prefetcher {
-  /// Each round asks for a line of each of the next strips, and moves on by `step` bytes.
+  /// Each round prefetches a cache line of each of the next strips, and advances by `step` bytes.
   std::uintptr_t address;
   std::uintptr_t step;
-  /// The steps along the depth between asking for one row of the result and the next; 0 asks for none.
+  /// The steps along the depth between prefetching one row of the next tile and the next row; 0 prefetches none.
   std::int64_t burst;
 };
 
 template <int rows, int strips>
 struct Tile {
   static constexpr int vectors = strips * strip_vectors;
-  /// A wide tile asks for the next one's rows one at a time, since so many requests at once would hold up its own
+  /// A wide tile prefetches the next tile's rows one at a time, since so many requests at once would stall its own
   /// loads.
   static constexpr bool is_wide = strips > 1;
   using Sums = FloatVector[rows][vectors];
@@ -95,12 +95,13 @@ struct Tile {
     }
   }
 
-  /// Asks for `count` rows of whichever operands are cold.
+  /// Prefetches `count` rows of whichever of the input, the result and the residual are not in the cache.
   template <int count>
   static HWY_INLINE void ask_for_rows(const PanelProduct& product, std::int64_t first) {
     const SegmentedRows& left = product.left;
     if (left.is_cold && first + count <= left.rows) {
-      // A convolution's last tap is the first to come to a pixel. The hardware takes over on a long row.
+      // Only the last tap's segment is new: earlier pixels have read the others. On a long row the hardware prefetcher
+      // takes over.
       const float* const* const starts = left.starts + (left.segments - 1) * left.stride + first;
       const std::int64_t length = std::min(left.length, 4 * strip_width);
 #pragma GCC unroll 1
@@ -225,7 +226,7 @@ void multiply_whole(const PanelProduct& product) {
     activate(*to.epilogue, to.result, to.stride, rows, to.columns);
 }
 
-/// Where lanes cannot be masked, a panel that ends inside a strip is computed aside.
+/// Without masked stores, a panel that ends inside a strip is computed in a buffer and copied out.
 void multiply_aside(const PanelProduct& product) {
   constexpr std::int64_t height = std::int64_t{2} * most_rows(1);
   const Destination& to = product.to;

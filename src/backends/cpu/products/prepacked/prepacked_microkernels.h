@@ -6,7 +6,8 @@
 
 namespace tenslet::detail {
 
-/// The rows of a left operand. Each is made of segments of equal length, such as the pixels under a kernel's taps.
+/// A left operand as an indirection buffer. Each row is made of segments of equal length: for a convolution, the
+/// channels of the pixel under each tap.
 struct SegmentedRows {
   /// A row's segment starts `offset` beyond `starts[segment * stride + row]`.
   const float* const* starts;
@@ -15,7 +16,7 @@ struct SegmentedRows {
   std::int64_t rows;
   std::int64_t segments;
   std::int64_t length;
-  /// The rows are unlikely to be in the level-2 cache.
+  /// The rows are unlikely to be in the level-2 cache, so the microkernel prefetches them.
   bool is_cold = false;
 };
 
@@ -28,11 +29,11 @@ struct Destination {
   const float* bias = nullptr;
   const float* residual = nullptr;
   const Epilogue* epilogue = nullptr;
-  /// The result and the residual are unlikely to be in the level-2 cache.
+  /// The result and the residual are unlikely to be in the level-2 cache, so the microkernel prefetches them.
   bool is_cold = false;
 };
 
-/// The strips that the next product reads, which this one asks for little by little while it computes.
+/// The strips that the next product reads, which this one prefetches little by little.
 struct NextStrips {
   const void* data = nullptr;
   /// In bytes: the distance between strips, and how much of each is wanted.
@@ -58,7 +59,7 @@ struct PanelKernel {
   void (*multiply)(const PanelProduct& product);
 };
 
-/// The code for the target in use.
+/// The microkernel for the SIMD target in use.
 PanelKernel find_panel_kernel();
 
 }  // namespace tenslet::detail

@@ -1,5 +1,6 @@
-// A transposed convolution whose windows do not overlap. A line of the input times a line of the taps is a product,
-// whose rows follow each other in a line of the result.
+// A transposed convolution whose windows do not overlap, as in upsampling with the stride equal to the filter's size.
+// Each input pixel times one row of the filter gives a run of neighbouring output pixels, so it is a plain GEMM that
+// writes straight to the result.
 
 #include <algorithm>
 
@@ -10,7 +11,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// The pixels that all panels pass over in turn.
+/// The input pixels in a block, which stays in the cache while it is multiplied by every panel.
 constexpr std::int64_t block_pixels = 96;
 
 /// The lines of the result. Every convolution is seen as having three spatial axes.
@@ -24,7 +25,7 @@ class ResultLines {
     if (input.size() > 4) plane_taps_ = weight[2];
   }
 
-  /// Where a line of the input and a line of the taps meet. All are counted in row-major order.
+  /// The result's line that a line of the input times a row of the filter gives. All are counted in row-major order.
   std::int64_t of(std::int64_t line, std::int64_t taps) const {
     const std::int64_t plane = line / height_ * plane_taps_ + taps / row_taps_;
     return (plane * height_ + line % height_) * row_taps_ + taps % row_taps_;

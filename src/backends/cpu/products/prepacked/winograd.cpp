@@ -1,5 +1,5 @@
-// Winograd's convolution. A block of tiles is transformed to points, each point is a product of its own, and the sums
-// are transformed back, all within the level-2 cache.
+// Winograd convolution with a pre-transformed weight. For each block of tiles: the input transform, one GEMM at each
+// Winograd point, and the output transform with the epilogue, all within the level-2 cache.
 
 #include <algorithm>
 #include <atomic>
@@ -16,7 +16,7 @@ namespace {
 
 /// The level-2 cache that the blocks are sized for.
 constexpr std::int64_t cache_bytes = 1 << 20;
-/// The fewest in a block that are worth a pass over the weight.
+/// The fewest tiles in a block that are worth a pass over the weight.
 constexpr std::int64_t few_tiles = 24;
 
 /// How the tiles cover the result: in rows and columns, or along the one axis that the kernel has taps on.
@@ -27,11 +27,11 @@ struct Tiles {
     const std::size_t count = attributes.convolution.stride.size();
     for (std::size_t index = 0; index < count; ++index) {
       const std::size_t slot = axes.size() + index - count;
-      PatchTable::Axis& axis = axes[slot];
+      SlidingWindow& axis = axes[slot];
       const bool has_taps = attributes.weight_shape[index + 2] > 1;
       axis.taps = has_taps ? form.points() : 1;
-      axis.step = has_taps ? form.outputs : 1;
-      axis.result_extent = divide_up(result.shape[index + 2], axis.step);
+      axis.stride = has_taps ? form.outputs : 1;
+      axis.output = divide_up(result.shape[index + 2], axis.stride);
       axis.padding = attributes.convolution.padding_before[index];
     }
     if (axes[3].taps > 1) return;
@@ -39,9 +39,9 @@ struct Tiles {
     std::swap(pixels[2], pixels[3]);
   }
 
-  /// A tile is the patch of a convolution that has a tap for each point.
+  /// The input tiles, described as the patches of a convolution with a tap for each point and a stride of one tile.
   PatchTable::Axes axes;
-  /// Those of the result.
+  /// The result's extents and strides, along the same axes.
   PatchTable::Axes pixels;
 };
 
@@ -75,8 +75,9 @@ class WinogradJob {
   }
 
  private:
-  /// A weight that stays in the cache leaves room for a small block, and any other is best read as seldom as can be. If
-  /// that is once, threads share its panels, and each transforms the input for itself.
+  /// Chooses the blocks. If the weight stays in the cache, blocks are small so as not to evict it. Otherwise they are
+  /// as large as fits, so that the weight is read seldom. If there are fewer blocks than threads, the threads split the
+  /// panels, and each transforms the input for itself.
   void plan(std::int64_t threads) {
     const std::int64_t tiles = patches_.pixels();
     const bool is_resident = panels_.bytes() <= cache_bytes * 2 / 3;
@@ -97,7 +98,7 @@ class WinogradJob {
     const std::int64_t first = task / shares_ * height_;
     const std::int64_t count = std::min(height_, patches_.pixels() - first);
     const SegmentedRows pixels = patches_.list(first, count, table);
-    const std::int64_t lead_bytes = 2 * tiles_.axes[3].step * tiles_.axes[3].source_stride * 4;
+    const std::int64_t lead_bytes = 2 * tiles_.axes[3].stride * tiles_.axes[3].input_step * 4;
     for (std::int64_t tile = 0; tile < count; ++tile)
       transforms_.to_points(points + tile * row_length_, input_stride(), pixels.starts + tile, pixels.stride, channels_,
                             lead_bytes);
@@ -123,23 +124,23 @@ class WinogradJob {
   }
 
   bool store(std::int64_t first, std::int64_t count, const WeightPanels::Panel& panel, const float* sums) const {
-    const PatchTable::Axis& down = tiles_.axes[2];
-    const PatchTable::Axis& across = tiles_.axes[3];
+    const SlidingWindow& down = tiles_.axes[2];
+    const SlidingWindow& across = tiles_.axes[3];
     const PatchTable::Axes& pixels = tiles_.pixels;
-    std::int64_t column = first % across.result_extent;
-    std::int64_t row = first / across.result_extent % down.result_extent;
-    std::int64_t image = first / across.result_extent / down.result_extent;
+    std::int64_t column = first % across.output;
+    std::int64_t row = first / across.output % down.output;
+    std::int64_t image = first / across.output / down.output;
     bool is_finite = true;
     for (std::int64_t tile = 0; tile < count; ++tile) {
-      const std::int64_t at = image * pixels[0].source_stride + row * down.step * pixels[2].source_stride +
-                              column * across.step * pixels[3].source_stride + panel.first_column;
-      const ResultTile result{operands_.at(at, pixels[3].source_stride, panel.first_column, panel.columns),
-                              pixels[2].source_stride, std::min(down.step, pixels[2].source_extent - row * down.step),
-                              std::min(across.step, pixels[3].source_extent - column * across.step)};
+      const std::int64_t at = image * pixels[0].input_step + row * down.stride * pixels[2].input_step +
+                              column * across.stride * pixels[3].input_step + panel.first_column;
+      const ResultTile result{operands_.at(at, pixels[3].input_step, panel.first_column, panel.columns),
+                              pixels[2].input_step, std::min(down.stride, pixels[2].input - row * down.stride),
+                              std::min(across.stride, pixels[3].input - column * across.stride)};
       is_finite &= transforms_.to_pixels(result, sums + tile * panels_.width(), sum_stride());
-      if (++column < across.result_extent) continue;
+      if (++column < across.output) continue;
       column = 0;
-      if (++row < down.result_extent) continue;
+      if (++row < down.output) continue;
       row = 0;
       ++image;
     }
@@ -169,7 +170,8 @@ void winograd_conv(const KernelCall& call) {
   const ChannelsLast images(call.input(0), call.context());
   if (attributes.weight_shape[1] > 0 && WinogradJob(call, images.raw(), form).run(call.context())) return;
 
-  // A tile mixes its pixels, so an infinity or a NaN would spread to results whose patches do not hold it.
+  // The transforms mix a tile's pixels, so an infinity or a NaN has spread to outputs that do not depend on it. Recover
+  // the filter, and compute the result directly.
   const Shape shape = packed_shape(attributes.weight_shape, 1, ConvMethod::direct);
   const TensorSpec spec{DType::float32, shape, row_major_strides(shape)};
   const Scratch taps = call.context().scratch(spec.size() * 4);

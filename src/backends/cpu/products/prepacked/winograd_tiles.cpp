@@ -4,14 +4,14 @@
 #include <array>
 #include <utility>
 
-#include "backends/cpu/products/prepacked/winograd_matrices.h"
+#include "backends/cpu/products/winograd_matrices.h"
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/winograd_tiles.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
-#include "backends/cpu/products/prepacked/epilogue-inl.h"
+#include "backends/cpu/products/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
@@ -45,8 +45,8 @@ HWY_INLINE FloatVector alternate_terms(const FloatVector* x) {
   return sum;
 }
 
-/// The polynomials of two opposite points share their even part, and their odd part is the even one moved down by a
-/// power, times the point.
+/// The input transform B^T along one axis. The rows for the points `p` and `-p` are `even + p * odd` and
+/// `even - p * odd`, where `odd` is `even` with its coefficients moved down by one power, so each pair shares its work.
 template <int points>
 HWY_INLINE void line_to_points(FloatVector* to, const FloatVector* x) {
   to[0] = alternate_terms<points, 0, points - 2, 0>(x);
@@ -61,12 +61,14 @@ HWY_INLINE void line_to_points(FloatVector* to, const FloatVector* x) {
   });
 }
 
+/// The output transform A^T along one axis. Even outputs take the sums of opposite points, and odd ones the
+/// differences.
 template <int points, int outputs>
 HWY_INLINE void points_to_line(FloatVector* to, const FloatVector* x) {
   unrolled<outputs>([&](auto output) {
     unrolled<points / 2 - 1>([&](auto pair) {
       constexpr int index = 2 * pair + 1;
-      constexpr double factor = power_of_point(points, index, decltype(output)::value);
+      constexpr double factor = share_in_output({outputs, points - outputs + 1}, index, decltype(output)::value);
       const FloatVector both = output % 2 == 0 ? hn::Add(x[index], x[index + 1]) : hn::Sub(x[index], x[index + 1]);
       if (pair == 0 && output != 0 && output != outputs - 1) {
         to[output] = hn::Mul(splat(factor), both);
@@ -177,7 +179,8 @@ struct Transforms {
       for (std::int64_t row = 0; row < std::min<std::int64_t>(tile.height, output_rows); ++row) {
         FloatVector values[outputs];
         points_to_line<points, outputs>(values, halfway[row]);
-        // Every point goes into the first pixel of a row or into the last.
+        // Multiplying by 0 gives NaN for what is not finite. Every point adds to the first pixel of a row or to the
+        // last, so those two are enough to check.
         faults = hn::MulAdd(hn::Add(values[0], values[outputs - 1]), hn::Zero(d), faults);
         unrolled<outputs>([&](auto column) {
           if (column >= tile.width) return;

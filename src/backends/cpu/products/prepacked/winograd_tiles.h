@@ -17,19 +17,20 @@ struct ResultTile {
   std::int64_t width;
 };
 
-/// The transforms of one tile. Each point has a row of channels, padded to whole strips, and they lie `stride` apart.
+/// The Winograd transforms of one tile. In the Winograd domain each point has a row of channels, padded to whole
+/// strips, and the rows lie `stride` apart.
 struct TileTransforms {
-  /// For a weight: from a row of a strip for each tap, one after another.
+  /// The filter transform. `taps` holds one row of a strip for each tap, one after another.
   void (*taps_to_points)(float* points, std::int64_t stride, const float* taps);
-  /// From the addresses of the tile's pixels, which lie `pixel_stride` apart in a table. Those of a later tile,
-  /// `lead_bytes` on, are asked for.
+  /// The input transform. The pointers to the tile's pixels lie `pixel_stride` apart in an indirection buffer. It
+  /// prefetches `lead_bytes` beyond each pixel, for a later tile.
   void (*to_points)(float* points, std::int64_t stride, const float* const* pixels, std::int64_t pixel_stride,
                     std::int64_t channels, std::int64_t lead_bytes);
-  /// Returns false if the tile has met a value that is not finite.
+  /// The output transform and the epilogue. Returns false if the tile holds a value that is not finite.
   bool (*to_pixels)(const ResultTile& tile, const float* points, std::int64_t stride);
 };
 
-/// The code for the target in use.
+/// The transforms for the SIMD target in use.
 TileTransforms find_tile_transforms(const WinogradForm& form);
 
 }  // namespace tenslet::detail

@@ -1,11 +1,12 @@
-// An Epilogue in two parts. A kernel adds the bias and the residual and clamps while its sums are in registers. What is
-// left is one call over the stored block, while that is in the cache, so no kernel has a form for each activation.
+// The fused epilogue of the prepacked and int8 kernels, in two parts. A microkernel adds the bias and the residual and
+// clamps (as for ReLU) while its sums are in registers. Any other activation is one call to `activate` on the stored
+// block, while that is in the cache, so no microkernel is compiled once for each activation.
 
-#if defined(TENSLET_CPU_PACKED_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TENSLET_CPU_PACKED_EPILOGUE_INL_H
-#undef TENSLET_CPU_PACKED_EPILOGUE_INL_H
+#if defined(TENSLET_CPU_PRODUCTS_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_PRODUCTS_EPILOGUE_INL_H
+#undef TENSLET_CPU_PRODUCTS_EPILOGUE_INL_H
 #else
-#define TENSLET_CPU_PACKED_EPILOGUE_INL_H
+#define TENSLET_CPU_PRODUCTS_EPILOGUE_INL_H
 #endif
 
 #include <cstdint>
@@ -47,7 +48,7 @@ HWY_INLINE void store_first(FloatVector value, float* to, std::int64_t count) {
 #endif
 }
 
-/// The first part's last step. It changes nothing unless the activation is `clip`.
+/// The clamp that a microkernel applies in registers. It changes nothing unless the activation is `clip`.
 struct Clamp {
   explicit Clamp(const Epilogue& epilogue) {
     if (epilogue.activation != Activation::clip) return;

@@ -2,10 +2,10 @@
 #include "backends/cpu/simd/config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/products/prepacked/epilogue.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/products/epilogue.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
-#include "backends/cpu/products/prepacked/epilogue-inl.h"
+#include "backends/cpu/products/epilogue-inl.h"
 #include "backends/cpu/simd/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -13,10 +13,11 @@ namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
 /// GELU is `max(x, 0) - |x| * P(Z > |x|)` for a normal Z. The logarithm of that probability is nearly a parabola, so a
-/// short polynomial keeps the term within 1e-7, in a third of the time that the elementwise op takes to keep the far
-/// tail's every bit. The coefficients are a minimax fit on [0, 6], weighted by the term's size.
+/// short polynomial keeps the term's absolute error within 1e-7. That takes a third of the time of the elementwise op,
+/// which also keeps the relative error small far into the tail. The coefficients are a minimax fit on [0, 6], weighted
+/// by the term's size.
 ///
-/// Each step is taken for all the vectors together, since one vector's chain of steps would leave the multipliers idle.
+/// Several vectors are interleaved step by step, which hides the latency of each one's chain of FMAs.
 template <int count>
 HWY_INLINE void quick_gelu(FloatVector (&x)[count]) {
   static constexpr float log_tail[] = {-8.623955523e-07F, 1.414903818e-05F,  -6.704108091e-05F,

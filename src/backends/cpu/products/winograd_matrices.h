@@ -5,8 +5,12 @@
 
 #include "layout/packed_weight.h"
 
-// Winograd's method multiplies polynomials by their values at a few points. Here those are 0, then pairs of opposite
-// numbers, and last infinity, and all its matrices are derived from them.
+// The matrices of Winograd's minimal filtering, for conv/, prepacked/ and the reference kernels. F(m, r) computes a
+// tile of m outputs of an r-tap filter `g` from m + r - 1 inputs `d` as `A^T ((G g) * (B^T d))`: one multiplication at
+// each of m + r - 1 points, in place of m * r.
+//
+// The matrices are derived at compile time (Toom-Cook) from the interpolation points: 0, then pairs of opposite
+// numbers, and last infinity.
 
 namespace tenslet::detail {
 
@@ -14,7 +18,8 @@ inline constexpr int most_points = 8;
 
 using Coefficients = std::array<double, most_points>;
 
-/// One of the finite points. Pairs whose magnitudes multiply to about 1 round far less than whole numbers do.
+/// One of the finite interpolation points. Pairs whose magnitudes multiply to about 1 give far smaller rounding errors
+/// than the customary 1 and 2.
 constexpr double point_at(int points, int index) {
   if (index == 0) return 0;
   const auto pair = static_cast<std::size_t>(index - 1) / 2;
@@ -24,8 +29,8 @@ constexpr double point_at(int points, int index) {
   return index % 2 == 1 ? magnitude : -magnitude;
 }
 
-/// The monic polynomial that is 0 at the finite points other than this one, lowest power first. It is this point's row
-/// of the input's transform.
+/// A row of the input transform B^T: the coefficients, lowest power first, of the monic polynomial whose roots are the
+/// finite points other than this one.
 constexpr Coefficients vanishing_polynomial(int points, int index) {
   Coefficients result{1};
   for (int other = 0; other < points - 1; ++other) {
@@ -42,7 +47,7 @@ constexpr double power_of_point(int points, int index, int power) {
   return result;
 }
 
-/// What a tap adds to a point, along one axis.
+/// An element of the filter transform G: the factor with which a tap adds to a point, along one axis.
 constexpr double share_of_tap(const WinogradForm& form, int point, int tap) {
   const int points = form.points();
   if (point == points - 1) return tap == form.taps - 1 ? 1 : 0;
@@ -53,7 +58,14 @@ constexpr double share_of_tap(const WinogradForm& form, int point, int tap) {
   return result;
 }
 
-/// The way back, by Lagrange's interpolation: what a point adds to a tap, with both counted over all the axes.
+/// An element of the output transform A: the factor with which a point adds to an output, along one axis.
+constexpr double share_in_output(const WinogradForm& form, int point, int output) {
+  if (point == form.points() - 1) return output == form.outputs - 1 ? 1 : 0;
+  return power_of_point(form.points(), point, output);
+}
+
+/// An element of a left inverse of G, by Lagrange interpolation, which recovers a filter from its transform. The tap
+/// and the point are counted in row-major order over all the axes.
 constexpr double share_of_point(const WinogradForm& form, int tap, int point) {
   const auto along_axis = [&](int power, int index) {
     return index == form.points() - 1 ? 0 : vanishing_polynomial(form.points(), index)[static_cast<std::size_t>(power)];
