@@ -34,12 +34,6 @@ constexpr Positions indices_inside(std::int64_t start, std::int64_t step, std::i
   return {first, std::max<std::int64_t>(std::min(count, count_below(extent - start, step)) - first, 0)};
 }
 
-/// The same for a step of 1, as a bit for each index, which an unrolled loop can test. `count` is below 32.
-constexpr unsigned mask_inside(std::int64_t start, std::int64_t count, std::int64_t extent) {
-  const auto below = [&](std::int64_t bound) { return (1U << std::clamp<std::int64_t>(bound - start, 0, count)) - 1; };
-  return below(extent) & ~below(0);
-}
-
 /// A convolution's window along one axis. The default is an axis of one element, with one tap.
 struct SlidingWindow {
   /// The extents of the input, without padding, and of the output.

@@ -10,20 +10,16 @@ namespace {
 /// Compares one output's window with a test of each of its taps.
 void check_window(const SlidingWindow& window, std::int64_t index) {
   std::vector<std::int64_t> inside;
-  unsigned mask = 0;
   for (std::int64_t tap = 0; tap < window.taps; ++tap) {
     const std::int64_t at = index * window.stride - window.padding + tap * window.dilation;
     EXPECT_EQ(window.position(index, tap), at);
     EXPECT_EQ(window.is_inside(at), at >= 0 && at < window.input);
-    if (at < 0 || at >= window.input) continue;
-    inside.push_back(tap);
-    mask |= 1U << tap;
+    if (at >= 0 && at < window.input) inside.push_back(tap);
   }
   const Positions taps = window.taps_inside(index);
   EXPECT_EQ(taps.count, std::ssize(inside));
   EXPECT_TRUE(inside.empty() || taps.first == inside.front());
   EXPECT_EQ(window.reads_padding(index, index), std::ssize(inside) < window.taps);
-  EXPECT_TRUE(window.dilation != 1 || mask_inside(window.position(index), window.taps, window.input) == mask);
 }
 
 TEST(SlidingWindow, FindsTheTapsInsideTheInput) {

@@ -1,10 +1,10 @@
 #include "backends/cpu/products/conv/winograd_transforms.h"
 
+#include <algorithm>
 #include <array>
 
 #include "backends/cpu/products/winograd_matrices.h"
 #include "backends/cpu/simd/config.h"
-#include "layout/windows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/products/conv/winograd_transforms.cpp"
@@ -43,6 +43,13 @@ struct Transformer {
   static constexpr std::size_t inputs = to_points ? rows_of(basis) : 6;
   static constexpr std::size_t outputs = to_points ? 6 : rows_of(basis);
   static constexpr auto matrix = matrix_of(basis);
+
+  /// One bit for each row of a tile that lies within the line.
+  static HWY_INLINE unsigned present_rows(const Strip& strip, std::int64_t tile) {
+    const std::int64_t first = strip.first + tile * tile_pixels;
+    const auto below = [](std::int64_t count) { return (1U << std::clamp<std::int64_t>(count, 0, 6)) - 1; };
+    return below(strip.extent - first) & ~below(-first);
+  }
 
   /// Returns 0 in the lanes whose results are finite, and NaN in the others.
   template <class D>
@@ -88,9 +95,7 @@ struct Transformer {
     auto faults = hn::Zero(D());
     float fault = 0;
     for (std::int64_t tile = 0; tile < tiles; ++tile) {
-      // One bit for each of the tile's pixels that lies within the line.
-      const Strip& line = to_points ? from : to;
-      const unsigned present = mask_inside(line.first + tile * tile_pixels, tile_points, line.extent);
+      const unsigned present = present_rows(to_points ? from : to, tile);
       const auto run_at = [&](auto d, std::int64_t column) {
         const Offset bytes = static_cast<Offset>(column) * sizeof(float);
         return run_vector(d, to.origin + static_cast<Offset>(tile) * to.tile_stride + bytes, to.row_stride,

@@ -64,8 +64,12 @@ class SlidingTaps {
   HWY_INLINE SlidingTaps(std::int64_t first_column, const RowShape& shape)
       : first_(first_column * shape.across.input_step),
         input_step_(shape.across.input_step),
-        weight_step_(shape.channels),
-        present_(mask_inside(first_column, columns, shape.across.input)) {}
+        weight_step_(shape.channels) {
+    const auto below = [&](std::int64_t column) {
+      return (1U << std::clamp<std::int64_t>(column - first_column, 0, columns)) - 1;
+    };
+    present_ = below(shape.across.input) & ~below(0);
+  }
 
   template <Fit fit>
   HWY_INLINE void add(FloatVector* sums, const float* input, const float* weight, std::int64_t channels) const {
