@@ -16,14 +16,14 @@
 namespace tenslet::detail {
 namespace {
 
-/// A slab of a concatenation is at least the first of these, and stays in the level-2 cache up to the second.
+/// A slab, one task's part of a concatenation, should be large enough to pay for a task and fit the level-2 cache.
 constexpr std::int64_t least_slab_bytes = 65536;
 constexpr std::int64_t largest_slab_bytes = 262144;
-/// Shorter runs of the output are not worth a pass over memory each.
+/// If each input fills runs of the output that are shorter than this, one pass for each input would waste the cache.
 constexpr std::int64_t long_run_bytes = 2048;
 
-/// Where the inputs take turns in short runs, as channels do when they are last, the outermost axis that cuts the
-/// output into slabs for the cache.
+/// The axis along which to cut the output into slabs, if the inputs are interleaved in short runs, as when
+/// channels-last images are joined by channel. All the inputs are then copied into one slab while it is in the cache.
 std::optional<std::size_t> slab_axis(const KernelCall& call, std::size_t joined) {
   const RawTensor& output = call.output();
   const std::int64_t bytes = output.size() * itemsize(output.dtype);
@@ -67,7 +67,7 @@ RawTensor reversed(RawTensor tensor, std::size_t axis) {
   return tensor;
 }
 
-/// Fills the rest of an axis from its first `extent` positions.
+/// Pads the end of an axis, whose first `extent` positions are filled already.
 void extend(const RawTensor& tensor, std::size_t axis, std::int64_t extent, const PadAttributes& attributes,
             const KernelContext& context) {
   const std::int64_t total = tensor.shape[axis];

@@ -76,7 +76,7 @@ void convert_through_float(void* to, const void* from, std::int64_t count) {
   }
 }
 
-/// Converts to the type of a part, and then gives each number an imaginary part of 0.
+/// Converts real numbers to the complex type's precision, and then gives each an imaginary part of 0.
 template <class To, class From>
 void convert_to_complex(void* to, const void* from, std::int64_t count) {
   using Part = typename To::value_type;

@@ -13,7 +13,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// The least that is worth handing to another thread.
+/// The fewest bytes that are worth handing to another thread.
 constexpr std::int64_t grain_bytes = 65536;
 
 void copy_kernel(const KernelCall& call) { copy_tensor(call.output(), call.input(), call.context()); }

@@ -3,6 +3,13 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/scalar.h"
 
+// Strided copies: any layout and dtype in, any layout and dtype out. They are the kernels of "copy", "concat" and
+// "pad", and they are also how every other kernel stages an awkward operand into contiguous rows in the cache, so that
+// its own SIMD loop is written once.
+//
+// copy.cpp cuts a copy into cache tiles for the threads, plane.h copies one tile, move.cpp rearranges elements
+// (transposes, interleaving, reversal) by their size alone, and convert.cpp casts contiguous rows.
+
 namespace tenslet::detail {
 
 /// Broadcasts and converts `from` into `to`, tile by tile and in parallel. The two must not overlap.

@@ -77,17 +77,18 @@ HWY_INLINE hn::Vec<D> load_stepped(D d, const T* from) {
   }
 }
 
-/// Moves each row with the widest vectors that fit; the last of them moves back to end at the edge.
+/// Moves each row with the widest vectors that fit. The last vector overlaps the one before, so there is no scalar
+/// tail.
 template <int step, class T, class D = hn::ScalableTag<T>>
 void move_rows(const Block<T> block) {
   constexpr std::int64_t lanes = lanes_of<D>;
-  // A load of interleaved elements reads up to the next element of the row, which the last does not have.
+  // An interleaved load also reads the gap after its last element, which at the row's end would be out of bounds.
   const std::int64_t columns = step > 1 ? block.columns - 1 : block.columns;
   if (columns < lanes) {
     if constexpr (lanes * sizeof(T) > 16 || (step == 1 && lanes > 2)) return move_rows<step, T, hn::Half<D>>(block);
     return move_one_by_one(block);
   }
-  // What lies ahead of a short row, such as a packed panel's, is not part of the block.
+  // Only long rows are prefetched: the memory beyond a short one, such as a packed panel's, is not part of the block.
   const bool streams = columns * std::int64_t{sizeof(T)} >= stream_lead_bytes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
     T* const to = block.to + row * block.to_row;
@@ -104,7 +105,7 @@ void move_rows(const Block<T> block) {
   }
 }
 
-/// Splits points of `channels` elements into a row for each channel.
+/// Splits interleaved pixels of `channels` elements (RGBRGB...) into a row for each channel.
 template <int channels, class T>
 void deinterleave(const Block<T> block) {
   const hn::ScalableTag<T> d;
@@ -137,7 +138,7 @@ void interleave(const Block<T> block) {
   }
 }
 
-/// Moves a block whose source runs along the rows. Returns false if no vector path fits it.
+/// Transposes a block whose source is contiguous down its columns. Returns false if no SIMD path fits it.
 template <class T>
 bool move_crossed(Block<T> block) {
   constexpr std::int64_t lanes = lanes_of<hn::ScalableTag<T>>;

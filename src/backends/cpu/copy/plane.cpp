@@ -90,9 +90,9 @@ void copy_planes(std::byte* to, DType to_dtype, std::byte* from, DType from_dtyp
   } while (position.advance());
 }
 
-/// Transposes a box whose two sides each run through several short axes, where any one plane would be tiny. The
-/// source's runs are gathered into a matrix, which is transposed whole, and its rows are the destination's runs.
-/// Returns false if the box is not of that kind.
+/// Transposes a box whose source and destination are each contiguous only across several short axes, so that any
+/// two-dimensional slice would be tiny. The box is gathered into one matrix, transposed whole, and scattered. Returns
+/// false if the box is not of that kind.
 bool copy_through_matrix(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box) {
   const auto source_step = [](const LoopAxis& axis) { return sort_key(axis.stride[1]); };
   LoopAxes others = box;

@@ -41,10 +41,10 @@ void copy_plane(Plane to, Plane from, std::int64_t rows, std::int64_t columns);
 /// The same over any number of axes, whose first strides are the destination's and second the source's.
 void copy_box(std::byte* to, DType to_dtype, std::byte* from, DType from_dtype, const LoopAxes& box);
 
-/// Converts contiguous elements. As everywhere here, complex ones do not become real numbers, bools apart.
+/// Converts contiguous elements. Complex numbers convert only to complex numbers and bools.
 void convert_row(void* to, DType to_dtype, const void* from, DType from_dtype, std::int64_t count);
 
-/// `copy_plane` between equal dtypes, where the destination runs fastest along its columns.
+/// `copy_plane` between equal dtypes, where the destination's column stride is its smaller one.
 void move_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns);
 
 }  // namespace tenslet::detail

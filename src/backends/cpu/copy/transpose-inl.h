@@ -60,7 +60,7 @@ HWY_INLINE void transpose_square(D d, T* to, std::int64_t to_stride, const T* fr
 }
 
 /// Sets `to[row * to_stride + column]` from `from[column * from_stride + row]`, with the widest squares that fit. The
-/// last square along each side moves back to end at the edge. Returns false if the block is too thin for any.
+/// last square along each side overlaps the one before. Returns false if the block is too thin for any.
 template <class T, class D = hn::CappedTag<T, 16>>
 bool transpose(T* to, std::int64_t to_stride, const T* from, std::int64_t from_stride, std::int64_t rows,
                std::int64_t columns) {
@@ -75,7 +75,7 @@ bool transpose(T* to, std::int64_t to_stride, const T* from, std::int64_t from_s
     const std::int64_t column = std::min(next_column, columns - size);
     for (std::int64_t next_row = 0; next_row < rows; next_row += size) {
       const std::int64_t row = std::min(next_row, rows - size);
-      // The hardware does not follow this many short streams, so the next strip's lines are asked for, on both sides.
+      // The hardware prefetcher cannot follow this many short streams, so both sides are prefetched by hand.
       for (std::int64_t line = 0; line < size; ++line) {
         prefetch<2>(from + (column + line) * from_stride + row, size * from_stride * std::int64_t{sizeof(T)});
         prefetch<2>(to + (row + line) * to_stride + column, 64);

@@ -28,8 +28,8 @@ struct Lines {
   std::int64_t step;
 };
 
-/// The memory that will be read and written next. The kernels ask for a little of it at every step, so that it arrives
-/// while they compute: left to itself, a transform would wait for memory and compute by turns.
+/// The input and output of the next transform. The kernels prefetch a little of them at every step, so that memory
+/// traffic overlaps with the arithmetic.
 struct Lookahead {
   const void* input = nullptr;
   const void* output = nullptr;
@@ -51,7 +51,8 @@ struct VectorKernels {
   void (*turn)(T* to, std::int64_t panel_stride, const T* panel, const FourStepPlan<T>& plan, std::int64_t group,
                bool inverse, Lookahead& ahead);
 
-  /// Untangles a panel in place, but for its ends. Its rows are in `order`, or in their own if that is null.
+  /// Untangles (see Untangling) a panel in place, except for the DC and Nyquist terms. Its rows are in `order`, or in
+  /// natural order if that is null.
   void (*untangle_panel)(T* panel, const std::uint32_t* order, const Untangling<T>& untangling, Lookahead& ahead);
   /// Untangles the points of a line from `begin + 1` to `end`, and their mirror images. It may work in place.
   void (*untangle_line)(T* to, const T* from, const Untangling<T>& untangling, std::int64_t begin, std::int64_t end,

@@ -1,4 +1,4 @@
-// Transforms of one line at a time, with parts of that line in the lanes.
+// Transforms of one line at a time, by the four-step FFT or Bluestein's algorithm.
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace tenslet::detail::fourier {
 namespace {
 
-/// A longer line that is asked for ahead would push the one in hand out of the level-2 cache.
+/// Prefetching a longer line would evict the current one from the level-2 cache.
 constexpr std::int64_t longest_lookahead_bytes = 262144;
 /// Threads share a pointwise step in pieces of this many points, which is a multiple of any vector's lanes.
 constexpr std::int64_t piece_points = 1024;
@@ -107,7 +107,7 @@ class LineTransform {
     to[1] = 0;
   }
 
-  /// An element and its mirror image add up to twice the real part of its own term.
+  /// By Hermitian symmetry, a frequency and its negative together give twice the real part of the first one's term.
   void odd_to_real(const T* from, T* to, Lookahead& ahead) const {
     T* const line = line_.data();
     const std::int64_t given = job_.along.extent;

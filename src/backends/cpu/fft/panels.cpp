@@ -1,4 +1,4 @@
-// Transforms with a line in each lane.
+// Transforms of many lines at once, with one line in each SIMD lane.
 
 #include <algorithm>
 
@@ -86,7 +86,7 @@ class PanelTransform {
   Buffer<T> panel_;
 };
 
-/// The bytes to look ahead by for each panel: none, unless its lines are rows that follow each other closely.
+/// The bytes to prefetch for the next panel: none, unless its lines are contiguous and close together.
 template <class T>
 std::int64_t lookahead_bytes(const Job<T>& job) {
   const std::int64_t input_stride = job.across[0].stride[0];

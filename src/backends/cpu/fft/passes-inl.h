@@ -18,7 +18,7 @@ namespace tenslet::detail::fourier::HWY_NAMESPACE {
 /// The passes that remain are run one block at a time once a block has shrunk to this, which fits the level-1 cache.
 inline constexpr std::int64_t cached_block_bytes = 32768;
 
-/// The rows that one butterfly reads and overwrites. With the parts exchanged, it computes the inverse transform.
+/// The rows (legs) that one butterfly reads and overwrites. Swapping `real` and `imag` gives the inverse transform.
 template <class T, bool twiddled>
 struct Legs {
   T* real;
@@ -69,7 +69,7 @@ HWY_INLINE void butterfly_of_eight(const Legs<T, twiddled> legs) {
   legs.set(7, scale_add(diagonal, third, even[3]));
 }
 
-/// Four transforms of four, twiddles, and four more.
+/// A radix-16 butterfly as 4 by 4: four radix-4 butterflies, twiddle factors, and four more.
 template <class T, bool twiddled>
 HWY_INLINE void butterfly_of_sixteen(const Legs<T, twiddled> legs) {
   constexpr T diagonal = std::numbers::sqrt2_v<T> / 2;
@@ -99,8 +99,9 @@ HWY_INLINE void butterfly_of_sixteen(const Legs<T, twiddled> legs) {
   }
 }
 
-/// Opposite legs meet conjugate roots, so their sums need only cosines and their differences only sines. `radix` is a
-/// constant once this is inlined, unless `most` is `largest_radix`.
+/// A butterfly of any odd radix. Legs `k` and `radix - k` are multiplied by conjugate roots, so their sums need only
+/// cosines and their differences only sines. `radix` is a constant once this is inlined, unless `most` is
+/// `largest_radix`.
 template <std::int64_t most, class T, bool twiddled>
 HWY_INLINE void odd_butterfly(const Legs<T, twiddled> legs, std::int64_t radix, const std::complex<T>* roots) {
   Points<T> sums[most / 2];

@@ -11,16 +11,17 @@
 namespace tenslet::detail::fourier {
 namespace {
 
-/// Past the first of these, a panel overflows the level-2 cache several times. Up to the second, it fits with ease.
+/// Limits on a panel's length: past `longest_panel` it overflows the level-2 cache several times, and up to
+/// `longest_cached_panel` it fits with ease.
 constexpr std::int64_t longest_panel = 16384;
 constexpr std::int64_t longest_cached_panel = 2048;
 /// From this length on, contiguous lines are quicker one at a time: one fits the level-1 cache, and a panel does not.
 constexpr std::int64_t long_row = 512;
-/// A shorter line gains nothing from being cut up, even if it is alone.
+/// A shorter line gains nothing from the four-step FFT, even if it is alone.
 constexpr std::int64_t shortest_matrix = 48;
 
-/// The radices of a length, or none if it has a prime factor above `largest_radix`. The last pass has no twiddles, so
-/// the highest power of two comes last. Only there does one of 16 have registers enough.
+/// The radices of a length's passes, or none if it has a prime factor above `largest_radix`. The last pass has no
+/// twiddle factors, so the highest power of two goes there. Only there does radix 16 fit in the registers.
 std::optional<std::vector<std::int64_t>> radices_of(std::int64_t length) {
   std::vector<std::int64_t> radices;
   int twos = std::countr_zero(static_cast<std::uint64_t>(length));
@@ -50,7 +51,8 @@ PanelPlan<T> plan_panel(std::int64_t length) {
     }
     for (std::int64_t leg = 0; radix % 2 == 1 && leg < radix; ++leg)
       pass.roots.push_back(roots.at<T>(leg * (length / radix)));
-    // This pass's digit is the next higher one of the frequency, and the next lower one of the row.
+    // Extends the digit-reversal permutation: this pass's digit is the next higher one of the frequency, and the next
+    // lower one of the row.
     for (std::int64_t leg = 1; leg < radix; ++leg) {
       for (std::size_t low = 0; low < static_cast<std::size_t>(blocks); ++low)
         plan.order.push_back(plan.order[low] + static_cast<std::uint32_t>(leg * pass.stride));
@@ -67,7 +69,8 @@ std::int64_t padded_points(std::int64_t rows, std::int64_t columns, std::int64_t
   return rows * round_up(columns, lanes) + columns * round_up(rows, lanes);
 }
 
-/// The rows of the matrix that leaves few lanes idle, and is nearly square so that its panels are small.
+/// Chooses the four-step FFT's row count, so that few lanes are idle and the matrix is nearly square, which keeps its
+/// panels small.
 std::int64_t matrix_rows(std::int64_t length, std::int64_t lanes) {
   const auto cost = [&](std::int64_t rows) {
     return padded_points(rows, length / rows, lanes) + lanes * (rows + length / rows);
@@ -162,7 +165,8 @@ bool suits_panels(const Problem& problem) {
   if (points > longest_panel) return false;
   if (problem.batch == Batch::few) return points < shortest_matrix;
   if (problem.batch == Batch::strided || points < long_row) return true;
-  // Idle lanes lose what the cache gains: any at all, or, once a panel fills much of the level-2 cache, a quarter.
+  // The four-step FFT is kinder to the cache, but may leave lanes idle. Panels win if it leaves any idle or, once a
+  // panel fills much of the level-2 cache, more than a quarter.
   const std::int64_t rows = matrix_rows(points, problem.lanes);
   const std::int64_t idle = padded_points(rows, points / rows, problem.lanes) - 2 * points;
   return points <= longest_cached_panel ? idle > 0 : 3 * idle > 2 * points;

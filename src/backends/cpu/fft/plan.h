@@ -16,7 +16,7 @@
 
 namespace tenslet::detail::fourier {
 
-/// A butterfly of prime radix takes quadratic time. Past this, a convolution is quicker.
+/// A butterfly of prime radix takes quadratic time. Past this, Bluestein's algorithm is quicker.
 inline constexpr std::int64_t largest_radix = 127;
 
 /// Zeroed values that start on a cache line.
@@ -50,29 +50,31 @@ struct Pass {
   std::vector<std::complex<T>> roots = {};
 };
 
-/// Transforms a panel in place, leaving its rows out of order.
+/// Mixed-radix Cooley-Tukey on a panel, in place. It leaves the rows in digit-reversed order.
 template <class T>
 struct PanelPlan {
   std::int64_t length;
   std::vector<Pass<T>> passes = {};
-  /// The row that each frequency ends in. A last entry names one more row, for the end of half a spectrum.
+  /// The digit-reversal permutation: the row that each frequency ends in. One more entry names the row for a real
+  /// transform's Nyquist term.
   std::vector<std::uint32_t> order = {};
 };
 
-/// Transforms one line as a matrix: down its columns, and then, after twiddling and transposing, down them again.
+/// The four-step FFT of one line, seen as a matrix: transform the columns, multiply by twiddle factors, transpose, and
+/// transform the columns again.
 template <class T>
 struct FourStepPlan {
   PanelPlan<T> first;
   PanelPlan<T> second;
-  /// The twiddle at a row and a column is the product of one for the column's lane, from this panel, and one for the
-  /// first column of its group. These are far smaller than the line, which a table of the products would not be.
+  /// A twiddle factor is the product of an entry of each of these tables: one for the column's lane, and one for its
+  /// group of `lanes` columns. A table of the products would be as large as the line.
   Table<T> lane_twiddles;
   std::vector<std::complex<T>> group_twiddles = {};
 
   std::int64_t length() const { return first.length * second.length; }
 };
 
-/// Bluestein's method: transforms one line of any length as a convolution of a longer and convenient one.
+/// Bluestein's algorithm (chirp-z): a transform of any length as a convolution, of a longer length with small factors.
 template <class T>
 struct ChirpPlan {
   FourStepPlan<T> convolution;
@@ -114,8 +116,9 @@ struct Problem {
   friend bool operator==(const Problem&, const Problem&) = default;
 };
 
-/// Converts, either way, between the spectrum of paired real values and half of their own. For `a` at `k`, from 1 to
-/// `points / 2`, and `b` at `points - k`, it gives `weight * (a + conj(b)) + twiddle[k - 1] * (a - conj(b))` at `k`,
+/// The pass that makes a real FFT of a complex one of half the length. It converts, either way, between the spectrum of
+/// the real values taken in pairs as complex numbers, and the first half of their true spectrum. For `a` at `k`, from 1
+/// to `points / 2`, and `b` at `points - k`, it gives `weight * (a + conj(b)) + twiddle[k - 1] * (a - conj(b))` at `k`,
 /// and the conjugate of the difference of those terms at `points - k`.
 template <class T>
 struct Untangling {
@@ -133,7 +136,7 @@ struct Plan {
   Untangling<T> untangling;
 };
 
-/// Makes a plan from nothing, the same every time.
+/// Makes a plan. The choice is by fixed rules and not by timing, so it is the same every time.
 template <class T>
 Plan<T> make_plan(const Problem& problem);
 
@@ -141,7 +144,7 @@ Plan<T> make_plan(const Problem& problem);
 template <class T>
 std::size_t table_bytes(const Plan<T>& plan);
 
-/// `make_plan`, through a cache of those used last. Any thread may call it, also after a fork.
+/// `make_plan`, through an LRU cache. Any thread may call it, also after a fork.
 template <class T>
 std::shared_ptr<const Plan<T>> find_plan(const Problem& problem);
 

@@ -7,7 +7,8 @@
 namespace tenslet::detail::fourier {
 namespace {
 
-/// The bounds for each precision. The bytes hold the plan of a prime length of a million doubles.
+/// The cache's limits, for each precision. The bytes are enough for the plan of a prime length near a million, in
+/// doubles.
 constexpr std::size_t most_plans = 64;
 constexpr std::size_t most_bytes = std::size_t{64} << 20U;
 
@@ -54,7 +55,7 @@ FftPlanCache<T>& cache() {
 template <class T>
 std::shared_ptr<const Plan<T>> find_plan(const Problem& problem) {
   if (auto plan = cache<T>().find(problem)) return plan;
-  // It is made outside the lock, so that other lengths do not wait. Two threads may both make it, alike.
+  // The plan is made outside the lock, so that other lengths do not wait. Two threads may both make the same one.
   auto plan = std::make_shared<const Plan<T>>(make_plan<T>(problem));
   cache<T>().add(plan);
   return plan;

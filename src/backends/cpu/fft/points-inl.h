@@ -1,4 +1,4 @@
-// Vectors of complex values, with their parts apart.
+// Vectors of complex values in split form: one vector of real parts, and one of imaginary parts.
 
 #if defined(TENSLET_CPU_FFT_POINTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_FFT_POINTS_INL_H
@@ -120,7 +120,7 @@ HWY_INLINE void copy_few(T* to, const T* from, std::int64_t count) {
     hn::SafeCopyN(static_cast<std::size_t>(count - lanes<T>), Tag<T>(), from + lanes<T>, to + lanes<T>);
 }
 
-/// Asks for the share of the next input and output that goes with working through `rows` rows of a panel once.
+/// Prefetches a part of the next input and output, in proportion to the work on `rows` rows of a panel.
 template <std::int64_t rows>
 HWY_INLINE void look_ahead(Lookahead& ahead) {
   constexpr std::int64_t bytes = round_up(rows * lanes<float> * 2, 64);

@@ -13,10 +13,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::fourier::HWY_NAMESPACE {
 
-/// The hardware does not follow long strides, so a loop down a column asks for the memory this many steps ahead.
+/// The hardware prefetcher does not follow long strides, so a loop down a column prefetches this many steps ahead.
 inline constexpr std::int64_t column_lead = 12;
 
-/// How many bytes ahead to ask, for a stride in values; 0 for one so short that the hardware follows it.
+/// The prefetch distance in bytes, for a stride in values; 0 for one so short that the hardware follows it.
 template <class T>
 std::int64_t lead_bytes(std::int64_t stride) {
   const std::int64_t bytes = stride * std::int64_t{sizeof(T)};
@@ -39,7 +39,7 @@ Lines<T> simplified(Lines<T> lines) {
   return {lines.data, Form::paired, lines.count, 2 * lines.line_stride, 2 * lines.length, 1};
 }
 
-/// Loads contiguous real lines by transposing squares. The last square moves back to end where the lines do.
+/// Loads contiguous real lines by transposing squares in registers. The last square overlaps the one before.
 template <class T>
 void load_rows(T* to, std::int64_t to_stride, const Lines<const T> from, Lookahead& ahead) {
   const Tag<T> d;
@@ -202,7 +202,7 @@ void turn(T* to, std::int64_t panel_stride, const T* panel, const FourStepPlan<T
   const std::uint32_t* const order = plan.first.order.data();
   const T* const lane_twiddles = plan.lane_twiddles.data();
   const std::complex<T>* const group_twiddles = plan.group_twiddles.data() + group * rows;
-  // Exchanging the parts before and after a product conjugates the twiddle.
+  // Swapping the real and imaginary parts before and after a product conjugates the twiddle factor.
   const std::int64_t real = inverse ? lanes<T> : 0;
   const std::int64_t imag = lanes<T> - real;
   const auto twiddled = [&](std::int64_t row) HWY_ATTR {

@@ -9,7 +9,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// Multiplications: the least that is worth handing to another thread, and what it costs to start on a matrix.
+/// In multiplications: the least work that is worth handing to another thread, and the fixed cost of each matrix.
 constexpr double grain_work = 16384;
 constexpr double starting_work = 256;
 
@@ -40,7 +40,7 @@ Batch::Batch(const KernelCall& call) : call_(call) {
 Batch::Item Batch::item_at(const Odometer& inputs, std::int64_t position) const {
   Item item = origin_;
   for (std::size_t index = 0; index < call_.input_count(); ++index) {
-    // The strides of an empty tensor lead nowhere.
+    // An empty tensor has no memory to offset into.
     if (call_.input(index).size() > 0)
       item.inputs[index].data += inputs.offset(index) * itemsize(item.inputs[index].dtype);
   }

@@ -21,9 +21,9 @@ class Batch {
     std::array<Plane, 3> outputs;
   };
 
-  /// Computes one item. It returns false if the first input has no such result.
+  /// Computes one item. It returns false if the first input has no such result, as a singular matrix has no inverse.
   using ItemWork = FunctionRef<bool(const Item&)>;
-  /// Takes a step for each item in a thread's share.
+  /// Runs an ItemWork on each item in one thread's share of the batch.
   using Share = FunctionRef<void(ItemWork)>;
 
   explicit Batch(const KernelCall& call);

@@ -24,7 +24,7 @@ namespace Eigen::internal {
 template <class T>
 concept Wide = std::same_as<T, double> || std::same_as<T, std::complex<double>>;
 
-/// Eigen's operands are const, and so is our use of them.
+/// Eigen's operand as a MatrixView. The const is cast away, but nothing writes through it.
 template <int order, bool conjugated, class T>
 tenslet::detail::MatrixView<T> operand(const T* data, Index rows, Index columns, Index stride) {
   return {const_cast<T*>(data),           rows,      columns, order == RowMajor ? stride : 1,

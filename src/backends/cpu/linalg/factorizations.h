@@ -6,8 +6,8 @@
 
 namespace tenslet::detail {
 
-/// Eigen's factorizations, in place. They take matrices that are finite and not empty. Those made of reflections square
-/// the elements, which must be of moderate size.
+/// Eigen's factorizations, in place, with results stored as LAPACK stores them. They take matrices that are finite and
+/// not empty. Those made of Householder reflections square the elements, which must be scaled to near 1 first.
 template <class T>
 struct Factorize {
   /// Leaves L, without its unit diagonal, and U. Row `i` was swapped with row `pivots[i]`, for each `i` in turn.

@@ -3,8 +3,12 @@
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/linalg/matrix.h"
 
-// The kernels of linalg, which convert their inputs as they read them. A matrix with an element that is not finite
-// gives NaN throughout its results.
+// Dense decompositions and solvers, over batches of matrices with any strides (batch.h). Each matrix is copied to
+// double precision, scaled by a power of two against overflow and underflow, decomposed, and rounded once as it is
+// stored. A matrix with an element that is not finite gives NaN throughout its results.
+//
+// Eigen does LU, Cholesky and the Householder reductions (factorizations.h), with Tenslet's GEMM in place of BLAS
+// (eigen.h, products.h). The QR iteration that finishes eigh and svd is Tenslet's own (qr_iteration.h).
 
 namespace tenslet::detail {
 

@@ -22,7 +22,8 @@ using Complex = std::complex<double>;
 inline double conjugate(double value) { return value; }
 inline Complex conjugate(Complex value) { return std::conj(value); }
 
-/// A product without the recovery of infinities, which would keep a loop from being vectorised.
+/// A product without std::complex's special cases for infinities and NaN, which would keep a loop from being
+/// vectorised.
 inline double times(double a, double b) { return a * b; }
 inline Complex times(Complex a, Complex b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
@@ -112,7 +113,7 @@ inline double largest_magnitude(std::span<const double> values) {
   return std::bit_cast<double>(largest);
 }
 
-/// Multiplies by 2 to the power `exponent`, which need not be a double itself.
+/// Multiplies by `2^exponent`, in two steps, since that power may itself be out of a double's range.
 inline void scale(std::span<double> values, int exponent) {
   if (exponent == 0) return;
   const double first = std::ldexp(1.0, exponent / 2);

@@ -79,7 +79,7 @@ void qr_kernel(const KernelCall& call) {
   });
 }
 
-/// The real band that a matrix is reduced to, and then its values in order.
+/// Holds the real tridiagonal or bidiagonal form of a matrix, and then its sorted eigenvalues or singular values.
 class Spectrum {
  public:
   explicit Spectrum(std::int64_t size) : values(1, size), lines_(size, 2), order_(static_cast<std::size_t>(size)) {}

@@ -6,7 +6,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// Multiplications: too few to pay for a call of the kernel.
+/// A product of no more multiplications than this does not pay for a call of the GEMM.
 constexpr std::int64_t tiny_work = 512;
 /// The largest triangle that is solved by substitution, and how many columns that takes at a time.
 constexpr std::int64_t substituted_rows = 8;
@@ -26,7 +26,8 @@ MatrixView<double> interleaved(const MatrixView<Complex>& matrix) {
   return {reinterpret_cast<double*>(matrix.data), matrix.rows, 2 * matrix.columns, 2 * matrix.row_stride, 1};
 }
 
-/// One real product does it: each row of `b` is followed by `i` times that row, for the imaginary parts of `a` to meet.
+/// A complex product as one real GEMM: each row of `b` is followed by `i` times that row, which the imaginary parts of
+/// `a` multiply.
 void multiply(const MatrixView<Complex>& c, const MatrixView<Complex>& a, const MatrixView<Complex>& b) {
   const Matrix<Complex> doubled(b.columns, 2 * b.rows);
   const double sign = a.conjugated ? -1 : 1;
@@ -106,7 +107,7 @@ template <class T>
 void solve_triangular(MatrixView<T> a, Triangle triangle, MatrixView<T> b) {
   if (b.rows == 0 || b.columns == 0) return;
   if (a.rows <= substituted_rows) return substitute(a, triangle, b);
-  // The half that depends on nothing else comes first.
+  // A recursive TRSM: solve the half that depends on nothing else, update the other by a GEMM, and solve that.
   const std::int64_t first_size = round_up(a.rows / 2, substituted_rows);
   const std::int64_t second_size = a.rows - first_size;
   const std::int64_t first = triangle.lower ? 0 : second_size;

@@ -4,7 +4,8 @@
 
 #include "backends/cpu/linalg/matrix.h"
 
-// The two operations in which a blocked factorization spends its time, on Tenslet's own matrix product.
+// The two operations in which a blocked factorization spends its time, BLAS's GEMM and TRSM, on Tenslet's own matrix
+// product.
 
 namespace tenslet::detail {
 

@@ -37,7 +37,7 @@ double nearer_eigenvalue(double first, double beside, double last) {
   return last - beside * (beside / (half_gap + std::copysign(givens(half_gap, beside).length, half_gap)));
 }
 
-/// Finds the blocks that a band falls into, and tells what is too small to matter in them.
+/// Deflation: splits a band into unreduced blocks wherever an off-diagonal element is negligible.
 class Blocks {
  public:
   explicit Blocks(const Band& band) : band_(band) {
@@ -96,7 +96,7 @@ void sweep_tridiagonal(const Band& band, std::int64_t first, std::int64_t last, 
   beside[last - 1] = lead;
 }
 
-/// Golub and Kahan's step, which is the one above on the matrix's square without forming that.
+/// The Golub-Kahan SVD step: the QR step above, applied to `B^T B` without forming it.
 void sweep_bidiagonal(const Band& band, std::int64_t first, std::int64_t last, RotatedBasis* left,
                       RotatedBasis* right) {
   double* const diagonal = band.diagonal;

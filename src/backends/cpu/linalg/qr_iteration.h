@@ -4,13 +4,13 @@
 
 #include "backends/cpu/linalg/rotated_basis.h"
 
-// The implicitly shifted QR iteration, which finishes what a reduction by reflections begins. Eigen 3.4's own
-// divide-and-conquer SVD has known faults in its handling of repeated and zero singular values.
+// The implicitly shifted QR iteration, which diagonalizes the tridiagonal or bidiagonal form that Householder reduction
+// gives. Eigen 3.4's own divide-and-conquer SVD has known faults in its handling of repeated and zero singular values.
 
 namespace tenslet::detail {
 
-/// A real matrix with a diagonal, and one line next to it. Its elements are finite, and the largest is of moderate
-/// size.
+/// A real bidiagonal or symmetric tridiagonal matrix: its diagonal and its off-diagonal. The elements are finite, and
+/// scaled so that squaring the largest is safe.
 struct Band {
   std::int64_t size;
   double* diagonal;

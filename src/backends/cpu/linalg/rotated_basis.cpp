@@ -49,7 +49,7 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 namespace {
 
-/// Enough vectors to hide the wait for the previous rotation, in a strip that fits a level-2 cache.
+/// Enough rows to hide the latency of the previous rotation, in a strip that fits a level-2 cache.
 constexpr std::int64_t tallest_strip = 64;
 /// Rotated pairs of elements: the least that is worth handing to another thread.
 constexpr std::int64_t grain_work = 65536;

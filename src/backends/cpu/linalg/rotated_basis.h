@@ -8,7 +8,8 @@
 
 namespace tenslet::detail {
 
-/// Turns two columns into `cosine * first + sine * second` and `cosine * second - sine * first`.
+/// A Givens rotation, which turns two columns into `cosine * first + sine * second` and
+/// `cosine * second - sine * first`.
 struct Rotation {
   std::int64_t first;
   std::int64_t second;
@@ -20,8 +21,8 @@ struct Rotation {
 void rotate_strip(double* strip, std::int64_t height, std::span<const Rotation> rotations);
 inline constexpr std::int64_t strip_unit = 4;
 
-/// The product of plane rotations, starting from the identity. It is stored as strips of a few rows, and rotations wait
-/// until there are many, so that a strip stays in one core's cache while it takes them all.
+/// Accumulates Givens rotations into an orthogonal matrix, starting from the identity. It is stored as strips of a few
+/// rows, and rotations are queued and applied in batches, so that a strip stays in one core's cache for a whole batch.
 class RotatedBasis {
  public:
   RotatedBasis(std::int64_t size, const KernelContext& context);

@@ -83,7 +83,8 @@ struct ExtremumFold : FoldTypes<T> {
   }
 };
 
-/// Folds fewer than a vector's worth of further elements into `value`, while halving it down to one lane.
+/// The horizontal reduction of `value`. As it halves the vector, it also folds in a tail of `count` elements, which are
+/// fewer than a vector.
 template <class Fold, class D, class T>
 HWY_INLINE hn::TFromD<D> fold_tail(D /*d*/, hn::Vec<D> value, const T* from, std::int64_t count) {
   if constexpr (lanes_of<D> == 1) {
@@ -106,7 +107,7 @@ HWY_INLINE typename Fold::Lane fold_row(const T* from, std::int64_t count) {
   std::int64_t index = 0;
   if (count >= 4 * lanes) {
     const bool prefetches = prefetch_helps_bare_reads();
-    // Four chains hide the latency of the combining instruction.
+    // Four independent accumulators hide the latency of the combining instruction.
     decltype(value) chains[4] = {value, value, value, value};
     for (; index + 4 * lanes <= count; index += 4 * lanes) {
 #pragma GCC unroll 4

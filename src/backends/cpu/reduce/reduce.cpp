@@ -25,15 +25,15 @@ constexpr std::size_t index_operand = 2;
 
 /// A staged tile stays in the level-1 cache.
 constexpr std::int64_t tile_elements = 4096;
-/// Partial results for this many columns do too.
+/// The most results in a tile, whose accumulators stay in the level-1 cache too.
 constexpr std::int64_t widest_tile = 1024;
 /// Going down columns reads one stream of memory for each row, and the prefetcher follows only so many.
 constexpr std::int64_t wide_tile_rows = 16;
-/// A column is summed in one chain of floats, so this bounds the rounding error.
+/// A column of a tile is summed in one float accumulator, so its height bounds the rounding error.
 constexpr std::int64_t tallest_tile = 128;
-/// The least that is worth handing to another thread.
+/// The fewest elements that are worth handing to another thread.
 constexpr std::int64_t grain_elements = 16384;
-/// With fewer blocks of results than this, the reduced range is cut too.
+/// With fewer blocks of results than this, the reduced axes are split among threads too.
 constexpr std::int64_t enough_tasks = 32;
 
 LinePlan plan_reduction(const RawTensor& input, const RawTensor& output, const AxisMask& mask, bool counts_positions,
@@ -75,7 +75,8 @@ class TiledReduction {
         staged_(input_.dtype != reducer_.lane ||
                 (plan_.columns().stride[input_operand] != 1 && plan_.columns().extent > 1)) {
     choose_tile();
-    // From here on the plan's axes step over tiles. The blocks of the reduced axis take their place by stride.
+    // From here on the plan's axes step over whole tiles. The blocked reduced axis is moved outward past any other
+    // reduced axis with a smaller stride, so that tiles are visited in memory order.
     plan_.across[0] = blocked(kept_, kept_block_);
     plan_.along[0] = blocked(reduced_, reduced_block_);
     for (; reduced_place_ + 1 < plan_.along.size() && is_faster(plan_.along[reduced_place_ + 1], reduced_);
@@ -113,7 +114,7 @@ class TiledReduction {
     std::int64_t height = 0;
     std::int64_t width = 0;
     if (plan_.vectors_along) {
-      // Rows that lie closer together than their own elements are read together.
+      // If the rows are interleaved in memory, several are read at once, to use whole cache lines.
       const std::int64_t together = is_faster(rows, reduced_) ? std::min(rows.extent, wide_tile_rows) : 1;
       std::int64_t widest = staged_ ? tile_elements / together : 2 * tile_elements;
       // Loads stall between tiles, so a long row is cut only as finely as the threads need.
@@ -234,7 +235,7 @@ Scalar result_of_nothing(Reduction reduction, DType dtype) {
   }
 }
 
-/// Takes the norms of float64 again, scaled, where the squares have overflowed or may have lost digits.
+/// Recomputes, from scaled elements, the float64 norms whose squares overflowed or may have underflowed.
 template <bool is_large>
 void rescale_norms(const KernelCall& call, const AxisMask& mask) {
   const auto is_affected = [](double norm) { return is_large ? std::isinf(norm) : norm < 0x1p-480; };

@@ -5,6 +5,14 @@
 
 #include "tenslet/dtype.h"
 
+// Reductions over any set of axes: sums, products, means, variances, norms, extrema and their positions, any and all.
+// The input may have any strides and dtype.
+//
+// reduce.cpp cuts it into two-dimensional tiles, stages each as contiguous rows if need be, and shares the tiles among
+// threads. A Reducer (reducers.cpp) reduces one tile along its rows or its columns, so vectors run along whichever axis
+// is contiguous, reduced or not. Partial results are merged in an order that the layout fixes, so the thread count
+// changes no bit.
+
 namespace tenslet::detail {
 
 /// The squares of float64 can leave its range. `large_norm` and `small_norm` divide and multiply the elements by this,
@@ -39,8 +47,8 @@ struct ReduceTile {
   std::int64_t index_step;
 };
 
-/// The state of several results part of the way through, as two arrays. `first` ends up as the result. `second`, of
-/// at most 8 bytes an element, is the mean for a variance, and the best value for an argmax.
+/// The accumulators of several results, as two arrays. `first` ends up as the result. `second`, of at most 8 bytes an
+/// element, is the mean for a variance, and the best value for an argmax.
 struct Partials {
   std::byte* first;
   std::byte* second;
@@ -53,7 +61,7 @@ struct Reducer {
   /// Reduce each row of a tile, or each column, to one partial result.
   void (*rows)(const ReduceTile& tile, Partials results);
   void (*columns)(const ReduceTile& tile, Partials results);
-  /// Folds `count` partial results over `added` elements each into those over `seen` elements.
+  /// Merges `count` partial results, each of which covers `added` elements, into ones that cover `seen` elements.
   void (*merge)(Partials into, Partials from, std::int64_t count, std::int64_t seen, std::int64_t added);
   /// Turns `count` partial results into final ones; null if they are final already.
   void (*finish)(Partials results, std::int64_t count, double divisor) = nullptr;
@@ -61,7 +69,7 @@ struct Reducer {
   bool takes_long_rows = false;
 };
 
-/// The code for the target in use.
+/// The reducer for the SIMD target in use.
 Reducer find_reducer(Reduction reduction, DType dtype);
 
 }  // namespace tenslet::detail

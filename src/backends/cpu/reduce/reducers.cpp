@@ -29,7 +29,7 @@ struct Folding {
   using T = typename Fold::Element;
   using Kept = typename Fold::Kept;
 
-  /// This many elements are folded as lanes, which bounds the rounding error of a sum of floats.
+  /// At most this many elements are accumulated in the lane dtype, which bounds the rounding error of a sum of floats.
   static constexpr std::int64_t longest_run = 8192;
 
   static void rows(const ReduceTile& tile, Partials results) {
@@ -100,8 +100,9 @@ struct ScaledSquareSumFold : SquareSumFold<double> {
   }
 };
 
-/// A tile gives its mean and its sum of squared deviations, and tiles combine by Chan's formula. Deviations are taken
-/// in doubles from a pivot: for floats any element is near enough, and doubles use the tile's mean.
+/// A tile gives its mean and its sum of squared deviations, and tiles are merged by Chan's parallel formula. Within a
+/// tile this is the shifted-data algorithm, in doubles: the shift (`pivot`) is the first element for float inputs, and
+/// the tile's mean for doubles, which have no precision to spare.
 template <class T>
 struct Variance {
   template <class D, class V = hn::Vec<D>>
@@ -198,7 +199,7 @@ struct Position {
         while (index + 1 < tile.columns && !std::isnan(from[index])) ++index;
       } else {
         while (index + lanes < tile.columns && hn::AllFalse(d, hn::Eq(hn::LoadU(d, from + index), hn::Set(d, best)))) {
-          // Memory would stand idle during the search.
+          // Prefetch the next row, since the search itself reads only the cache.
           prefetch<2>(from + index, tile.row_stride * std::int64_t{sizeof(T)} + stream_lead_bytes);
           index += lanes;
         }
@@ -261,7 +262,7 @@ struct Position {
 template <bool divides, bool takes_root>
 void finish(Partials results, std::int64_t count, double divisor) {
   double* const values = array_of<double>(results.first);
-  // Multiplying by the reciprocal could miss a mean that is exact, unless the reciprocal is.
+  // The reciprocal is exact only for a power of two. Otherwise multiplying by it could round a mean that is exact.
   int exponent = 0;
   const bool is_power_of_two = std::frexp(divisor, &exponent) == 0.5;
   const double reciprocal = 1 / divisor;

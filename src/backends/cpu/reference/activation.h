@@ -11,7 +11,7 @@ namespace tenslet::detail {
 /// An Epilogue's activation, without its scale and shift.
 inline double activated(const Epilogue& epilogue, double x) {
   const auto clip = [](double value, double low, double high) { return std::min(std::max(value, low), high); };
-  // A gate that is shut gives 0, even for an infinity.
+  // A factor of exactly 0 gives 0, even for an infinite `x`.
   const auto gated = [&](double gate) { return gate == 0 ? 0 : x * gate; };
   switch (epilogue.activation) {
     case Activation::clip: return clip(x, epilogue.alpha, epilogue.beta);

@@ -33,7 +33,7 @@ void add_multiple(std::span<double> to, double factor, std::span<const double> f
   for (std::size_t index = 0; index < to.size(); ++index) to[index] += factor * from[index];
 }
 
-/// One position along the result's leading axes.
+/// One attention head of one sample: a position along the result's leading axes.
 class Head {
  public:
   Head(const KernelCall& call, const Shape& batch, const Shape& index, std::int64_t number)
@@ -73,7 +73,7 @@ class Head {
     store(call_.output(1), normalizers);
   }
 
-  /// The mask's gradient, if it has one, is added to.
+  /// Accumulates into `mask_grad`, if the mask has a gradient.
   void backward(const RawTensor& mask_grad) {
     Matrix result = load(call_.input(call_.input_count() - 3));
     Matrix normalizers = load(call_.input(call_.input_count() - 2));
@@ -125,7 +125,7 @@ class Head {
                    [&](const Shape& place) { write(tensor, position(place[0], place[1]), matrix.elements[next++]); });
   }
 
-  /// It is rounded as the greatest score is when that is stored.
+  /// A query's score for a key, rounded to the precision in which each query's maximum score is stored.
   double score(std::int64_t row, std::int64_t key) {
     if (attributes_.is_causal && key - row > attributes_.causal_offset) return -HUGE_VAL;
     double score = dot(query_[row], key_[key]) * attributes_.scale;

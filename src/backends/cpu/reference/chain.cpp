@@ -29,7 +29,7 @@ Scalar evaluate(const ChainStep& step, const RowKernel& kernel, const std::vecto
   return Scalar::load(kernel.output_lane, elements[3]);
 }
 
-/// Null for a copy.
+/// The reference kernel of a step, or null if the step is a copy.
 const RowKernel* kernel_of(const ChainStep& step) {
   const auto found = std::ranges::find_if(reference_row_kernels(), [&](const RowKernel& kernel) {
     return kernel.dtype == step.kernel_dtype && kernel.op == step.op;

@@ -6,7 +6,10 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/scalar.h"
 
-// Element access by index, for the reference kernels. They share no planning with the tuned ones, which they check.
+// The reference kernels, registered under the alias "reference": each op's definition as plain loops, one element at a
+// time, with any strides and mostly in extended precision. They are the oracle that tests compare the SIMD kernels
+// with, so they share no loop planning or window geometry with them. A few ops that cannot be vectorised have no other
+// kernel. This header gives them access to elements by index.
 
 namespace tenslet::detail {
 

@@ -14,7 +14,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// A row of one element.
+/// A row kernel that computes a single element.
 template <class F, class T>
 struct OneElement {
   static void run(void* output, const void* const* inputs, std::int64_t /*count*/, double parameter) {

@@ -87,7 +87,7 @@ struct Normalization {
   Numbers weight;
   double eps;
   bool has_bias;
-  /// Whether each moment is a function of the input.
+  /// Whether each statistic is computed from the input, so that the gradient flows through it.
   bool own_mean;
   bool own_variance;
 

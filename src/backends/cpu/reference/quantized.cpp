@@ -40,7 +40,7 @@ void quantization_parameters_kernel(const KernelCall& call) {
   range.store_parameters(call);
 }
 
-/// Gets a weight less its zero point, by its column and its place along the depth.
+/// Gives `weight - zero_point` for a column and a position along the depth.
 using WeightAt = FunctionRef<std::int64_t(std::int64_t, std::int64_t)>;
 
 /// The index of a weight's element.

@@ -14,12 +14,12 @@
 namespace tenslet::detail {
 namespace {
 
-/// A staged panel stays in the level-1 cache, where the scanner lets lines be cut.
+/// The size of a staged panel that stays in the level-1 cache, for scanners that take lines in pieces.
 constexpr std::int64_t panel_elements = 2048;
-/// A panel of whole columns, which is read three times, stays in the level-2 cache.
+/// Softmax needs whole lines and reads them three times, so its panel of columns is sized for the level-2 cache.
 constexpr std::int64_t whole_panel_elements = 32768;
 constexpr std::int64_t widest_panel = 1024;
-/// The least that is worth handing to another thread.
+/// The fewest elements that are worth handing to another thread.
 constexpr std::int64_t grain_elements = 8192;
 
 LinePlan plan_scan(const RawTensor& input, const RawTensor& output, std::size_t axis) {

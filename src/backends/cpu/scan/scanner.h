@@ -5,6 +5,13 @@
 
 #include "tenslet/dtype.h"
 
+// Ops that map each line along one axis to a line of the same length: cumulative sums and products (prefix scans),
+// softmax and log-softmax. The input may have any strides and dtype.
+//
+// scan.cpp cuts it into panels of lines, stages each as contiguous rows if need be, and shares them among threads. A
+// Scanner (scanners.cpp) does one panel, in which the lines are either the rows or the columns, so that vectors run
+// along whichever axis is contiguous.
+
 namespace tenslet::detail {
 
 enum class Scan : std::uint8_t { cumulative_sum, cumulative_prod, softmax, log_softmax };
@@ -17,7 +24,7 @@ struct ScanPanel {
   std::int64_t output_stride;
   std::int64_t rows;
   std::int64_t columns;
-  /// `scan_state_bytes` for each line, which last from one piece of the line to the next.
+  /// `scan_state_bytes` for each line, which carry its running total from one piece of the line to the next.
   std::byte* state;
   /// This is the first piece of its lines.
   bool starts;
@@ -34,7 +41,7 @@ struct Scanner {
   bool takes_pieces;
 };
 
-/// The code for the target in use, given the dtype of the result.
+/// The scanner for the SIMD target in use, given the dtype of the result.
 Scanner find_scanner(Scan scan, DType dtype);
 
 }  // namespace tenslet::detail

@@ -30,7 +30,7 @@ T* output_row(const ScanPanel& panel, std::int64_t row) {
   return reinterpret_cast<T*>(panel.output) + row * panel.output_stride;
 }
 
-/// A sum of doubles that keeps what each addition rounds away, by Knuth's two-sum.
+/// Compensated summation: Knuth's two-sum finds each addition's rounding error, and `lost` adds them up.
 struct CompensatedSum {
   double sum = 0;
   double lost = 0;
@@ -116,7 +116,7 @@ struct RunningSum {
   using D = hn::ScalableTag<Sum>;
   static constexpr std::int64_t lanes = lanes_of<D>;
 
-  /// The running sums of a vector's lanes, in log(lanes) steps.
+  /// The prefix sums of a vector's lanes, in log2(lanes) shifts and additions.
   template <std::int64_t distance = 1>
   static HWY_INLINE hn::Vec<D> prefix_sums(hn::Vec<D> x) {
     if constexpr (distance == lanes) {
@@ -168,7 +168,7 @@ template <class T, bool logarithm>
 struct Softmax {
   using D = hn::ScalableTag<T>;
 
-  /// NaN need not win here, since it reaches the sum anyway.
+  /// A plain maximum, which need not propagate NaN, since a NaN reaches the sum anyway.
   struct Greatest : ExtremumFold<T, true> {
     template <class V>
     static HWY_INLINE V combine(V a, V b) {

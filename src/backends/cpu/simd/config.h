@@ -1,6 +1,12 @@
 #pragma once
 
-// Chooses Highway's targets. A file with SIMD code includes this first, and then hwy/foreach_target.h.
+// Run-time SIMD dispatch, on Highway. A kernel is written once, compiled for each target (SSE4, AVX2 and AVX-512 on
+// x86-64, one elsewhere), and called through a table, so one binary runs at full speed on any CPU.
+//
+// A file with SIMD code includes this header, which chooses the targets, and then hwy/foreach_target.h, which compiles
+// the file again for each in its own HWY_NAMESPACE. `TENSLET_PER_TARGET(name)[target_index()]` is the instance in use
+// (target.h). Headers named -inl.h are compiled for each target too: portable-inl.h has the primitives that Highway
+// lacks, and exponential-inl.h the transcendental functions.
 
 #include "backends/cpu/simd/target.h"
 
@@ -20,5 +26,5 @@
 #define TENSLET_EACH_TARGET(name) HWY_STATIC_DISPATCH(name)
 #endif
 
-/// The same as a PerTarget.
+/// Those instances, collected in a PerTarget.
 #define TENSLET_PER_TARGET(name) one_per_target(TENSLET_EACH_TARGET(name))

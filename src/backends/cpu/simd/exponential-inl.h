@@ -35,10 +35,10 @@ HWY_INLINE V polynomial(D d, V x, const T (&coefficients)[terms]) {
   return result;
 }
 
-/// `scale` is one instruction.
+/// Whether `scale` is one instruction (AVX-512's vscalefps).
 inline constexpr bool has_scale_instruction = HWY_TARGET == HWY_AVX3;
 
-/// An argument written as `n * ln(2) + r`, with `n` an integer and `r` small.
+/// The result of range reduction: an argument written as `n * ln(2) + r`, with `n` an integer and `r` small.
 template <class V>
 struct Reduced {
   V n;
@@ -47,7 +47,8 @@ struct Reduced {
   V shifted;
 };
 
-/// ln(2) in two parts. The head is short enough for its product with an exponent to be exact without FMA.
+/// ln(2) in two parts, for Cody-Waite reduction. The head is short enough for its product with an exponent to be exact
+/// without FMA.
 template <class D>
 HWY_INLINE hn::Vec<D> ln2_head(D d) {
   return constant(d, 0x1.62E4p-1, 0x1.62E42FEEp-1);
@@ -78,8 +79,8 @@ HWY_INLINE V small_exp(D d, V r) {
   return hn::MulAdd(hn::MulAdd(polynomial(d, r, Polynomials<hn::TFromD<D>>::exp_tail), r, one), r, one);
 }
 
-/// `exp(x)`, up to a little past where it overflows. Where it is 0, it is made so outright: an underflow takes Intel
-/// CPUs over 100 cycles.
+/// `exp(x)`, for `x` up to a little past where it overflows. A result that would underflow to 0 is set to 0 directly,
+/// since an underflow takes Intel CPUs over 100 cycles.
 template <class D, class V>
 HWY_INLINE V exp_of_bounded(D d, V x) {
   // Ordinary results need only one power of two, which gives the same bits in fewer steps than `scale` takes.
@@ -138,7 +139,7 @@ HWY_INLINE V gated(D d, V x, V gate) {
   const V negated = hn::Neg(hn::Abs(gate));
   const Reduced<V> reduced = reduce(d, at_least(negated, lowest));
   const V mantissa = hn::IfThenZeroElse(hn::Lt(negated, lowest), small_exp(d, reduced.r));
-  // Beside 1, anything below 2^-60 is nothing.
+  // `decay` is only added to 1, so its exponent is clamped at -60, which keeps it normal.
   const V decay =
       hn::Mul(mantissa, power_of_two(d, hn::Max(reduced.shifted, hn::Set(d, rounding_shift<hn::TFromD<D>> - 60))));
   const auto negative = hn::Lt(gate, hn::Zero(d));
@@ -190,7 +191,7 @@ HWY_INLINE V erf(D d, V x) {
 template <class D, class V>
 HWY_INLINE V gelu(D d, V x) {
   const auto negative = hn::Lt(x, hn::Zero(d));
-  // For positive x the tail stops counting long before it underflows.
+  // For positive x the tail is negligible long before it underflows.
   const V magnitude = at_most(hn::Abs(x), hn::IfThenElse(negative, constant(d, 15, 39), constant(d, 9)));
   const V tail = scaled_erfc(d, magnitude, hn::Mul(magnitude, constant(d, 1 / std::numbers::sqrt2)), 0.5,
                              hn::Mul(magnitude, constant(d, 0.5)));

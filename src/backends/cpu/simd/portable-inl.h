@@ -28,7 +28,8 @@ inline constexpr bool has_many_registers = !HWY_ARCH_X86 || HWY_TARGET == HWY_AV
 /// Converts float16 in hardware. Highway 1.0.3's emulation gets infinities and NaN wrong, and does not round.
 inline constexpr bool has_float16_conversion = HWY_ARCH_X86 && HWY_TARGET != HWY_SSE4;
 
-/// How far ahead a loop asks for the memory that it streams through. The hardware stops at the end of every page.
+/// The software prefetch distance of a loop that streams through memory. The hardware prefetcher stops at the end of
+/// every page.
 inline constexpr std::int64_t stream_lead_bytes = 2048;
 
 /// On AMD's cores, prefetching slows a loop that does little but read, such as a sum, by a tenth or more.
@@ -40,7 +41,8 @@ HWY_INLINE bool prefetch_helps_bare_reads() {
 #endif
 }
 
-/// Asks for the cache line `bytes` from `address`, which need not exist.
+/// Prefetches the cache line at `bytes` from `address`, which need not be valid memory. A locality of 3 fetches into
+/// the level-1 cache, and 2 into level 2.
 template <int locality = 3>
 HWY_INLINE void prefetch(const void* address, std::int64_t bytes) {
   // It goes through an integer, since pointer arithmetic past the end of the array would be undefined.

@@ -15,7 +15,7 @@ constexpr std::size_t most_keys = 256;
 /// The hash table has eight slots for each key, so that most lookups take one probe.
 constexpr int slot_bits = 11;
 
-/// The distinct keys of one part of a line, numbered as they are met, and how often each occurs.
+/// The histogram of one thread's part of a line. Distinct keys are numbered as they are met.
 template <class Key>
 struct Tally {
   /// Writes each key's number. Returns false if there are too many.
@@ -43,7 +43,7 @@ struct Tally {
   std::array<std::int64_t, most_keys> counts{};
 };
 
-/// Replaces each count by the place in the sorted line where that part's share of that key starts.
+/// The exclusive prefix sum: replaces each count by where that part's elements with that key start in the sorted line.
 template <class Key>
 void turn_counts_into_places(std::vector<Tally<Key>>& tallies) {
   std::vector<std::pair<Key, std::int64_t*>> shares;
@@ -84,7 +84,7 @@ bool sort_positions_by_counting(std::int64_t* positions, const Key* keys, std::i
     for (; begin < end; ++begin) {
       const std::int64_t place = tally.counts[numbers[begin]]++;
       positions[place] = begin;
-      // The hardware does not follow hundreds of streams.
+      // The hardware prefetcher cannot follow hundreds of streams.
       __builtin_prefetch(positions + std::min(place + 8, length), 1);
     }
   });

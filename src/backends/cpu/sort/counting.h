@@ -6,8 +6,8 @@
 
 namespace tenslet::detail {
 
-/// Finds the positions that sort a line stably, in two passes, if it has few distinct keys, as labels and bytes do.
-/// Otherwise it returns false, which for most data takes a few hundred keys.
+/// A stable argsort by counting sort, in two passes, for a line with few distinct keys, such as labels or bytes. With
+/// too many it returns false, usually after reading only a few hundred.
 template <class Key>
 bool sort_positions_by_counting(std::int64_t* positions, const Key* keys, std::int64_t length,
                                 const KernelContext& context);

@@ -61,7 +61,7 @@ void restore_run(const Map map, Bits* sorted, const Bits* original, const Lines 
   };
   std::int64_t next = count_while([&](auto other) { return other < key; });
   const std::int64_t end = count_while([&](auto other) { return other <= key; });
-  // An element of another key is overwritten by the next, which costs less than a branch that cannot be predicted.
+  // Branchless compaction: every element is written, and one that does not belong is overwritten by the next.
   for (std::int64_t index = 0; next < end && index < lines.length; ++index) {
     const Bits element = original[index * step];
     sorted[next * step] = element;

@@ -8,12 +8,17 @@
 #include "backends/cpu/sort/lines.h"
 #include "tenslet/dtype.h"
 
-// Elements as signed integers that have the order which is asked for. What sorts them depends on their width alone.
+// Sorting and searching along one axis: "sort", "argsort", "top_k" and "searchsorted", for any real dtype and strides.
+// Elements are first mapped to keys: int32 or int64 whose ascending order is the order wanted, with NaN greatest. So
+// each algorithm is compiled for two types, whatever the dtype and direction.
+//
+// panels.h stages the lines. quicksort.h sorts keys by a vectorised quicksort that ends in sorting networks.
+// positions.h is the stable argsort, with a counting sort for few distinct keys (counting.h). least.h is top-k.
 
 namespace tenslet::detail {
 
-/// Maps the bits of an element to its key and back. Both zeros have one key, and so have every NaN and every
-/// byte that is a true bool.
+/// Maps the bits of an element to its key and back. +0 and -0 share a key, as do all NaNs, and all the nonzero bytes of
+/// a bool.
 template <class ElementBits, bool floating>
 class KeyMap {
  public:

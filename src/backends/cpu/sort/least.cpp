@@ -1,4 +1,5 @@
-// The least few keys of a long line. Once enough have been seen, nearly every key fails one comparison with a bound.
+// Top-k of a long line, by filtering it against a threshold that tightens as it goes. Once enough keys have been seen,
+// nearly every one is rejected by a single vector comparison.
 
 #include "backends/cpu/sort/least.h"
 
@@ -66,10 +67,10 @@ HWY_AFTER_NAMESPACE();
 namespace tenslet::detail {
 namespace {
 
-/// The keys that are made at a time, which stay in the level-1 cache.
+/// The elements that are encoded as keys at a time, which stay in the level-1 cache.
 constexpr std::int64_t chunk_keys = 2048;
 
-/// Keys in the order of their positions, among which are the `wanted` least of all that have been read.
+/// The candidates so far, in the order of their positions. They include the `wanted` least keys of all that were read.
 template <class Key>
 class Candidates {
  public:
@@ -109,8 +110,9 @@ class Candidates {
   std::int64_t count() const { return count_; }
 
  private:
-  /// For the first chunk, and for a line that keeps falling. The minima of some groups are keys of the line, so the
-  /// last that is wanted of them is a bound; and with twice as many groups as are wanted, it is a close one.
+  /// Lowers the threshold before filtering a chunk that would mostly pass: the first, or one of a descending line. It
+  /// splits the chunk into groups and takes each one's minimum. At least `wanted` keys are no greater than the
+  /// `wanted`-th least of those minima, and with twice as many groups as that, the bound is tight.
   void tighten_bound(const Key* chunk, std::int64_t size) {
     static constexpr auto finders = TENSLET_PER_TARGET(find_minima<Key>);
     const std::int64_t groups = round_up(2 * wanted_, 16);
@@ -119,7 +121,8 @@ class Candidates {
     bound_ = std::min(bound_, select_key<Key>({spare_.data(), groups}, wanted_ - 1));
   }
 
-  /// Keeps just as many as are wanted. Of the keys that equal the last of them, the first stay, and no later one can.
+  /// Keeps exactly the `wanted` least candidates, by quickselect. Ties go to the earliest positions, so from here on
+  /// only a strictly smaller key can enter.
   void prune() {
     Key* const keys = keys_.data();
     std::int64_t* const positions = positions_.data();
@@ -146,9 +149,9 @@ class Candidates {
   Buffer<std::int64_t> positions_;
   const KernelContext& context_;
   std::int64_t count_ = 0;
-  /// No greater key can be among the least.
+  /// The threshold: a greater key cannot be among the least.
   Key bound_ = std::numeric_limits<Key>::max();
-  /// Nor can any other.
+  /// Every candidate has the least possible key, so the rest of the line need not be read.
   bool is_settled_ = false;
 };
 

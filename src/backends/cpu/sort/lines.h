@@ -22,7 +22,7 @@ struct Lines {
   std::int64_t step() const { return are_columns ? count : 1; }
 };
 
-/// The least that is worth handing to another thread to sort, and to pass over once.
+/// The fewest elements that are worth handing to another thread: for sorting them, and for one linear pass.
 inline constexpr std::int64_t sort_grain = 4096;
 inline constexpr std::int64_t pass_grain = 32768;
 
@@ -30,7 +30,7 @@ inline constexpr std::int64_t pass_grain = 32768;
 inline constexpr std::int64_t long_line = 32768;
 
 /// The grain for `count` tasks of `size` elements each. Large tasks that are too few to keep the threads evenly busy
-/// run one after another, and share their own work.
+/// run one after another, each parallel inside.
 inline std::int64_t task_grain(std::int64_t count, std::int64_t size, const KernelContext& context) {
   const std::int64_t threads = context.thread_count();
   const bool is_uneven = count < 4 * threads && count % threads != 0;

@@ -99,8 +99,8 @@ HWY_INLINE hn::Vec<D> order_lanes(D d, hn::Vec<D> value) {
   }
 }
 
-/// Merges sorted runs of `width` lanes in pairs, until one is left. A run goes down a lane and on to the next lane, so
-/// that most steps compare whole vectors and need no shuffle.
+/// Bitonic merges of sorted runs of `width` lanes, in pairs, until one run is left. The vectors are a matrix whose runs
+/// are in column-major order, so most steps compare whole vectors and need no shuffle.
 template <int width, int height, class D>
 HWY_INLINE void merge_lanes(D d, hn::Vec<D>* rows) {
   if constexpr (width < lanes_of<D>) {
@@ -123,7 +123,7 @@ HWY_INLINE void merge_lanes(D d, hn::Vec<D>* rows) {
   }
 }
 
-/// Turns a run that goes down the lanes into one that goes along the rows.
+/// Transposes the sorted keys from column-major order to row-major, the order of memory.
 template <int height, class D>
 HWY_INLINE void unzip_lanes(D d, hn::Vec<D>* rows) {
 #pragma GCC unroll 4
@@ -139,8 +139,8 @@ HWY_INLINE void unzip_lanes(D d, hn::Vec<D>* rows) {
   }
 }
 
-/// Sorts keys that fill at least half of `height` vectors. A vector that would reach past the end moves back, and the
-/// keys that it repeats are replaced by the greatest.
+/// Sorts keys that fill at least half of `height` vectors, by a sorting network. A load that would pass the end is
+/// moved back to overlap the one before, and the keys that it repeats are replaced by the greatest possible key.
 template <int height, class Key>
 HWY_NOINLINE void sort_in_registers(Key* keys, std::int64_t count) {
   const hn::ScalableTag<Key> d;
@@ -190,7 +190,8 @@ void sort_few(Key* keys, std::int64_t count) {
   }
 }
 
-/// Sorts each column of a dense matrix, with the widest vectors that fit. The last one moves back to end at the edge.
+/// Sorts each column of a dense matrix by one sorting network, with a column in each lane. The last vector overlaps the
+/// one before.
 template <class Key, class D = hn::ScalableTag<Key>>
 void sort_each_column(Key* keys, std::int64_t rows, std::int64_t columns) {
   constexpr std::int64_t lanes = lanes_of<D>;

@@ -18,7 +18,8 @@ constexpr std::int64_t panel_elements = 2048;
 constexpr std::int64_t longest_column = 48;
 /// Fewer columns do not fill the widest vector.
 constexpr std::int64_t fewest_columns = 16;
-/// Lines that lie side by side are staged enough at a time to use whole cache lines, and to transpose whole vectors.
+/// Lines that are interleaved in memory are staged at least this many at a time, to use whole cache lines and to
+/// transpose whole vectors.
 constexpr std::int64_t interleaved_lines = 16;
 
 /// One operand's part of a panel, as a dense matrix: the operand's own memory if it is that already.
@@ -67,7 +68,7 @@ void for_each_panel(const KernelCall& call, std::int64_t signed_axis, FunctionRe
   sort_and_merge(grid);
   if (grid.empty()) grid.emplace_back();
 
-  // A panel takes whole axes across the lines while they fit, and a block of the next.
+  // A panel spans as many of the other axes as fit whole, and then a block of the next.
   const bool is_interleaved = std::abs(grid[0].stride[0]) < std::abs(input.strides[axis]) && grid[0].extent > 1;
   std::int64_t room = std::max(panel_elements / length, is_interleaved ? interleaved_lines : 1);
   if (length <= longest_column) room = round_up(room, fewest_columns);

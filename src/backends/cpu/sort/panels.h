@@ -17,7 +17,7 @@ struct Panel {
 };
 
 /// Cuts a call's input and output into panels of lines along an axis, staging whichever is not dense, and shares them
-/// between threads. Many short lines come as columns.
+/// between threads. Many short lines are transposed into columns, so that a sorting network does one in each lane.
 void for_each_panel(const KernelCall& call, std::int64_t axis, FunctionRef<void(const Panel&)> body);
 
 }  // namespace tenslet::detail

@@ -39,8 +39,8 @@ std::pair<Key, Key> find_bounds(const Key* keys, std::int64_t count) {
   return {hn::GetLane(hn::MinOfLanes(d, low)), hn::GetLane(hn::MaxOfLanes(d, high))};
 }
 
-/// Packs the elements from `begin` to `end` of the matrix. A word holds its key's distance from `low`, less the last
-/// `dropped_bits`, and has its sign bit flipped since words are compared as signed.
+/// Packs the elements from `begin` to `end` of the matrix. A word is `key - low`, without its lowest `dropped_bits`,
+/// followed by the position. Its sign bit is flipped, since words are compared as signed.
 template <class Word, class Key>
 void pack(Word* HWY_RESTRICT words, const Key* HWY_RESTRICT keys, const Lines lines, std::int64_t begin,
           std::int64_t end, Key low, int dropped_bits, int position_bits) {
@@ -87,7 +87,7 @@ namespace {
 
 /// Up to this many ties are settled faster by insertion than by packing them again.
 constexpr std::int64_t few_ties = 8;
-/// From this length on, finding that a line has too many distinct keys to count costs little beside sorting it.
+/// From this length on, a failed attempt at a counting sort costs little beside the sort that follows.
 constexpr std::int64_t shortest_examined = 4096;
 
 template <class Key>

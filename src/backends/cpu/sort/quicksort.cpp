@@ -21,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tenslet::detail::HWY_NAMESPACE {
 namespace {
 
-/// For each set of lanes, the shuffle that moves them behind the others, in units of which a lane has `units`.
+/// For each lane mask, the shuffle that moves those lanes behind the others. A lane is `units` indices of the shuffle.
 template <std::size_t lanes, std::size_t units>
 alignas(64) constexpr auto shuffles_to_back = [] {
   std::array<std::array<std::uint8_t, lanes * units>, std::size_t{1} << lanes> shuffles{};
@@ -55,7 +55,8 @@ HWY_INLINE hn::Vec<D> move_to_back(D d, hn::Vec<D> keys, hn::Mask<D> chosen) {
   }
 }
 
-/// Fills a gap from both ends: from the left with keys up to the pivot, and from the right with greater ones.
+/// The write cursors of an in-place partition: keys up to the pivot are written from the left, and greater ones from
+/// the right.
 template <class Key>
 struct Gap {
   using D = hn::ScalableTag<Key>;
@@ -154,7 +155,7 @@ Key sample_median(const Key* keys, std::int64_t count) {
   return sample[size / 2];
 }
 
-/// Splits more than `few_keys` keys, whose bounds differ, into two ranges with closer bounds.
+/// One partition step, on more than `few_keys` keys with `low < high`. Both halves get tighter bounds.
 template <class Key>
 std::array<KeyRange<Key>, 2> split(const KeyRange<Key>& range) {
   const Key guess =
@@ -226,7 +227,7 @@ Steps<Key> find_steps() {
   return std::apply([](auto... functions) { return Steps<Key>{functions...}; }, all[target_index()]);
 }
 
-/// Splits ranges, all of one generation at a time, until there are enough for the threads to share evenly.
+/// Partitions breadth first, each level in parallel, until there are enough ranges for the threads to share evenly.
 template <class Key>
 void sort_in_parallel(const Steps<Key>& steps, const KeyRange<Key>& whole, const KernelContext& context) {
   const std::int64_t piece = std::max(sort_grain, whole.count / (8 * context.thread_count()));

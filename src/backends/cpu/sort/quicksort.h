@@ -33,7 +33,7 @@ void sort_keys(const KeyRange<Key>& range, const KernelContext& context);
 template <class Key>
 void sort_lines(Key* keys, const Lines& lines, const KernelContext& context);
 
-/// The key that sorting would put at `rank`. It moves that key there, with none greater before it and none less after.
+/// Quickselect, like `std::nth_element`: moves the key of this rank into its sorted place, and returns it.
 template <class Key>
 Key select_key(KeyRange<Key> range, std::int64_t rank);
 

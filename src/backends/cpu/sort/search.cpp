@@ -12,9 +12,9 @@
 namespace tenslet::detail {
 namespace {
 
-/// Searches that advance in step, so that their loads wait for memory together.
+/// This many branchless binary searches are interleaved, so that their cache misses overlap.
 constexpr std::int64_t batch = 16;
-/// The least that is worth handing to another thread.
+/// The fewest values that are worth handing to another thread.
 constexpr std::int64_t grain_values = 1024;
 
 /// For each key, counts the elements whose keys are less, or else not greater. There is at least one element.
@@ -61,7 +61,7 @@ void searchsorted_kernel(const KernelCall& call) {
   const std::int64_t length = sorted.shape[0];
   if (length == 0) return fill_tensor(call.output(), 0, context);
   const RowMajor values(call.input(1), call.dtype(), context);
-  // A few searches read the elements where they lie. Many pay for making all the keys first.
+  // A few searches read the sorted elements in place. For many, it pays to encode them all as keys first.
   if (sorted.dtype == call.dtype() && values.raw().size() < length / 16) return search_all(call, sorted, values.raw());
 
   const Ordering ordering{call.dtype(), false};
