@@ -54,7 +54,7 @@ std::optional<std::int64_t> extent_by_name(const Model& model, const Shapes& sha
   return std::nullopt;
 }
 
-/// A dynamic axis follows one of the same name that is given. Failing that, the first is taken for a batch of one.
+/// A dynamic axis takes the extent of a given axis with the same name. Otherwise a dynamic first axis is a batch of 1.
 Shape choose_shape(const Model& model, const ModelValue& input, const Shapes& shapes) {
   if (const auto given = shapes.find(input.name); given != shapes.end()) return given->second;
   Shape shape;
@@ -70,7 +70,8 @@ Shape choose_shape(const Model& model, const ModelValue& input, const Shapes& sh
   return shape;
 }
 
-/// Floats from 0 to 1, and otherwise ones, which are valid as tokens, masks and most indices.
+/// Fills the inputs that no file gives: floats uniform in [0, 1), and otherwise ones, which are valid as tokens, masks
+/// and most indices.
 TensorDict complete_inputs(const Model& model, const BenchOptions& options) {
   TensorDict inputs = read_inputs(model, options.session);
   const Shapes shapes = given_shapes(model, options, inputs);
@@ -121,7 +122,7 @@ std::vector<double> time_runs(const Model& model, const TensorDict& inputs, cons
   return runs;
 }
 
-/// Each step's least time over a few runs.
+/// Each node's minimum time over a few runs.
 std::vector<NodeTime> time_nodes(const Model& model, const TensorDict& inputs) {
   std::vector<NodeTime> nodes = model.profile(inputs);
   for (std::size_t run = 1; run < profiled_runs; ++run) {

@@ -146,7 +146,7 @@ int run_command_line(std::vector<std::string> arguments) {
   CLI::App program("Runs, inspects, times and optimizes ONNX and Paddle models, and converts tensor files.", "tenslet");
   program.set_version_flag("--version", "tenslet " + std::string(version()));
   program.require_subcommand(0, 1);
-  // The message repeats arguments, which may be the names of other people's files.
+  // Escape the message: it echoes arguments, and an untrusted file's name may hold terminal control codes.
   program.failure_message([](const CLI::App*, const CLI::Error& error) {
     return detail::escaped(error.what()) + "\nRun with --help for more information.\n";
   });
@@ -164,7 +164,7 @@ int run_command_line(std::vector<std::string> arguments) {
   add_kernels(program, kernels_options);
 
   try {
-    // CLI11 takes its arguments from the back.
+    // CLI11 expects the arguments in reverse order.
     std::ranges::reverse(arguments);
     program.parse(arguments);
   } catch (const CLI::ParseError& error) {

@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
-// The subcommands, and their options. Each prints its results, and throws for bad input.
+// The `tenslet` command. command_line.cpp parses the arguments into the option structs below, and calls one function
+// per subcommand. Each reads models, tensor files, pictures or sound (media/), prints its results (output.h), and
+// throws for bad input, which command_line.cpp turns into a message and an exit status.
 
 namespace tenslet::cli {
 
-/// A command line that is wrong whatever the files hold.
+/// A mistake in the command line itself, whatever the files hold. It gives exit status 2.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -19,9 +21,9 @@ class UsageError : public std::runtime_error {
 struct ImageOptions {
   /// "HEIGHTxWIDTH". If it is empty, the size is the one that the model fixes, or else the picture's.
   std::string resize;
-  /// Rounds each extent that is left free to the nearest multiple of this.
+  /// Rounds each extent that the model does not fix to the nearest multiple of this.
   std::int64_t multiple_of = 1;
-  /// Cuts out the middle, in the proportions of the new size, rather than stretching the picture.
+  /// Crops the centre to the new aspect ratio, instead of stretching the picture.
   bool crop = false;
   bool bgr = false;
   /// The grey level behind a transparent picture.

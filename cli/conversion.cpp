@@ -8,17 +8,17 @@
 namespace tenslet::cli {
 namespace {
 
-/// Where `result` does not stand for `tensor`.
+/// A mask of the elements whose value was lost in converting `tensor` to `result`.
 Tensor misfits(const Tensor& tensor, const Tensor& result) {
   if (is_complex(tensor.dtype()) && is_complex(result.dtype())) return isinf(result) & isfinite(tensor);
   if (is_complex(tensor.dtype())) return (imag(tensor) != 0) | misfits(real(tensor), result);
   if (is_complex(result.dtype())) return misfits(tensor, real(result));
   if (is_floating(tensor.dtype()) && is_floating(result.dtype())) return isinf(result) & isfinite(tensor);
 
-  // Casting back misses a value that wraps or saturates both ways, and doubles miss the last bits of 64.
+  // Two tests: a round trip misses a value that wraps or saturates both ways, and float64 misses an int64's low bits.
   Tensor differs =
       (result.astype(tensor.dtype()) != tensor) | (result.astype(DType::float64) != tensor.astype(DType::float64));
-  // Both miss the power of two that the greatest integer of 64 bits is rounded to.
+  // Both tests miss 2^63 (or 2^64), to which the largest 64-bit integer rounds.
   const Tensor& floats = is_floating(tensor.dtype()) ? tensor : result;
   const DType integers = is_floating(tensor.dtype()) ? result.dtype() : tensor.dtype();
   if (!is_floating(floats.dtype()) || itemsize(integers) < 8) return differs;

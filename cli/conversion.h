@@ -6,8 +6,8 @@
 
 namespace tenslet::cli {
 
-/// The tensor in another dtype. A float may be rounded to another float, but may not overflow, and any other value must
-/// be kept exactly. Otherwise it throws DTypeError, which opens with `subject` and gives the first such value.
+/// A checked conversion. A float may be rounded to another float, but may not overflow, and any other value must be
+/// kept exactly. Otherwise it throws DTypeError, prefixed with `subject`, with the first value that does not fit.
 Tensor converted(std::string_view subject, const Tensor& tensor, DType dtype);
 
 }  // namespace tenslet::cli

@@ -57,7 +57,7 @@ void convert(const ConvertOptions& options) {
   const std::optional<DType> dtype = floating_dtype(options.dtype);
   const std::string extension = output_extension(options.output);
   refuse_media(options.input, "a .npy, .npz or safetensors file");
-  // Each tensor is written once, so a file larger than the memory can be converted.
+  // With a memory map each tensor is streamed once, so a file larger than memory can be converted.
   Catalog file("convert", options.input, {.mmap = true});
   const Metadata metadata = load_metadata(options.input);
 

@@ -68,7 +68,7 @@ const Catalog::Entry& entry_for(const ModelValue& input, const Catalog& file, co
 void add_tensors(TensorDict& inputs, const Model& model, const Argument& argument) {
   Catalog file("load", argument.path, {.mmap = false});
   if (!argument.name && file.has_names()) {
-    // These include the weights that a run may replace.
+    // `feeds` has the inputs, and also the weights that a run may override.
     const auto& feeds = detail::ModelAccess::state(model).feeds;
     const std::size_t before = inputs.size();
     for (const Catalog::Entry& entry : file.entries()) {
@@ -85,7 +85,7 @@ void add_tensors(TensorDict& inputs, const Model& model, const Argument& argumen
   add(inputs, input, file.read(entry_for(input, file, argument.path)));
 }
 
-/// Unless a rate is known, all the sounds take that of the first.
+/// If the model's sample rate is not known, all the sounds are resampled to the first one's.
 void add_sounds(TensorDict& inputs, const Model& model, const std::vector<Argument>& sounds,
                 const SessionOptions& options) {
   std::optional<std::int64_t> rate = wanted_rate(model, options, inputs);
@@ -129,7 +129,7 @@ TensorDict read_inputs(const Model& model, const SessionOptions& options) {
     fail<UsageError>("there are options for pictures, but no input is a picture");
   if (sounds.empty() && options.sound != SoundOptions())
     fail<UsageError>("there are options for sound, but no input is sound");
-  // They come last, since another input may give their rate.
+  // Sounds are read last, since another input may give the sample rate.
   if (!sounds.empty()) add_sounds(inputs, model, sounds, options);
   return inputs;
 }

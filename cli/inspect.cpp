@@ -28,7 +28,8 @@ using detail::onnx::SourceModel;
 /// The values of a larger tensor are not read.
 constexpr double most_summarised_bytes = 64e6;
 
-/// ONNX has no signature, so the extension decides where it can, and any file that holds no tensors is taken for one.
+/// Whether this is a tensor file. ONNX has no magic bytes, so a known extension decides, and any file that is not
+/// recognised is assumed to be a model.
 bool holds_tensors(const detail::Path& path) {
   const std::string extension = detail::lower_case(path.extension().string());
   if (extension == ".onnx" || extension == ".pdmodel") return false;
@@ -136,7 +137,7 @@ struct ModelReport {
   std::string problem = {};
 };
 
-/// A model that cannot be run is described all the same, as far as it declares its inputs and outputs.
+/// A model that cannot be run is still described, with the inputs and outputs that it declares.
 ModelReport report_on(const SourceModel& source, const std::string& path) {
   ModelReport report;
   report.census.add(source.graph);
@@ -232,7 +233,7 @@ void inspect(const InspectOptions& options) {
   }
   const SourceModel source = detail::read_model("inspect", file, {.mmap = true});
   if (options.dot) {
-    // An untranslated Paddle program has no graph, and loading says why.
+    // An untranslated Paddle program has no graph. Building the Model throws the error that explains why.
     if (source.graph.outputs.empty()) detail::ModelAccess::make(source, options.file, {});
     print_dot(source.graph);
   } else if (options.json) {

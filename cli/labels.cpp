@@ -25,7 +25,7 @@ Labels::Labels(const std::string& path) {
   if (rest.starts_with(byte_order_mark)) rest.remove_prefix(byte_order_mark.size());
   while (!rest.empty()) {
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    // UTF-16 gives ASCII letters a null byte each.
+    // A null byte suggests UTF-16, whose ASCII text would otherwise pass as UTF-8.
     if (!detail::is_utf8(line) || line.find('\0') != std::string_view::npos)
       detail::fail<FormatError>("{}: line {} is not UTF-8; save the file as UTF-8", source.origin(), lines_.size() + 1);
     lines_.emplace_back(trimmed(line));

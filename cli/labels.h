@@ -15,8 +15,8 @@ class Labels {
 
   /// How many lines are not blank.
   std::int64_t count() const;
-  /// A name for each of so many classes, or none if the file does not have that many. A blank line stands for a class
-  /// only if the names would be too few without it.
+  /// One name per class, or an empty list if the count does not match. Blank lines count as classes only if there would
+  /// be too few names without them.
   std::vector<std::string> for_classes(std::int64_t classes) const;
 
  private:

@@ -27,7 +27,7 @@ struct Size {
   double file_bytes = 0;
 };
 
-/// With its external data, or Paddle's file of parameters.
+/// Includes ONNX's external data, or Paddle's parameter file.
 Size size_of(const Model& model, const std::filesystem::path& path) {
   const detail::onnx::SourceModel& source = detail::ModelAccess::state(model).source;
   std::int64_t bytes = detail::InputFile("optimize", path).size();
@@ -37,14 +37,14 @@ Size size_of(const Model& model, const std::filesystem::path& path) {
   return {std::ssize(source.graph.nodes), static_cast<double>(bytes) + static_cast<double>(source.external_bytes)};
 }
 
-/// How far one output moved, over all the samples.
+/// How much one output changed, over all the samples.
 struct Change {
   std::string name;
   double largest_difference = 0;
   double largest_value = 0;
 };
 
-/// Unlike `std::max`, it lets NaN win.
+/// Updates a running maximum of magnitudes. Unlike `std::max`, it propagates NaN.
 void raise_to(double& largest, const Tensor& values) { largest = maximum(max(abs(values)), largest).item<double>(); }
 
 std::vector<Change> changes_between(const Model& before, const Model& after, const std::vector<TensorDict>& samples) {

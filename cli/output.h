@@ -16,7 +16,7 @@ using Row = std::vector<std::string>;
 
 void print_line(std::string_view line = "");
 
-/// Prints a message on standard error, with whatever a terminal would act on escaped.
+/// Prints a message on standard error, with terminal control characters escaped.
 void print_remark(std::string_view message);
 
 /// Prints aligned columns. `alignments` has '<' or '>' for each.
@@ -29,7 +29,7 @@ std::string format_bytes(double bytes);
 
 /// A JSON value, as its text.
 struct Json {
-  /// What a terminal would act on is written as an escape of JSON's, and a byte that is not UTF-8 as the text "\xff".
+  /// Control characters become JSON escapes, and a byte that is not UTF-8 becomes text such as "\xff".
   static Json string(std::string_view words);
   static Json integer(std::int64_t number);
   /// null for an infinity or a NaN, which JSON lacks.

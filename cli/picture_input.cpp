@@ -65,7 +65,7 @@ Shape target_size(const Tensor& image, const ImageLayout& layout, const ImageOpt
   return {layout.height.value_or(rounded(height)), layout.width.value_or(rounded(width))};
 }
 
-/// The largest part from the middle that has the proportions of `size`.
+/// The largest centre crop with the aspect ratio of `size`.
 Tensor middle_of(Tensor image, const Shape& size) {
   const double factor = std::min(static_cast<double>(image.size(2)) / static_cast<double>(size[0]),
                                  static_cast<double>(image.size(3)) / static_cast<double>(size[1]));
@@ -84,7 +84,7 @@ Tensor resized(const Tensor& image, const Shape& size) {
         planes, {.size = nn::Extents{size[0], size[1]}, .mode = nn::Interpolation::bilinear, .antialias = true});
   };
   if (image.size(1) != 4) return resize(image);
-  // A pixel counts as much as it shows, or the hidden colour of a transparent one would seep into its neighbours.
+  // Premultiply by alpha, or a transparent pixel's hidden colour would bleed into its neighbours.
   const Tensor alpha = image.slice(1, 3).astype(DType::float32);
   const Tensor new_alpha = resize(alpha);
   return concat({where(new_alpha > 0, resize(image.slice(1, 0, 3) * alpha) / new_alpha, 0), new_alpha}, 1);

@@ -18,14 +18,14 @@ std::string list_inputs(const Model& model);
 /// Throws ArgumentError, which lists the inputs, if the model has none of this name.
 const ModelValue& find_input(const Model& model, std::string_view name);
 
-/// An input with the extents that a Paddle model was exported for, although it takes others too.
+/// The input with the shape that a Paddle model was exported with, although the model accepts other shapes too.
 ModelValue as_exported(const Model& model, ModelValue input);
 
 /// The extension, in lower case, of a file to write. Throws UsageError unless it is among these.
 std::string output_extension(const std::string& path,
                              const std::vector<std::string>& allowed = {".npy", ".npz", ".safetensors"});
 
-/// Throws ArgumentError if writing `output` would replace `input`, of which the result does not hold everything.
+/// Throws ArgumentError if `output` is the same file as `input`. Call it when the result would lose some of the input.
 void refuse_to_replace(const std::string& input, const std::string& output);
 
 /// Throws FormatError, which names the format, if a file that should be `expected` is a picture or sound.

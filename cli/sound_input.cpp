@@ -25,7 +25,7 @@ constexpr std::array<std::string_view, 3> rate_names{"sr", "sample_rate", "sampl
 /// A longer axis holds something else, such as the bands of a spectrogram.
 constexpr std::int64_t most_channels = 8;
 
-/// What wav2vec 2.0 adds to the variance, which keeps silence finite.
+/// The epsilon that wav2vec 2.0 adds to the variance, so that normalising silence does not divide by zero.
 constexpr double least_variance = 1e-7;
 
 struct SoundLayout {
@@ -81,7 +81,7 @@ std::optional<std::int64_t> rate_in_metadata(const Model& model) {
   return std::nullopt;
 }
 
-/// Hugging Face describes a model's input in a file beside it, or beside the folder "onnx" that holds it.
+/// Reads the rate from Hugging Face's preprocessor_config.json, beside the model or beside its "onnx" folder.
 std::optional<std::int64_t> rate_in_preprocessor(const std::string& model) {
   constexpr std::string_view name = "preprocessor_config.json";
   const detail::Path folder = std::filesystem::absolute(detail::model_file("--rate", model)).parent_path();
@@ -142,7 +142,7 @@ std::optional<std::int64_t> wanted_rate(const Model& model, const SessionOptions
   if (options.sound.rate != 0) return options.sound.rate;
   if (const auto rate = rate_in_metadata(model)) return rate;
   if (const auto rate = rate_in_preprocessor(options.model)) return rate;
-  // A model that is told the rate may still take only a few, and Silero VAD does not check.
+  // A model with a rate input may still support only a few rates, and Silero VAD does not check, so use the usual one.
   return input != nullptr ? std::optional(usual_rate) : std::nullopt;
 }
 

@@ -22,7 +22,7 @@ struct SoundInput {
 SoundInput sound_input(const std::string& path, const ModelValue& input, std::optional<std::int64_t> rate,
                        const SoundOptions& options);
 
-/// The input through which a model is told the sample rate, as Silero VAD is; null if it has none.
+/// The input that takes the sample rate, such as Silero VAD's "sr"; null if the model has none.
 const ModelValue* rate_input(const Model& model);
 
 /// The rate that the options or the other inputs ask for, or else the one that the model is known to take.

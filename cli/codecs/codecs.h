@@ -7,8 +7,9 @@
 #include <string>
 #include <string_view>
 
-// The libraries that decode pictures and sound. They are reached through one table, and use nothing of Tenslet's, so
-// the Python package can keep them in a module that `import tenslet` does not load.
+// Wraps the third-party libraries that decode pictures and sound: a file comes in, and raw pixels or samples go out.
+// They are reached through one table of function pointers and use nothing of Tenslet's, so the Python package can keep
+// them in a separate module that `import tenslet` does not load.
 
 namespace tenslet::cli {
 
@@ -20,14 +21,14 @@ class DecodeError : public std::runtime_error {
 
 /// A picture as its file stores it.
 struct StoredPicture {
-  /// Row by row, with the channels of a pixel together.
+  /// Row-major, with the channels interleaved.
   std::shared_ptr<void> pixels = nullptr;
   int height = 0;
   int width = 0;
   /// Grey or RGB, and then alpha if the count is even.
   int channels = 0;
   bool has_16_bits = false;
-  /// EXIF's, from 1 for upright to 8.
+  /// The EXIF orientation, from 1 (upright) to 8.
   int orientation = 1;
 };
 
@@ -40,18 +41,18 @@ class SoundDecoder {
 
   virtual std::int64_t rate() const = 0;
   virtual std::int64_t channels() const = 0;
-  /// Reads whole frames, of one sample for each channel, with full scale at 1. Returns how many; 0 at the end.
+  /// Reads interleaved frames (one sample per channel), scaled to [-1, 1]. Returns the frame count; 0 at the end.
   virtual std::int64_t read(std::span<float> samples) = 0;
 };
 
 struct Codecs {
-  /// Takes the bytes of a PNG, JPEG, WebP, BMP or GIF file. Of an animation it gives the first frame.
+  /// Decodes the bytes of a PNG, JPEG, WebP, BMP or GIF file. For an animation it returns the first frame.
   StoredPicture (*decode_picture)(std::string_view bytes);
   /// Takes any file that libsndfile reads, or a pipe.
   std::unique_ptr<SoundDecoder> (*open_sound)(const std::string& path);
 };
 
-/// A program gets this by linking `tenslet_codecs`. The Python package has a definition that imports the table.
+/// Defined by the library `tenslet_codecs`. The Python package has its own definition, which imports `_codecs`.
 const Codecs& codecs();
 
 }  // namespace tenslet::cli

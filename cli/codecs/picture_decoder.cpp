@@ -23,12 +23,13 @@ std::size_t big_endian(std::string_view bytes) {
   return value;
 }
 
-/// Takes an EXIF block. JPEG gives it the prefix, and so do some of the programs that write PNG and WebP.
+/// Reads the orientation tag from an EXIF block, with or without the "Exif" prefix that JPEG and some other writers
+/// add.
 int orientation_in(std::string_view block) {
   const std::string bytes = std::string(block.starts_with(exif_prefix) ? "" : exif_prefix).append(block);
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
       exif_data_new_from_data(data_of(bytes), static_cast<unsigned>(bytes.size())), exif_data_unref);
-  // The next directory describes the thumbnail.
+  // Look only in IFD 0, since IFD 1 describes the thumbnail.
   const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
   if (entry == nullptr || entry->size < exif_format_get_size(entry->format)) return 1;
   const ExifByteOrder order = exif_data_get_byte_order(exif.get());
@@ -38,7 +39,8 @@ int orientation_in(std::string_view block) {
   return value >= 1 && value <= 8 ? static_cast<int>(value) : 1;
 }
 
-/// libexif gives up its own search at a comment or a table. Each segment has a marker, its length and its data.
+/// Finds the EXIF segment, since libexif's own search stops at a comment or a table. A JPEG segment is a marker, a
+/// length and data.
 int jpeg_orientation(std::string_view bytes) {
   constexpr char app1 = '\xE1';
   constexpr char start_of_scan = '\xDA';
@@ -55,7 +57,7 @@ int jpeg_orientation(std::string_view bytes) {
   return 1;
 }
 
-/// stb passes over this chunk. Each has its length, its name, its data and a checksum.
+/// Finds the eXIf chunk, which stb skips. A PNG chunk is a length, a name, data and a CRC.
 int png_orientation(std::string_view bytes) {
   for (std::size_t start = 8; start + 12 <= bytes.size();) {
     const std::size_t length = big_endian(bytes.substr(start, 4));
@@ -65,7 +67,7 @@ int png_orientation(std::string_view bytes) {
   return 1;
 }
 
-/// Feeds stb, which takes whatever it finds missing at the end of a file for zeros.
+/// Read callbacks that detect a truncated file, which stb would silently pad with zeros.
 struct StbInput {
   std::string_view rest;
   bool has_run_out = false;
@@ -90,7 +92,7 @@ StoredPicture decode_with_stb(std::string_view bytes) {
   // stb misreads the palette that follows OS/2's header of 12 bytes.
   const bool is_bmp = bytes.starts_with("BM");
   if (is_bmp && bytes.size() > 24 && bytes[14] == 12 && bytes[24] <= 8) throw DecodeError(unusual_bmp);
-  // The PNG files in Apple's applications have blue first, and are multiplied by their alpha.
+  // Apple's CgBI variant of PNG is BGR, with premultiplied alpha.
   stbi_convert_iphone_png_to_rgb(1);
   stbi_set_unpremultiply_on_load(1);
 
@@ -111,7 +113,7 @@ StoredPicture decode_with_stb(std::string_view bytes) {
   return picture;
 }
 
-/// The decoder of animations takes a still picture for one frame.
+/// Uses the animation decoder, which reads a still picture as a single frame.
 StoredPicture decode_webp(std::string_view bytes) {
   const WebPData data{data_of(bytes), bytes.size()};
   const std::shared_ptr<WebPAnimDecoder> decoder(WebPAnimDecoderNew(&data, nullptr), WebPAnimDecoderDelete);

@@ -5,7 +5,7 @@
 namespace tenslet::cli {
 namespace {
 
-/// A program that writes to a pipe cannot go back to its header, and leaves a length of about 2 or 4 GiB there.
+/// A program that writes to a pipe cannot seek back to its header, and leaves a placeholder length of about 2 or 4 GiB.
 constexpr std::int64_t least_placeholder_bytes = 0x7F000000;
 
 class SndfileDecoder final : public SoundDecoder {
@@ -30,7 +30,8 @@ class SndfileDecoder final : public SoundDecoder {
   }
 
  private:
-  /// The length that the header gives, or 0 if it gives none. libsndfile cuts its own count to what the file holds.
+  /// The frame count in the header, or 0 if it has none. libsndfile clamps its own count to the file, hiding
+  /// truncation.
   std::int64_t promised_frames() const {
     if (info_.seekable == 0) return 0;
     if ((info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC) return info_.frames == SF_COUNT_MAX ? 0 : info_.frames;
@@ -39,7 +40,7 @@ class SndfileDecoder final : public SoundDecoder {
     chunk.id_size = static_cast<unsigned>(std::string_view(is_aiff ? "SSND" : "data").copy(chunk.id, 4));
     const SF_CHUNK_ITERATOR* found = sf_get_chunk_iterator(file_.get(), &chunk);
     if (found == nullptr || sf_get_chunk_size(found, &chunk) != SF_ERR_NO_ERROR) return 0;
-    // The samples of AIFF follow two fields.
+    // AIFF's SSND chunk starts with two 4-byte fields.
     const std::int64_t bytes = std::int64_t{chunk.datalen} - (is_aiff ? 8 : 0);
     return sample_bytes() > 0 && bytes < least_placeholder_bytes ? bytes / (sample_bytes() * channels()) : 0;
   }

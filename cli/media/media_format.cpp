@@ -21,7 +21,7 @@ struct Signature {
   MediaFormat format;
 };
 
-/// The first that matches counts.
+/// The first match wins.
 constexpr auto signatures = std::to_array<Signature>({
     {"\x89PNG", {picture, "a PNG picture", true}},
     {"\xFF\xD8\xFF", {picture, "a JPEG picture", true}},
@@ -82,7 +82,7 @@ bool matches(std::string_view bytes, std::string_view pattern) {
 }  // namespace
 
 std::optional<MediaFormat> media_format(std::string_view bytes) {
-  // A safetensors file starts with a length, whose bytes may spell anything.
+  // A safetensors file starts with a length, which could look like any signature.
   if (matches(bytes, "????\0\0\0\0{"sv)) return std::nullopt;
   for (const auto& [pattern, format] : signatures) {
     if (matches(bytes, pattern)) return format;

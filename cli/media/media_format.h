@@ -18,10 +18,10 @@ struct MediaFormat {
   bool is_readable = false;
 };
 
-/// Goes by the first bytes of a file. Nothing if they are of no known picture, sound or document.
+/// Detects the format from a file's magic bytes. Returns nothing if it is no known picture, sound or document.
 std::optional<MediaFormat> media_format(std::string_view bytes);
 
-/// The same for a path. Nothing unless it names a regular file, since looking would take the bytes out of a pipe.
+/// The same for a path. Returns nothing unless it is a regular file, since reading from a pipe would consume its bytes.
 std::optional<MediaFormat> media_format_of_file(const std::string& path);
 
 /// Throws FormatError, which names the format, unless it is a readable one of this kind.

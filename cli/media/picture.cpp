@@ -30,7 +30,7 @@ StoredPicture decode(const std::string& path) {
   }
 }
 
-/// EXIF's orientations from 5 on are those from 1 on, after rows and columns have changed places.
+/// EXIF orientations 1 to 4 are flips, and 5 to 8 are the same flips after a transpose.
 Tensor upright(Tensor pixels, int orientation) {
   if (orientation >= 5) pixels = pixels.transpose(0, 1);
   const int mirroring = (orientation - 1) % 4;

@@ -16,16 +16,16 @@ struct PictureOptions {
 
 struct Picture {
   /// Levels from 0 to 255, of shape (height, width, channels): uint8, or float32 if they may have fractions. It may be
-  /// any view, and so is not for writing.
+  /// a broadcast or flipped view, so do not write to it.
   Tensor pixels;
-  /// If so, a level is the file's value over `steps_in_a_level`.
+  /// If set, each level is the file's 16-bit value divided by `steps_in_a_level`.
   bool has_16_bits = false;
 };
 
 inline constexpr int steps_in_a_level = 65535 / 255;
 
-/// Reads a PNG, JPEG, WebP, BMP or GIF file, turned upright if it has an orientation tag. Throws IoError if it cannot
-/// be read, and FormatError if it is damaged or of another format, which the message names.
+/// Reads a PNG, JPEG, WebP, BMP or GIF file, and applies its EXIF orientation. Throws IoError if it cannot be read, and
+/// FormatError if it is damaged or of another format, which the message names.
 Picture read_picture(const std::string& path, const PictureOptions& options = {});
 
 }  // namespace tenslet::cli

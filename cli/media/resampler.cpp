@@ -8,11 +8,11 @@
 namespace tenslet::cli {
 namespace {
 
-/// With this many on each side, a Blackman window falls from passing to stopping within 4.3% of the cutoff.
+/// With this many on each side, a Blackman window's transition band lies within 4.3% of the cutoff.
 constexpr double zero_crossings = 64;
 constexpr double rolloff = 0.95;
 
-/// The usual rates need at most 640. For others, a sample's time is rounded to this fraction of the old spacing.
+/// The usual rates need at most 640 phases. For rates that need more than this, the phase is rounded.
 constexpr std::int64_t most_phases = 4096;
 
 }  // namespace

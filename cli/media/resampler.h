@@ -6,15 +6,15 @@
 
 namespace tenslet::cli {
 
-/// Changes the sample rate of one channel, piece by piece, with a windowed sinc. It keeps what lies below 90% of the
-/// lower Nyquist frequency, and removes what lies above that frequency. The sound is not delayed.
+/// A streaming polyphase resampler for one channel, with a windowed-sinc filter. It passes what lies below 90% of the
+/// lower Nyquist frequency, and removes what lies above that Nyquist frequency. It adds no delay.
 class Resampler {
  public:
   Resampler(std::int64_t from_rate, std::int64_t to_rate);
 
-  /// Takes the next samples, and gives the new ones that they settle.
+  /// Takes the next input samples, and returns the output samples that can now be computed.
   std::vector<float> add(std::span<const float> samples);
-  /// Gives the rest, as if silence followed.
+  /// Returns the remaining output, as if silence followed.
   std::vector<float> finish();
 
  private:
@@ -22,15 +22,15 @@ class Resampler {
 
   std::int64_t from_rate_;
   std::int64_t to_rate_;
-  /// As a fraction of the old Nyquist frequency.
+  /// As a fraction of the input's Nyquist frequency.
   double cutoff_;
-  /// How many old samples count on each side of a new one.
+  /// The filter's half-width, in input samples.
   std::int64_t reach_;
-  /// For each place that a new sample may have between two old ones; filled when first needed.
+  /// The filter taps for each phase (an output sample's position between two input samples), computed on first use.
   std::vector<std::vector<float>> weights_;
-  /// The old samples, from the first that the next new one needs.
+  /// The buffered input, starting at the first sample that the next output needs.
   std::vector<float> pending_;
-  /// How far the next new sample lies past an old one, in steps of 1 / `to_rate_` of their spacing.
+  /// The next output's offset from an input sample, in units of 1 / `to_rate_` of the input's spacing.
   std::int64_t remainder_ = 0;
 };
 

@@ -21,11 +21,11 @@ class SoundReader {
  public:
   explicit SoundReader(std::string path);
 
-  /// Those of what `read` gives, which at first are the file's.
+  /// The rate and channel count of what `read` returns: the file's, until `resample` or `mix_to_mono` is called.
   std::int64_t rate() const { return rate_; }
   std::int64_t channels() const { return unread_.size(0); }
 
-  /// Each of these comes before the first `read`. Mono is the mean of the channels.
+  /// Call these before the first `read`. Mono is the mean of the channels.
   void mix_to_mono();
   void resample(std::int64_t rate);
 

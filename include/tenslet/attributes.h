@@ -17,9 +17,9 @@
 
 namespace tenslet {
 
-/// The settings of an op that are not tensors: a struct whose `fields()` ties its members together, as in
-/// `auto fields() const { return std::tie(axis, scale); }`. Members may be numbers, enums, Scalars, strings, index
-/// items, and optionals, lists and further such structs of these. Equality, hashing and printing follow from that.
+/// An op's non-tensor arguments: a struct whose `fields()` ties its members together, as in `auto fields() const {
+/// return std::tie(axis, scale); }`. Members may be numbers, enums, Scalars, strings, index items, and optionals, lists
+/// and nested structs of these. Equality, hashing and printing are derived from `fields()`.
 template <class T>
 concept AttributeStruct = std::is_default_constructible_v<T> && requires(const T& value) { value.fields(); };
 
@@ -119,7 +119,7 @@ class Attributes {
       static const T defaults{};
       return defaults;
     }
-    // A type has one table in each shared library that uses it, so the addresses alone do not settle it.
+    // Each shared library has its own copy of a type's table, so if the addresses differ, compare the type ids.
     if (type_ != &type_of<T> && *type_->id != typeid(T)) detail::throw_wrong_attributes(typeid(T), *type_->id);
     return unwrap<T>(buffer_);
   }

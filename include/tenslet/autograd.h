@@ -23,7 +23,7 @@ bool is_grad_enabled();
 /// Turns recording on or off in this thread, and returns the previous setting.
 bool set_grad_enabled(bool enabled);
 
-/// Stops this thread recording for as long as it lives: `tl::NoGrad no_grad;`.
+/// Turns off gradient recording in this thread for its scope: `tl::NoGrad no_grad;`.
 class [[nodiscard]] NoGrad {
  public:
   NoGrad() : previous_(set_grad_enabled(false)) {}
@@ -56,7 +56,7 @@ TensorList grad(const T& output, const TensorList& inputs, const GradOptions& op
 /// What a Function's forward pass hands to its backward pass.
 class FunctionContext {
  public:
-  /// Keeps tensors for `backward`. They are guarded against later writes, and inputs and outputs stay differentiable.
+  /// Saves tensors for `backward`. Later writes to them are detected, and inputs and outputs stay differentiable.
   void save_for_backward(TensorList tensors) { saved_ = std::move(tensors); }
   const TensorList& saved_tensors() const { return saved_; }
   /// Whether the gradient of an input is wanted.
@@ -88,7 +88,7 @@ TensorList apply_function(const std::shared_ptr<Function>& function, const Tenso
 
 struct GraphValue;
 
-/// One recorded op. It keeps the graph behind it alive.
+/// One op on the autograd tape. It keeps the graph that leads to it alive.
 class GraphNode {
  public:
   /// The op's name.
@@ -108,7 +108,7 @@ class GraphNode {
   std::shared_ptr<detail::Node> node_;
 };
 
-/// A tensor as the graph remembers it.
+/// What the tape records about a tensor.
 struct GraphValue {
   /// The tensor's `id()`.
   std::uint64_t id;

@@ -16,8 +16,8 @@ struct BatcherOptions {
   bool shuffle = true;
   /// Leaves out the samples at the end of an epoch that do not fill a batch on every rank.
   bool drop_last = false;
-  /// Decides the order of each epoch. With none, it comes from the state of the default generator, and the first batch
-  /// counts as a draw from that. With several ranks, which must agree on it, it is 0 instead.
+  /// Seeds the shuffle of each epoch. By default it is derived from the default generator, which the first batch then
+  /// advances by one draw. With several ranks, which must agree on it, the default is 0.
   std::optional<std::uint64_t> seed = std::nullopt;
   /// Each step takes `world_size * batch_size` samples, or what is left, and gives this rank an even share of them. So
   /// all ranks make the same number of steps, and a last batch is empty if there are fewer samples left than ranks.
@@ -25,28 +25,28 @@ struct BatcherOptions {
   std::int64_t world_size = 1;
 };
 
-/// Cuts tensors of equal length into batches along their first axis. A loop over it is a whole epoch, or the rest of
-/// one after a state is loaded, so this also serves to resume from a checkpoint:
+/// Cuts tensors of equal length into batches along their first axis. A loop over it runs one epoch, or the rest of one
+/// after a state is loaded, so the same code resumes from a checkpoint:
 ///
 ///     while (batcher.epoch() < 10) {
 ///       for (const TensorList& batch : batcher) train(batch[0], batch[1]);
 ///     }
 ///
-/// If a loop is left early, the next one ends its epoch. A look at the first batch alone does not count as an epoch.
+/// If a loop is left early, the next loop starts a new epoch. Peeking at only the first batch does not use up an epoch.
 class Batcher {
-  /// Where an epoch stands.
+  /// The progress through an epoch.
   struct Place {
     std::int64_t epoch = 0;
     Tensor order = {};
     /// The position that loops start from, which is 0 unless the epoch was resumed.
     std::int64_t start = 0;
     std::int64_t position = 0;
-    /// How often a loop has gone back to the start.
+    /// How many times the epoch has been rewound to `start` after a peek.
     std::uint64_t restarts = 0;
   };
 
  public:
-  /// One loop over a batcher, which outlives it. It keeps its place while another loop runs.
+  /// One iteration over a batcher, which must outlive it. Each loop keeps its own position while another runs.
   class Loop {
    public:
     explicit Loop(Batcher& batcher);
@@ -57,7 +57,7 @@ class Batcher {
    private:
     Batcher* batcher_;
     bool resumes_;
-    /// The batcher's counts when this loop last looked.
+    /// The batcher's `moves_` and `batches_` when this loop last ran, to detect use by others.
     std::uint64_t moves_;
     std::uint64_t batches_;
     std::optional<Place> place_;
@@ -118,9 +118,9 @@ class Batcher {
   BatcherOptions options_;
   std::uint64_t seed_ = 0;
   Place place_;
-  /// No loop has begun or gone on since a state was loaded.
+  /// No loop has started or advanced since a state was loaded.
   bool is_just_loaded_ = false;
-  /// Counts the loads and the calls of `next`, which running loops follow.
+  /// Counts the loads and the direct calls of `next`. A running loop that sees it change adopts the batcher's position.
   std::uint64_t moves_ = 0;
   std::uint64_t batches_ = 0;
 };

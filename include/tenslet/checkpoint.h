@@ -33,7 +33,7 @@ class Module;
 
 namespace detail {
 
-// Each calls a `load_state_dict`. By its type, `load_checkpoint` knows those that it can take back without a copy.
+// Wrappers for `load_state_dict`. Their type tells `load_checkpoint` which loads it can roll back without a copy.
 
 template <class T>
 struct StateLoader {
@@ -53,7 +53,7 @@ struct InPlaceLoader {
 template <class Base, class Result, class... Arguments>
 Base& declarer_of(Result (Base::*method)(Arguments...));
 
-/// Goes by the class that declares the method, so a class that has its own is not taken for its base.
+/// Picks the wrapper by the class that declares `load_state_dict`, so that a subclass's own version is not bypassed.
 template <class T>
 std::function<void(const TensorDict&)> loader_of(T& object) {
   if constexpr (requires { static_cast<decltype(declarer_of(&T::load_state_dict))>(object); }) {
@@ -97,17 +97,17 @@ struct CheckpointOptions {
 };
 
 /// Writes the parts' state: `save_checkpoint(path, {{"model", net}, {"optimizer", optimizer}})`. The default generator
-/// is added as "default_generator", unless a part has that name. The file is replaced in one step, so whatever happens
-/// to the process, the path holds either the old checkpoint or the new one.
+/// is added as "default_generator", unless a part has that name. The file is replaced by an atomic rename, so even
+/// after a crash the path holds either the old checkpoint or the new one.
 void save_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts,
                      const CheckpointOptions& options = {});
 
-/// Restores some or all of a checkpoint's parts, and returns your metadata. If they are all named, the default
+/// Restores some or all of a checkpoint's parts, and returns your metadata. If you name every part, the default
 /// generator is restored too.
 ///
-/// All the parts are loaded, in order, or none is: if memory runs out or a part throws, those before it get their old
-/// state back. Parts that do not fit are an ArgumentError, which lists every missing, unexpected and misshapen key. A
-/// file that is no checkpoint, or of a newer version, is a FormatError.
+/// The parts are loaded in order, all or none: if memory runs out or a part throws, the earlier ones are rolled back.
+/// Parts that do not fit are an ArgumentError, which lists every missing, unexpected and misshapen key. A file that is
+/// not a checkpoint, or is of a newer version, is a FormatError.
 Metadata load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts);
 
 }  // namespace tenslet

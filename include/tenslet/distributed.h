@@ -17,7 +17,7 @@ class Ranks;
 
 namespace distributed {
 
-/// Another rank has left, has refused its arguments or is in a different call, or MPI has failed.
+/// Another rank has left, was given invalid arguments or is in a different call, or MPI has failed.
 class CommunicationError : public Error {
  public:
   using Error::Error;
@@ -26,10 +26,10 @@ class CommunicationError : public Error {
 enum class ReduceOp : std::uint8_t { sum, avg };
 
 struct AverageGradientsOptions {
-  /// What this rank's gradients count for: the size of its batch, where that differs between ranks and the loss is a
-  /// mean. With 0 they are not read.
+  /// This rank's weight in the average. Use its batch size if that differs between ranks and the loss is a mean. With
+  /// 0, its gradients are not read.
   double weight = 1;
-  /// Gradients travel together, in messages of at most this size. Ranks must agree on it.
+  /// Gradients are packed into messages of at most this size. Ranks must agree on it.
   std::int64_t bucket_bytes = std::int64_t{4} << 20U;
 };
 
@@ -44,7 +44,7 @@ class Communicator {
   Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  /// Waits for the other ranks. If they make another call instead, it throws there, and the job ends with an error.
+  /// Waits for the other ranks. If they are in another collective, that call throws, and the job ends with an error.
   ~Communicator();
 
   /// This process's number, from 0.

@@ -31,19 +31,20 @@ struct SaveOptions {
 };
 
 /// Writes a .npy file, or a .npz with the name "arr_0", by the path's extension in any letter case. The file is
-/// replaced in one step, so a failure leaves the old one intact, and tensors that were loaded from it keep their
-/// values. Throws DTypeError for a dtype that the format lacks, and ArgumentError for an option that it does not take.
+/// replaced by an atomic rename, so a failure leaves the old one intact, and tensors that were loaded from it keep
+/// their values. Throws DTypeError for a dtype that the format lacks, and ArgumentError for an option that it does not
+/// take.
 void save(const std::filesystem::path& path, const Tensor& tensor, const SaveOptions& options = {});
 
 /// The same for named tensors, in a .npz or .safetensors file. A sharded checkpoint and a single file of the same name
 /// replace each other.
 void save(const std::filesystem::path& path, const TensorDict& tensors, const SaveOptions& options = {});
 
-/// What `load` found: the tensor of a .npy file, or the named tensors of any other. It converts to either, and throws
-/// FormatError if asked for the one that it is not.
+/// What `load` found: the tensor of a .npy file, or the named tensors of any other. It converts to Tensor or
+/// TensorDict, and throws FormatError for the wrong one.
 class FileContents {
  public:
-  /// `origin` opens that error's message.
+  /// `origin` is the prefix of that error's message.
   FileContents(std::string origin, Tensor tensor) : origin_(std::move(origin)), tensor_(std::move(tensor)) {}
   FileContents(std::string origin, TensorDict tensors) : origin_(std::move(origin)), tensors_(std::move(tensors)) {}
 
@@ -60,14 +61,14 @@ class FileContents {
 };
 
 struct LoadOptions {
-  /// Maps a file of 4 MiB or more, rather than read it, so that its data is read when first used. No program may then
-  /// overwrite or shorten the file in place while its tensors live.
+  /// Memory-maps a file of 4 MiB or more, so that its data is read on first use. No program may then overwrite or
+  /// truncate the file in place while its tensors live.
   bool mmap = false;
 };
 
-/// Reads a .npy, .npz or safetensors file, or the index of a sharded one, whichever its content shows it to be. If
-/// there is no such file, but there is the path followed by ".index.json", it reads that. The tensors are read into
-/// memory by all threads, and are writable. No write reaches the file, and no change to the file reaches them.
+/// Reads a .npy, .npz or safetensors file, or the index of a sharded one, detecting the format from the content. If the
+/// path does not exist but path + ".index.json" does, it reads that. The tensors are read into memory in parallel, and
+/// are writable. Writing to them does not change the file, and later changes to the file do not affect them.
 FileContents load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// The same from a file's bytes. The tensors are copies.

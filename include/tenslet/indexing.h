@@ -57,10 +57,10 @@ using Subscripts = detail::SmallVector<Subscript, 3>;
 
 /// Python's `x[items]`, by NumPy's rules: a view if no item is a tensor, and otherwise a copy. A mask stands for the
 /// positions of its true elements, and the index tensors broadcast together. Their axes take the place of the indexed
-/// ones if those items are neighbours, and otherwise come first. `x(items...)` is the same, for a list that is fixed.
+/// ones if those items are adjacent, and otherwise come first. `x(items...)` is the variadic form.
 Tensor index_get(const Tensor& x, const Subscripts& items);
 
-/// Python's `x[items] = value`. It is a write as `assign` is, and takes time in proportion to the selection.
+/// Python's `x[items] = value`: an in-place write, under the rules of `assign`, in time proportional to the selection.
 void index_put(Tensor x, const Subscripts& items, Operand value);
 
 /// Copies the slices at integer `indices` along an axis, which is replaced by the axes of `indices`. With no axis it
@@ -71,8 +71,8 @@ Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> 
 /// indices add up. Here and in the scatters, the result has the promoted dtype of `x` and the values.
 Tensor index_add(const Tensor& x, const Tensor& indices, Operand values, std::int64_t axis = 0);
 
-/// For each index, the element at its own position but for `axis`, where the index counts: `x[i, indices[i, j]]` for
-/// axis 1. `indices` has the rank of `x`, and the two broadcast on the other axes.
+/// Picks elements along `axis` by `indices`: for axis 1, `result[i, j] = x[i, indices[i, j]]`. `indices` has the rank
+/// of `x`, and the two broadcast on the other axes.
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis = -1);
 
 /// Writes `values` to the elements of `x` that `take_along_axis` reads.
@@ -92,7 +92,7 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, Operand values, std::
 TensorList nonzero(const Tensor& x);
 
 struct BincountOptions {
-  /// What each element counts for, instead of 1. The result then has the dtype of their sum, and a gradient.
+  /// Each element's weight, instead of 1. The result then has the dtype of their sum, and a gradient.
   std::optional<Tensor> weights = std::nullopt;
   /// The least number of bins.
   std::int64_t minlength = 0;

@@ -76,7 +76,7 @@ struct QrResult {
 QrResult qr(const Tensor& x, QrMode mode = QrMode::reduced);
 
 struct EighResult {
-  /// Real, from the least up.
+  /// Real, in ascending order.
   Tensor eigenvalues;
   /// Orthonormal columns.
   Tensor eigenvectors;
@@ -94,7 +94,7 @@ struct SvdOptions {
 
 struct SvdResult {
   Tensor U;
-  /// Real, from the greatest down.
+  /// Real, in descending order.
   Tensor S;
   Tensor Vh;
 };
@@ -119,9 +119,9 @@ Tensor matrix_rank(const Tensor& x, const RankOptions& options = {});
 // Norms.
 
 enum class NamedNorm : std::uint8_t {
-  /// The root of the sum of squares.
+  /// The Frobenius norm: the square root of the sum of squares.
   fro,
-  /// The sum of the singular values.
+  /// The nuclear norm: the sum of the singular values.
   nuc,
 };
 

@@ -42,8 +42,8 @@ enum class GridIndexing : std::uint8_t { xy, ij };
 /// For each vector, a copy that is repeated along the axes of the others.
 TensorList meshgrid(const TensorList& tensors, GridIndexing indexing = GridIndexing::xy);
 
-/// A copy with the elements moved on by a shift along each axis, or by one shift along all, and those that leave coming
-/// back at the start. With no axes, `x` is rolled flattened.
+/// A copy, shifted circularly by one shift per axis, or by the same shift along all. With no axes, `x` is rolled
+/// flattened.
 Tensor roll(const Tensor& x, const Shape& shifts, const AxisSelection& axes = all_axes);
 inline Tensor roll(const Tensor& x, std::integral auto shift, const AxisSelection& axes = all_axes) {
   return roll(x, Shape{static_cast<std::int64_t>(shift)}, axes);

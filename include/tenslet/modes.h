@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// The choices that both a function's caller and its kernel name.
+// Enums that the public functions and their kernels share.
 
 namespace tenslet {
 
@@ -19,10 +19,10 @@ enum class Side : std::uint8_t { left, right };
 
 namespace nn {
 
-/// How a value between elements is found. `linear`, `bilinear` and `trilinear` are one rule, for 1, 2 and 3 axes.
+/// The interpolation method. `linear`, `bilinear` and `trilinear` are the same rule, for 1, 2 and 3 axes.
 enum class Interpolation : std::uint8_t { nearest, nearest_exact, linear, bilinear, trilinear, bicubic, area };
 
-/// What `grid_sample` finds outside its input: zeros, the nearest element, or the input mirrored at its edges.
+/// What `grid_sample` reads outside its input: zeros, the nearest element, or the input mirrored at its edges.
 enum class GridPadding : std::uint8_t { zeros, border, reflection };
 
 }  // namespace nn

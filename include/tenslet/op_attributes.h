@@ -50,14 +50,14 @@ struct AxisAttributes {
   auto fields() const { return std::tie(axis); }
 };
 
-/// For "gather", whose inputs are a source and an index tensor for each of `axes`, and for "scatter" and "scatter_add",
-/// which take the values between those.
+/// For "gather", whose inputs are the source and then an index tensor for each of `axes`, and for "scatter" and
+/// "scatter_add", whose inputs are the source, the values and the index tensors.
 struct IndexAttributes {
   Axes axes = {0};
-  /// Where the axes that the indices broadcast to go, among the source's other axes. If it is absent, there is one
-  /// index tensor, with the source's rank, and its other axes run along the source's.
+  /// Where the broadcast index axes go in the result, among the source's unindexed axes. If absent, the op acts as
+  /// `take_along_axis`: there is one index tensor, with the source's rank.
   std::optional<std::int64_t> position = 0;
-  /// The function that errors name and, if they differ from `axes`, the axes as its caller knows them.
+  /// For error messages: the public function's name and, if they differ from `axes`, the axes as the user gave them.
   std::string caller = "gather";
   Axes caller_axes = {};
   auto fields() const { return std::tie(axes, position, caller, caller_axes); }

@@ -33,7 +33,7 @@ Tensor mean(const Tensor& x, const AxisSelection& axes = all_axes, const ReduceO
 
 struct VarianceOptions {
   bool keepdims = false;
-  /// The divisor is the count less this: 0 for a population, 1 for a sample. The result is NaN unless it is positive.
+  /// The divisor is the count minus this: 0 for a population, 1 for a sample. A divisor of 0 or less gives NaN.
   double correction = 0;
 };
 
@@ -48,7 +48,7 @@ struct ExtremumOptions {
   std::optional<Scalar> initial = std::nullopt;
 };
 
-/// The greatest element, or NaN if there is one. Equal elements share the gradient.
+/// The greatest element, or NaN if any element is NaN. Tied elements share the gradient.
 Tensor max(const Tensor& x, const AxisSelection& axes = all_axes, const ExtremumOptions& options = {});
 Tensor min(const Tensor& x, const AxisSelection& axes = all_axes, const ExtremumOptions& options = {});
 
@@ -92,7 +92,7 @@ Tensor cumulative_prod(const Tensor& x, std::optional<std::int64_t> axis = std::
 struct DiffOptions {
   /// How many times to take differences.
   std::int64_t n = 1;
-  /// Joined to `x` along the axis first. One with no axes stands for a slice of that value.
+  /// Concatenated with `x` along the axis first. A rank-0 tensor is broadcast to one slice.
   std::optional<Tensor> prepend = std::nullopt;
   std::optional<Tensor> append = std::nullopt;
 };

@@ -37,12 +37,12 @@ class LRScheduler {
   /// The learning rate of each of the optimizer's groups.
   std::vector<double> get_last_lr() const;
 
-  /// The epoch and the options, less any function. The rates are part of the optimizer's state.
+  /// The epoch and the options, without LambdaLR's functions. The rates are part of the optimizer's state.
   TensorDict state_dict() const;
   /// Throws ArgumentError, which lists every missing, unexpected and misshapen key, unless the state can be loaded.
   void check_state_dict(const TensorDict& state) const;
-  /// Checks, and then takes the epoch and the options, and sets the rates for that epoch: those of the optimizer's own
-  /// state if one has been loaded, before or after this schedule was made. A failure changes nothing.
+  /// Checks the state, restores the epoch and the options, and sets the rates for that epoch. If the optimizer's state
+  /// has been loaded, before or after this schedule was made, its rates are used. A failure changes nothing.
   void load_state_dict(const TensorDict& state);
 
  protected:
@@ -95,7 +95,7 @@ struct LinearLROptions {
   std::int64_t total_iters = 5;
 };
 
-/// Scales the rates by a factor that goes in a line from `start_factor` to `end_factor`, and then stays there.
+/// Scales the rates by a factor that goes linearly from `start_factor` to `end_factor`, and then stays there.
 class LinearLR : public LRScheduler {
  public:
   explicit LinearLR(const Optimizer& optimizer, const LinearLROptions& options = {});
@@ -131,10 +131,10 @@ struct OneCycleLROptions {
   std::optional<std::int64_t> total_steps = std::nullopt;
   std::optional<std::int64_t> epochs = std::nullopt;
   std::optional<std::int64_t> steps_per_epoch = std::nullopt;
-  /// The share of the steps in which the rates rise.
+  /// The fraction of the steps in which the rates rise.
   double pct_start = 0.3;
   AnnealStrategy anneal_strategy = AnnealStrategy::cos;
-  /// Moves SGD's momentum, or Adam's first beta, against the rate.
+  /// Moves SGD's momentum, or Adam's first beta, in the opposite direction to the rate.
   bool cycle_momentum = true;
   PerGroup base_momentum = 0.85;
   PerGroup max_momentum = 0.95;

@@ -14,7 +14,7 @@ namespace tenslet {
 struct SortOptions {
   /// Greatest first, and so NaN first.
   bool descending = false;
-  /// Equal elements keep their order, in a descending sort too. They do so whatever this says.
+  /// Ignored: every sort is stable, a descending one too.
   bool stable = true;
 };
 
@@ -49,7 +49,7 @@ struct SearchOptions {
 Tensor searchsorted(const Tensor& x1, Operand x2, const SearchOptions& options = {});
 
 // The set functions read `x` flattened. Every NaN is distinct, and of equal elements the first is kept, with its
-// gradient. Complex numbers go by their real part and then by their imaginary one, and last if either is NaN.
+// gradient. Complex numbers sort by real part and then by imaginary part, and last if either is NaN.
 
 struct UniqueAllResult {
   /// The distinct elements, as an ascending vector.

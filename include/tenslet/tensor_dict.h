@@ -33,9 +33,10 @@ class TensorDict {
 
   /// The tensor of that name. Throws ArgumentError if there is none.
   const Tensor& at(const std::string& name) const;
-  /// The handle of that name, to assign to. A new name goes last, with an undefined tensor, and moves no other handle.
+  /// A reference to the tensor of that name, to assign to. A new name is appended with an undefined tensor, and other
+  /// references stay valid.
   Tensor& operator[](const std::string& name);
-  /// Removes a name, and moves no other handle. Returns whether it was there.
+  /// Removes a name, and returns whether it was there. References to other entries stay valid.
   bool erase(const std::string& name);
 
   const_iterator begin() const { return entries_.begin(); }

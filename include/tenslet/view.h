@@ -19,8 +19,8 @@ Shape fit_shape(std::string_view op, const Shape& shape, std::size_t size);
 std::int64_t checked_offset(const Shape& shape, const Strides& strides, const Shape& index);
 }  // namespace detail
 
-/// A typed, strided window on memory that someone else owns. It counts no references and allocates nothing up to rank
-/// 6. As with `std::span`, a `const View<T>` still writes; `View<const T>` does not.
+/// A typed, strided, non-owning view of memory. It has no reference count, and allocates nothing up to rank 6. As with
+/// `std::span`, a `const View<T>` can still write; `View<const T>` cannot.
 template <class T>
 class View {
  public:

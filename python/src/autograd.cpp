@@ -10,7 +10,7 @@
 namespace tenslet::python {
 namespace {
 
-/// Calls the two halves of a Function that is written in Python; tenslet/autograd.py has the other side.
+/// Calls the forward and backward methods of a Function written in Python. See tenslet/autograd.py.
 class PythonFunction : public Function {
  public:
   PythonFunction(std::string name, nb::callable forward, nb::callable backward, std::size_t input_count)

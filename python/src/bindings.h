@@ -1,5 +1,9 @@
 #pragma once
 
+// The nanobind bindings behind `tenslet._core`. They convert Python objects to C++ arguments (casters.h), call the C++
+// API, and convert results and errors back; they hold no logic. module.cpp calls the `bind_` functions below, one per
+// file. The GIL is released only around long work, such as large kernels and file I/O (interpreter_lock.h).
+
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -61,8 +65,8 @@ void def_with_method(nb::module_& module, TensorClass& tensor, const char* name,
   tensor.def(name, callable, extras...);
 }
 
-/// Runs a method that the interpreter calls directly. A view costs less than nanobind's dispatch does, so the commonest
-/// skip it.
+/// Runs a method that CPython calls directly. The commonest views bypass nanobind's dispatch, which costs more than the
+/// view itself.
 template <class Make>
 PyObject* call_directly(PyObject* self, Make make) noexcept {
   try {

@@ -1,5 +1,5 @@
-// The base of tenslet.Compiled. A call whose arguments are plain runs no Python of ours, since that would cost more
-// than a small function does; _compile.py and _frozen.py take the others apart.
+// The C++ base class of tenslet.Compiled. A call with plain tensor arguments runs none of Tenslet's Python, which would
+// cost more than a small function does. _compile.py and _frozen.py unpack other arguments.
 
 #include <nanobind/stl/vector.h>
 
@@ -16,7 +16,7 @@ using detail::graph::Isolate;
 using detail::graph::Results;
 using detail::graph::StepTime;
 
-/// Containers are searched for tensors to this depth, which also ends the search of one that holds itself.
+/// Containers are searched for tensors to this depth. The limit also stops at a container that holds itself.
 constexpr int deepest_nesting = 8;
 
 /// Interned once.
@@ -52,7 +52,8 @@ struct Arguments {
   bool may_hold_arrays = false;
 };
 
-/// A result with its tensors isolated. A list or a dict is changed only if the function made it and kept none of it.
+/// Applies `isolate` to each tensor in a function's result, so that none aliases an argument, a captured tensor or
+/// another result. A container is updated in place, and only if its reference count shows that nothing else has it.
 class Isolation {
  public:
   explicit Isolation(Isolate isolate) : isolate_(isolate) {}
@@ -64,7 +65,7 @@ class Isolation {
     if (PyDict_CheckExact(result.ptr())) {
       for (const auto& [key, item] : nb::borrow<nb::dict>(result)) result[key] = of(nb::borrow(item), depth + 1);
     } else if (PyList_CheckExact(result.ptr()) || PyTuple_Check(result.ptr())) {
-      // Even a tuple may be changed while nobody else has it.
+      // Even a tuple may be mutated while this is the only reference to it.
       for (PyObject*& item : std::span(PySequence_Fast_ITEMS(result.ptr()), nb::len(result)))
         nb::steal(std::exchange(item, of(nb::borrow(item), depth + 1).release().ptr())).reset();
     }
@@ -122,7 +123,7 @@ class CompiledCall {
     return result;
   }
 
-  /// The same through `_run_with_arrays`, which calls back with tensors in their place.
+  /// The same for array arguments: `_run_with_arrays` converts them to tensors, and calls back.
   nb::object run_with_arrays() const {
     const nb::object again =
         nb::cpp_function([self = self_, times = times_](const nb::tuple& args, const nb::dict& kwargs) {

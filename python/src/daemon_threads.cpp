@@ -1,10 +1,10 @@
-// Python ends a daemon thread that asks for its lock during exit by unwinding the thread's stack. That would run our
-// destructors without the lock, beside the thread that is tearing the interpreter down. Any call into Python can lead
-// there, even dropping a reference, so the unwinding is stopped in one place instead of at each of them.
+// Parks daemon threads at interpreter exit. Python kills a daemon thread that asks for the GIL during exit by unwinding
+// its stack. That would run our destructors without the GIL, racing with the interpreter's teardown. Any call into
+// Python can trigger it, even dropping a reference, so the unwinding is intercepted in one place.
 //
-// The unwinder asks a frame's personality routine what to do before it runs any of that frame's cleanup, and the linker
-// sends every frame of this module here (see CMakeLists.txt). The thread waits for the process to end, as CPython's own
-// threads do from 3.14 on.
+// The unwinder calls a frame's personality routine before it runs that frame's cleanup, and the linker's `--wrap`
+// redirects this module's to the function below (see CMakeLists.txt). On a forced unwind it sleeps until the process
+// ends, as CPython's own threads do from 3.14 on.
 
 #ifdef __linux__
 

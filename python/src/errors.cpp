@@ -5,11 +5,11 @@
 namespace tenslet::python {
 namespace {
 
-/// A bound function that throws the exception being handled again, which gives it the same translation as any other. It
-/// is made beforehand, since that exception may say that memory has run out.
+/// A bound function that rethrows the current exception, so that nanobind translates it as usual. It is created in
+/// advance, since that exception may be `std::bad_alloc`.
 nb::handle rethrow;
 
-/// Makes the Python class of an error, and has it raised for the C++ one. Later translators are tried first.
+/// Creates an error's Python class, and registers a translator from the C++ one. Later translators are tried first.
 template <class Kind>
 nb::handle bind_error(nb::module_& module, const char* name, nb::handle bases, const char* doc) {
   PyObject* const type =

@@ -48,7 +48,7 @@ void fill_buffer(const Tensor& tensor, Py_buffer& view, int flags) {
   for (const std::int64_t stride : tensor.strides()) layout->strides.push_back(stride * itemsize(tensor.dtype()));
 
   view = {};
-  // Some who ask for bare bytes, as `numpy.ndarray(buffer=...)` does, release the buffer and go on using it.
+  // Some consumers of raw bytes, such as `numpy.ndarray(buffer=...)`, keep using the memory after releasing the buffer.
   view.buf = (flags & PyBUF_FORMAT) != 0 ? layout->loan.data() : layout->loan.for_good();
   view.itemsize = itemsize(tensor.dtype());
   view.len = tensor.size() * view.itemsize;
@@ -99,7 +99,7 @@ nb::object array_over(nb::handle tensor) {
   return nb::module_::import_("numpy").attr("asarray")(nb::handle(&PyMemoryView_Type)(tensor));
 }
 
-/// NumPy asks for the buffer first and hides any error, so this is where a refusal reaches the user.
+/// `__array__`. NumPy tries the buffer protocol first and swallows its errors, so the user sees the one raised here.
 nb::object to_numpy(nb::pointer_and_handle<Tensor> self, nb::handle dtype, nb::handle copy) {
   check_exportable("numpy", *self.p);
   const nb::object shared =

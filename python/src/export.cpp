@@ -14,8 +14,8 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// The exporter explains a ShapeError at a batch size of its own choosing, and knows only the C++ class. One that the
-/// examples themselves cause keeps its traceback.
+/// Runs the user's function. A Python ShapeError at a trial batch size is rethrown as the C++ class, which the exporter
+/// catches and explains. One at the examples' own shapes keeps its Python traceback.
 TensorList run_body(nb::handle body, const TensorList& inputs, const TensorList& examples) {
   try {
     return nb::cast<TensorList>(body(inputs));

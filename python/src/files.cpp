@@ -16,7 +16,7 @@ bool is_mapping(nb::handle object) {
   return nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
 }
 
-/// A lone surrogate is let through, for `save` to refuse as it does anything that is not UTF-8.
+/// Lets a lone surrogate through, so that `save` rejects it like any other invalid UTF-8.
 std::string to_text(nb::handle object, std::string_view role) {
   if (!nb::isinstance<nb::str>(object))
     fail<DTypeError>("save: expected {} to be a str, got {}", role, nb::inst_name(object).c_str());
@@ -24,7 +24,7 @@ std::string to_text(nb::handle object, std::string_view role) {
   return {encoded.c_str(), encoded.size()};
 }
 
-/// A handle of its own, which no other thread can change while the lock is released.
+/// Returns a new handle, which no other thread can change while the GIL is released.
 Tensor to_saved(nb::handle object, std::string_view subject) {
   try {
     return to_exact_tensor(object).detach();
@@ -60,7 +60,7 @@ void save_object(nb::handle path, nb::handle tensors, nb::handle metadata, bool 
   without_gil([&] { save(destination, named, options); });
 }
 
-/// Calls one of two functions, without the lock, with the path or the bytes that an object stands for.
+/// Calls `from_path` or `from_bytes`, depending on what `source` is, with the GIL released.
 template <class FromPath, class FromBytes>
 auto read_from(std::string_view op, nb::handle source, FromPath from_path, FromBytes from_bytes) {
   if (is_path(source)) {

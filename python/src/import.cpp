@@ -28,7 +28,7 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
-    // This takes Python's lock, unless the interpreter is gone.
+    // This takes the GIL, unless the interpreter has shut down.
     if (const nb::detail::cleanup_guard lock{}) PyBuffer_Release(&view_);
   }
 
@@ -38,7 +38,7 @@ class Buffer {
   Py_buffer view_{};
 };
 
-/// The dtype of a format of the `struct` module, less its byte order.
+/// The dtype for a `struct` format string whose byte-order prefix has been removed.
 std::optional<DType> dtype_of_format(std::string_view format, std::int64_t size) {
   if (format == "Zf" || format == "F") return DType::complex64;
   if (format == "Zd" || format == "D") return DType::complex128;
@@ -85,7 +85,7 @@ std::optional<Tensor> try_borrow(nb::handle object) {
   return borrow(view.buf, *dtype, shape, std::move(options));
 }
 
-/// As `try_borrow`, which also takes the bfloat16 of ml_dtypes, though no buffer can describe it.
+/// Like `try_borrow`, but also accepts ml_dtypes' bfloat16, which the buffer protocol cannot describe.
 std::optional<Tensor> try_borrow_array(nb::handle object) {
   try {
     return try_borrow(object);
@@ -99,7 +99,8 @@ std::optional<Tensor> try_borrow_array(nb::handle object) {
   return bits ? std::optional(reinterpreted(*bits, DType::bfloat16)) : std::nullopt;
 }
 
-/// Nothing if the object refuses, as it does for a dtype that NumPy lacks, and has DLPack to fall back on.
+/// Converts through `__array__`. Returns nothing if that raises TypeError (a dtype that NumPy lacks) and the object has
+/// DLPack to fall back on.
 std::optional<nb::object> try_numpy_array(nb::handle object) {
   if (!nb::hasattr(object, "__array__")) return std::nullopt;
   try {
@@ -175,7 +176,7 @@ class NestedReader {
     if (!dtype_) typed_ = detail::promote("asarray", typed_.value_or(dtype), dtype);
   }
 
-  /// As in arithmetic, Python's numbers count only if they are of a higher kind than the leaves that have a dtype.
+  /// As in arithmetic, Python numbers affect the dtype only if they are of a higher kind than the typed leaves.
   DType inferred_dtype() const {
     if (highest_) return detail::promote_scalar(*highest_, typed_.value_or(DType::boolean));
     return typed_.value_or(DType::float32);
@@ -227,7 +228,7 @@ Tensor to_tensor(nb::handle object, std::optional<DType> dtype, std::optional<bo
   if (const Tensor* const tensor = tensor_in(object)) {
     shared = *tensor;
   } else if (is_numpy_scalar(object)) {
-    // Its own buffer is read-only, and for some dtypes only bytes.
+    // A NumPy scalar's buffer is read-only, and for some dtypes is untyped bytes.
     refuse_copy("a NumPy scalar has to be copied");
     return to_tensor(nb::module_::import_("numpy").attr("array")(object), dtype);
   } else if (PyObject_CheckBuffer(object.ptr()) != 0) {

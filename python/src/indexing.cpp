@@ -35,7 +35,7 @@ bool append_basic(Index& items, nb::handle item) {
   } else if ((PyLong_CheckExact(item.ptr()) ||
               (!PyBool_Check(item.ptr()) && (!is_array_like(item) || is_numpy_scalar(item)))) &&
              to_integer(item, position)) {
-    // A bool is a mask, and an array with no axes makes a copy, so neither passes for an integer.
+    // A bool is a mask, and a rank-0 array is an advanced index that copies, so neither counts as an integer.
     items.emplace_back(position);
   } else {
     return false;
@@ -121,7 +121,7 @@ void bind_subscripts(TensorClass& tensor) {
           nb::sig("def slice(self, axis: int, start: int | None = None, stop: int | None = None, step: int | None = 1) "
                   "-> Tensor"),
           "A view of `start:stop:step` along one axis.");
-  // `__getitem__` stays, for the stub and for explicit calls.
+  // A direct slot is faster. `__getitem__` stays bound, for the type stub and for explicit calls.
   tensor_type->tp_as_mapping->mp_subscript = subscript;
 }
 

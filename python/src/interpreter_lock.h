@@ -6,8 +6,8 @@
 
 namespace tenslet::python {
 
-/// Gives what `retake_gil` needs, or null if this thread does not hold the lock. PyGILState_Check would say that every
-/// thread does, once the interpreter has exited or a second one has been made.
+/// Releases the GIL and returns the state for `retake_gil`, or null if this thread does not hold it. PyGILState_Check
+/// will not do: it always says yes after the interpreter has exited, or once a subinterpreter has been made.
 inline void* release_gil() {
   const PyThreadState* const own = PyGILState_GetThisThreadState();
   return own != nullptr && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : nullptr;
@@ -15,7 +15,7 @@ inline void* release_gil() {
 
 inline void retake_gil(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
 
-/// Lets other threads run Python during a call, which must touch no tensor that they can reach.
+/// Runs `call` with the GIL released. It must not touch a tensor that other Python threads can reach.
 template <class Call>
 auto without_gil(Call call) {
   const std::unique_ptr<void, void (*)(void*)> state(release_gil(), retake_gil);

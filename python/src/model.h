@@ -13,7 +13,7 @@ namespace tenslet::python {
 
 void bind_model_training(nanobind::class_<Model>& kind);
 
-/// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.
+/// A model's names may hold any bytes. Invalid UTF-8 round-trips by "surrogateescape", as in Python's file names.
 nanobind::str from_name(const std::string& name);
 std::string to_name(std::string_view op, nanobind::handle object);
 

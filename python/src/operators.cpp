@@ -29,8 +29,8 @@ void def_binary(TensorClass& tensor, const std::string& name, Binary function, b
   });
 }
 
-/// The same operator for the interpreter to call directly, which spares a small op the lookup and dispatch of a method.
-/// A subclass gets slots of its own, which do look the methods up.
+/// The same operator as a type slot, which saves a small op the method lookup and dispatch. A subclass gets CPython's
+/// generic slots, which do look the methods up.
 template <Binary function>
 PyObject* number_slot(PyObject* left, PyObject* right) noexcept {
   try {

@@ -1,4 +1,4 @@
-// Pickling. Pickles outlive releases, so each form of the state has a number, and stays readable.
+// Pickling. Pickles must stay readable by later releases, so the state carries a version number.
 
 #include <cstring>
 #include <memory>
@@ -37,8 +37,8 @@ nb::tuple reduce(nb::pointer_and_handle<Tensor> self, int protocol) {
   return nb::make_tuple(nb::module_::import_("copyreg").attr("__newobj__"), nb::make_tuple(self.h.type()), state);
 }
 
-/// Borrows a buffer that came out of band, if it can be written. The bytearray of one that was in the pickle is copied,
-/// since neither gradients nor plans can rely on borrowed memory.
+/// Borrows a writable out-of-band buffer (pickle protocol 5). An in-band one arrives as a bytearray and is copied,
+/// since autograd and compiled plans cannot detect writes to borrowed memory.
 Tensor from_elements(nb::handle elements, DType dtype, const Shape& shape) {
   const Tensor bytes = borrow_bytes(elements);
   if (bytes.size() != detail::checked_size("unpickle", shape) * itemsize(dtype))

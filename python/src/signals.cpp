@@ -14,13 +14,13 @@ namespace {
 namespace nb = nanobind;
 using Clock = std::chrono::steady_clock;
 
-/// Taking the lock from a busy thread costs 5 ms.
+/// Taking the GIL from a busy thread costs 5 ms, so signals are checked no more often than this.
 constexpr auto time_between_checks = std::chrono::milliseconds(100);
 
 unsigned long main_thread = 0;
 Clock::time_point last_check;
 
-/// Whichever thread forks is the child's main one.
+/// The thread that forks becomes the child's main thread.
 const detail::ForkHandlers fork_handlers(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 
 void check_signals() {

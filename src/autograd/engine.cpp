@@ -1,4 +1,9 @@
-// The backward pass.
+// The backward pass of reverse-mode automatic differentiation. It takes output tensors, walks the tape that `apply`
+// recorded in reverse topological order, and calls each op's gradient rule (its vector-Jacobian product). `backward`
+// adds the results to the tensors' gradients, and `grad` returns them. The rules are written in public ops, so the pass
+// can itself be recorded, which gives higher derivatives.
+//
+// In this folder, function.cpp adds user-defined functions, and inspection.cpp reads and draws the tape.
 
 #include <algorithm>
 #include <vector>
@@ -40,14 +45,14 @@ void accumulate(Tensor& total, Tensor gradient) {
   total = total.defined() ? add(std::move(total), std::move(gradient)) : std::move(gradient);
 }
 
-/// A gradient that the user can write to: one that is neither broadcast nor shared with another.
+/// Returns a gradient that the user can safely write to, copying it if it is broadcast or shares its storage.
 Tensor owned(Tensor gradient) {
   const bool is_own =
       is_exclusive(gradient) && dense_strides(gradient.shape(), gradient.strides()) == gradient.strides();
   return is_own ? std::move(gradient) : gradient.copy();
 }
 
-/// Ties a gradient that happens to be constant to the inputs, so that it too can be differentiated, to zeros.
+/// Links a constant gradient to the inputs on the tape, so that differentiating it gives zeros and not an error.
 constinit const OpDef constant_op{
     .name = "constant", .input_count = OpDef::variadic, .gradient = [](GradientContext& /*context*/) {}};
 
@@ -69,7 +74,7 @@ class BackwardPass final : GradientSums {
     }
   }
 
-  /// Adds to the gradient of every tensor that the program still holds. If anything throws, none is changed.
+  /// Adds to the gradient of every tensor that the program still references. If anything throws, none is changed.
   void accumulate_into_holders() {
     fills_holders_ = true;
     for (Task& task : tasks_) task.runs = true;
@@ -115,7 +120,7 @@ class BackwardPass final : GradientSums {
  private:
   struct Task {
     std::shared_ptr<Node> node;
-    /// What has arrived at each output.
+    /// The gradient accumulated so far for each output.
     SmallVector<Tensor, 1> gradients = {};
     /// The caller asked for a gradient at one of the outputs.
     bool wanted = false;
@@ -129,8 +134,8 @@ class BackwardPass final : GradientSums {
     bool previous = is_grad_enabled();
   };
 
-  /// Finds every node behind the outputs, newest first, by always following the newest that is known. A node is older
-  /// than all that depend on it, so all its copies reach the top of the heap together.
+  /// Collects every node that the outputs depend on, in topological order, with a max-heap on the nodes' sequence
+  /// numbers. A node is older than all its consumers, so its duplicates reach the top of the heap together.
   void find_tasks(const TensorList& outputs) {
     must_record(op_, outputs);
     SmallVector<const std::shared_ptr<Node>*, 16> frontier;
@@ -186,7 +191,7 @@ class BackwardPass final : GradientSums {
     return given->astype(output.dtype());
   }
 
-  /// Runs the tasks from the newest back, and calls `arrived` for each gradient once it is complete.
+  /// Runs the tasks in reverse topological order, and calls `arrived` for each gradient once it is fully summed.
   template <class Callback>
   void run(Callback arrived) {
     for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
@@ -225,7 +230,7 @@ class BackwardPass final : GradientSums {
     }
   }
 
-  /// No kernel runs under the lock, since a long one lets other threads of an embedding language in.
+  /// Adds outside the lock, since a long kernel releases Python's GIL, which lets other threads reach this mutex.
   static void add_to(GradState& holder, Tensor gradient) {
     while (true) {
       Tensor earlier;

@@ -56,7 +56,7 @@ void function_gradient(GradientContext& context) {
   for (std::size_t input = 0; input < context.input_count(); ++input) {
     FunctionAccess::needed(function_context).push_back(context.needs(input));
   }
-  // They are copies, since the function may write to them while other branches share them.
+  // Pass copies: the function may write to them, and other branches of the graph may share the originals.
   TensorList grad_outputs;
   for (std::size_t output = 0; output < context.output_count(); ++output)
     grad_outputs.push_back(context.grad(output).copy());
@@ -102,8 +102,8 @@ TensorList apply_function(const std::shared_ptr<Function>& function, const Tenso
   TensorList results = detail::run_forward(*function, context, inputs, recording);
   if (!recording) return results;
 
-  // Each output gets a handle of its own. One that shares memory with an input or another output gets its own memory
-  // too: the tape would not know that a write to the one changes the other.
+  // Each output gets a new handle. One that aliases an input or another output is copied, since the tape would not know
+  // that a write to one changes the other.
   TensorList outputs;
   for (const Tensor& result : results) {
     const auto shares = [&](const Tensor& other) { return other.shares_storage(result); };

@@ -18,7 +18,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// Up to here malloc's per-thread cache is faster than any lock of ours.
+/// Blocks up to this size bypass the cache, since malloc's per-thread cache is faster than taking our lock.
 constexpr std::size_t largest_uncached = 1024;
 /// No machine has this much, and refusing it early keeps the size arithmetic from overflowing.
 constexpr std::size_t largest_block = std::size_t{1} << 56U;
@@ -50,7 +50,7 @@ void aligned_free(void* block) {
   std::free(original);
 }
 
-/// There are eight size classes to each power of two, so a block is at most an eighth too large.
+/// Each power of two is split into eight size classes, so rounding up wastes at most an eighth.
 struct SizeClass {
   std::size_t index;
   std::size_t bytes;
@@ -62,8 +62,7 @@ constexpr SizeClass size_class(std::size_t bytes) {
   return {8 * shift + eighths - 9, eighths << shift};
 }
 
-/// Mapped memory that is free. A block is cut from any run of pages that is long enough, and runs that touch are
-/// joined, so the same pages serve every size.
+/// A best-fit free list of mapped pages. Adjacent free runs are coalesced, so the same pages can serve any size.
 class FreePages {
  public:
   struct Run {
@@ -72,7 +71,7 @@ class FreePages {
     std::uint64_t last_used;
   };
 
-  /// Cuts from the shortest run that will do; of several, from the one that is likeliest to be in the CPU's cache.
+  /// Takes a block from the smallest run that fits. Ties go to the most recently used, which may still be in cache.
   void* take(std::size_t bytes) {
     auto best = runs_.end();
     for (auto run = runs_.begin(); run != runs_.end(); ++run) {
@@ -87,7 +86,7 @@ class FreePages {
     return block;
   }
 
-  /// Returns false, having done nothing, if there is no memory to note the run in.
+  /// Adds a free run. Returns false, having done nothing, if the list itself cannot grow.
   bool put(Run run) noexcept {
     auto next = std::ranges::lower_bound(runs_, run.begin, {}, &Run::begin);
     if (next != runs_.end() && next->begin == run.begin + run.bytes) {
@@ -106,12 +105,12 @@ class FreePages {
     return true;
   }
 
-  /// When the run that has gone unused the longest was freed.
+  /// When the least recently used run was freed.
   std::uint64_t oldest_use() const {
     return runs_.empty() ? UINT64_MAX : std::ranges::min(runs_, {}, &Run::last_used).last_used;
   }
 
-  /// Unmaps about `bytes` from the end of that run, or all of it, and returns how many.
+  /// Unmaps about `bytes` from the end of the least recently used run, at most all of it. Returns the bytes unmapped.
   std::size_t release_oldest(std::size_t bytes) {
     const auto run = std::ranges::min_element(runs_, {}, &Run::last_used);
     const std::size_t kept = (run->bytes - std::min(bytes, run->bytes)) / huge_page_bytes * huge_page_bytes;
@@ -126,12 +125,11 @@ class FreePages {
   std::vector<Run> runs_;
 };
 
-/// Hands out blocks, and keeps those that are freed: mapped ones as free pages, and malloc's in a list for each size
-/// class.
+/// Allocates blocks and caches freed ones: mapped blocks in FreePages, and malloc's in a free list per size class.
 ///
-/// What is in use and what is kept come to no more than the most that has been in use, and some slack for free memory
-/// that does not fit what is asked for. The slack starts small, and grows when a size comes back to find its memory
-/// gone, so a loop soon keeps all that it needs while sizes that pass through leave nothing behind.
+/// Bytes in use plus bytes cached never exceed the peak usage plus some slack, which allows for fragmentation. The
+/// slack starts small, and grows whenever a size that was seen before misses the cache. So a loop soon keeps all the
+/// blocks that it needs, while one-off sizes do not make the cache grow.
 class BlockCache {
  public:
   /// Null if the system has no more memory.
@@ -169,7 +167,7 @@ class BlockCache {
     shrink_to(bytes);
   }
 
-  /// Also forgets what has been needed.
+  /// Empties the cache, and resets the peak usage and the slack.
   void clear() {
     const std::lock_guard lock(mutex_);
     shrink_to(0);
@@ -184,7 +182,7 @@ class BlockCache {
   }
 
  private:
-  /// The first bytes of a block in a list.
+  /// A free-list node, stored in the first bytes of the free block.
   struct Entry {
     Entry* next;
     std::size_t bytes;
@@ -192,9 +190,9 @@ class BlockCache {
 
   static constexpr std::size_t class_count = std::size_t{8} * 56;
   static constexpr std::size_t list_count = size_class(huge_page_bytes).index;
-  /// Room for a block of nearly every class that has a list, so that small work never loses one.
+  /// Room for one block of nearly every size class that has a free list, so that small workloads see no eviction.
   static constexpr std::size_t least_slack = std::size_t{16} << 20U;
-  /// The slack grows to the most that has been in use, or to this if it is more.
+  /// The slack grows up to the peak usage or to this, whichever is larger.
   static constexpr std::size_t grown_slack = std::size_t{64} << 20U;
 
   static bool is_mapped(const SizeClass& size) { return size.index >= list_count; }
@@ -212,7 +210,7 @@ class BlockCache {
     return true;
   }
 
-  /// Comes before a block is taken from the system, which is the only time that the total grows.
+  /// Evicts before a block is requested from the system, which is the only time that the total grows.
   void make_room(const SizeClass& size) {
     const std::size_t needed = used_ + size.bytes;
     if (needed <= most_used_ && last_used_[size.index] != 0)
@@ -220,7 +218,7 @@ class BlockCache {
     shrink_to(std::max(most_used_, needed) - needed + slack_);
   }
 
-  /// Evicts from the list or the run of pages that has gone unused the longest.
+  /// Evicts, least recently used first, until at most `bytes` are cached.
   void shrink_to(std::size_t bytes) {
     while (cached_ > bytes) {
       Entry** oldest = nullptr;

@@ -1,10 +1,14 @@
 #pragma once
 
+// The caching allocator behind CPU tensors and kernels' scratch memory. Freed blocks are kept for reuse, so a loop that
+// repeats its sizes stops paying for system calls and page faults. Blocks up to 1 KiB go straight to malloc, those
+// below a huge page are cached by size class, and larger ones are carved from memory-mapped huge pages.
+
 #include <cstddef>
 
 namespace tenslet::detail {
 
-// Sanitizers must see every allocation at its true size, and every free, so under them nothing is cached.
+// Sanitizers must see each allocation at its true size, and each free, so sanitized builds cache nothing.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 inline constexpr bool is_sanitized = true;
 #elif defined(__has_feature)

@@ -8,7 +8,7 @@
 
 namespace tenslet::detail {
 
-/// Takes only blocks that the allocator caches, however little is asked for.
+/// A standard allocator that rounds small requests up, so that every block comes from the block cache.
 template <class T>
 struct CachedAllocator {
   using value_type = T;
@@ -28,7 +28,7 @@ struct CachedAllocator {
   static std::size_t bytes_for(std::size_t count) { return std::max(count * sizeof(T), least_bytes); }
 };
 
-/// A kernel's table whose length is not known beforehand. Like Scratch, it costs a repeated run no heap allocation.
+/// A vector for a kernel's variable-length tables. Like Scratch, it causes no heap allocation on a repeated run.
 template <class T>
 using CachedVector = std::vector<T, CachedAllocator<T>>;
 

@@ -10,8 +10,8 @@
 
 namespace tenslet::detail {
 
-/// Narrows to float so that a second rounding, to 16 bits, gives what one direct rounding would: an inexact result is
-/// the neighbour whose last bit is set, which can never look like a tie.
+/// Narrows to float with round-to-odd, which avoids double rounding on the way to 16 bits: an inexact result gets its
+/// last bit set, so the second rounding can never mistake it for a tie.
 inline float round_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
   const double back = nearest;
@@ -21,7 +21,7 @@ inline float round_to_odd(double value) {
   return std::bit_cast<float>(toward_zero | static_cast<std::uint32_t>(inexact));
 }
 
-/// The same from a 64-bit integer to double: the low bits that a double may lose collapse into one.
+/// The same from a 64-bit integer to double: the low bits that a double may lose collapse into one sticky bit.
 template <class Integer>
 double round_to_odd_double(Integer value) {
   constexpr Integer low_bits = 0x7FF;
@@ -31,7 +31,7 @@ double round_to_odd_double(Integer value) {
   return static_cast<double>((value & ~low_bits) | (low_bits + 1));
 }
 
-/// Whether `cast` is defined: the imaginary part of a number is never dropped unasked.
+/// Whether `cast` is defined. It never silently drops an imaginary part.
 constexpr bool is_convertible(DType from, DType to) {
   return !is_complex(from) || is_complex(to) || to == DType::boolean;
 }

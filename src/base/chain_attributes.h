@@ -12,10 +12,10 @@
 
 namespace tenslet::detail {
 
-/// A longer chain is cut in two. The bound lets the kernel plan on the stack.
+/// A longer chain is split in two. The bound lets the kernel keep its tables on the stack.
 inline constexpr std::size_t max_chain_steps = 32;
 
-/// One elementwise op of a chain.
+/// One op in a chain, which is a sequence of elementwise ops fused into one kernel call.
 struct ChainStep {
   /// The name of an op that `can_chain` accepts.
   std::string op = {};
@@ -24,9 +24,9 @@ struct ChainStep {
   DType dtype = DType::float32;
   /// The value of its ParameterAttributes, if it has them.
   double parameter = 0;
-  /// Where the backend lists its kernel, which spares each run a search by name. A copy has none.
+  /// The index of its kernel in the backend's table, which saves a lookup by name on each run. A copy has none.
   std::optional<std::size_t> kernel = std::nullopt;
-  /// Its inputs, where the chain's inputs are numbered first, and then the results of the steps.
+  /// Its inputs, as indices into the chain's inputs followed by the steps' results.
   SmallVector<std::size_t, 3> operands = {};
 
   auto fields() const { return std::tie(op, kernel_dtype, dtype, parameter, operands); }

@@ -7,12 +7,12 @@
 #include <type_traits>
 
 // Complex arithmetic without branches or calls, so that the compiler can vectorise it. The operators of std::complex
-// call the run-time library, to recover infinities from NaN; NumPy does not do that either.
+// call the run-time library to recover infinities from NaN results. Like NumPy, these functions skip that.
 
 namespace tenslet::detail {
 
-/// `-x`, in a form that the compiler does not see through. Where sums and differences of products alternate, GCC's
-/// vectoriser fuses them even when told not to, and an element's bits would then depend on its place in the row.
+/// `-x`, hidden from the optimiser. GCC's vectoriser turns alternating sums and differences of products into FMA
+/// instructions even with contraction off, so an element's rounding would depend on its position in the row.
 template <class T>
 inline T flip_sign(T x) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
@@ -27,7 +27,7 @@ inline std::complex<T> complex_product(std::complex<T> a, std::complex<T> b) {
 /// Smith's division, which never squares the divisor. Dividing by zero divides each part by zero.
 template <class T>
 inline std::complex<T> complex_quotient(std::complex<T> a, std::complex<T> b) {
-  // Multiplying both by -i, where need be, makes the divisor's real part its greater one.
+  // If needed, both operands are multiplied by -i, so that the divisor's real part has the larger magnitude.
   const bool turns = std::abs(b.real()) < std::abs(b.imag());
   const T real = turns ? a.imag() : a.real();
   const T imag = turns ? -a.real() : a.imag();

@@ -42,10 +42,10 @@ inline constexpr std::int64_t largest_itemsize = 16;
 /// What an element's address must be a multiple of.
 constexpr std::int64_t alignment_of(DType dtype) { return itemsize(real_dtype(dtype)); }
 
-/// The result of a function such as `exp` or `mean`.
+/// The result dtype of a function such as `exp` or `mean`.
 constexpr DType floating_dtype(DType dtype) { return is_inexact(dtype) ? dtype : DType::float32; }
 
-/// The result of a sum or a product.
+/// The result dtype of a sum or a product.
 constexpr DType summed_dtype(DType dtype) {
   if (is_inexact(dtype)) return dtype;
   return is_unsigned_integer(dtype) ? DType::uint64 : DType::int64;

@@ -1,5 +1,12 @@
 #pragma once
 
+// src/base is the bottom layer, and knows nothing of tensors. It holds errors (this file), dtype dispatch and casts,
+// the allocator, the thread pool, fork-safe locks and the attributes of internal ops. Calls to the operating system are
+// in platform/.
+//
+// `fail<ShapeError>("...", arguments)` formats a message and throws. It is marked cold and is never inlined, so that
+// checks add little code to hot paths.
+
 #include <fmt/core.h>
 
 #include <string>

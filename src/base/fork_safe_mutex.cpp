@@ -19,10 +19,10 @@ constinit ForkSafeMutex* newest = nullptr;
 
 }  // namespace
 
-/// Everything that a thread holds while it forks.
+/// The locks that a thread takes before it forks, and releases afterwards in both processes.
 class ForkLocks {
  public:
-  /// It never waits for one of the list while it holds another, so threads may nest them in any order.
+  /// Backs off and retries if a mutex is taken, so other threads may nest them in any order without deadlock.
   static void take() {
     while (!try_take()) std::this_thread::yield();
   }
@@ -50,7 +50,7 @@ class ForkLocks {
 
 namespace {
 
-/// Set as the library loads, since a fork could overtake a thread that did so on first use.
+/// Registered at load time, since registering on first use could race with a fork.
 const ForkHandlers fork_handlers(ForkLocks::take, ForkLocks::release, ForkLocks::release);
 
 }  // namespace

@@ -4,9 +4,9 @@
 
 namespace tenslet::detail {
 
-/// A mutex that no thread holds across a fork, so that the child finds it free, and what it guards whole. Locking costs
-/// no more than std::mutex does, but making one takes a lock. Its holder must not wait for Python's lock, which a
-/// thread that forks may hold.
+/// A mutex that fork() waits for, so that the child process finds it unlocked and the guarded data consistent. Locking
+/// is as cheap as with std::mutex, but construction takes a global lock. Never wait for Python's GIL while holding one:
+/// the forking thread may hold the GIL, which would deadlock.
 class ForkSafeMutex {
  public:
   ForkSafeMutex();

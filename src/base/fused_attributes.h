@@ -7,7 +7,7 @@
 #include "tenslet/nn/convolution_attributes.h"
 #include "tenslet/shape.h"
 
-// The attributes of the ops that only the graph compiler makes. They have no gradients.
+// The attributes of fused ops, which only the graph compiler creates. They have no gradients.
 
 namespace tenslet::detail {
 
@@ -24,12 +24,12 @@ enum class Activation : std::uint8_t {
   gelu_tanh,
   /// `clip(alpha * x + beta, 0, 1)`.
   hard_sigmoid,
-  /// `x` times that.
+  /// `x * hard_sigmoid(x)`.
   hard_swish,
 };
 
-/// The last step of a product or a convolution: `activation(sum + bias + residual) * scale + shift`. The bias, a
-/// contiguous float32 for each channel, and then the residual, laid out as the result is, are the op's last inputs.
+/// The work fused onto the end of a product or a convolution: `activation(sum + bias + residual) * scale + shift`. The
+/// op's last inputs are the bias (contiguous float32, one per channel) and then the residual (in the result's layout).
 struct Epilogue {
   bool has_bias = false;
   bool has_residual = false;
@@ -53,10 +53,10 @@ struct PackedMatmulAttributes {
 /// How a convolution is computed, which decides how its weight is packed.
 enum class ConvMethod : std::uint8_t {
   direct,
-  /// Tiles of 4 results along each axis. The stride and the dilation are 1, there is one group, and the kernel is 3 by
-  /// 3, or 3 or 5 long along a single axis.
+  /// Winograd with output tiles of 4 along each axis. It needs stride 1, dilation 1 and one group, and a kernel that is
+  /// 3 by 3, or 3 or 5 long along a single axis.
   winograd,
-  /// Tiles of 2 by 2, for a kernel of 3 by 3, whose packed weight is less than half as large.
+  /// Winograd F(2 x 2, 3 x 3), whose packed weight is less than half as large.
   winograd_small,
   /// As many groups as channels, in the input and in the result.
   depthwise,

@@ -6,15 +6,16 @@
 
 #include "tenslet/detail/function_ref.h"
 
-// What is done or made on first use. A function's static would not do: a fork amid its initialisation leaves the child
-// waiting for ever, and its destructor runs while other threads still use it.
+// Fork-safe lazy initialisation. A function-local static is not enough: a fork during its initialisation deadlocks the
+// child, and its destructor runs at exit while other threads may still use it.
 
 namespace tenslet::detail {
 
-/// Runs the action unless the flag is set, and sets it. Forks and other threads' first uses wait meanwhile.
+/// Runs the action unless the flag is set, and then sets it. Forks and other first uses wait until it has finished.
 void run_first_use(std::atomic<bool>& is_done, FunctionRef<void()> action);
 
-/// Runs a lambda the first time that its place in the code is reached, or again if it threw. It must not run a kernel.
+/// Like `std::call_once`, with one flag per call site. If the action throws, the next call retries. It must not run a
+/// kernel.
 template <class Action>
 void once(Action action) {
   static constinit std::atomic<bool> is_done = false;
@@ -22,8 +23,8 @@ void once(Action action) {
     run_first_use(is_done, action);
 }
 
-/// The value that a lambda makes `once`. It is never destroyed, so it still works in the destructors of the user's
-/// statics, and in threads that outlive `main`.
+/// A lazily built singleton, one per call site. It is never destroyed, so it still works in the destructors of the
+/// user's statics, and in threads that outlive `main`.
 template <class Make>
 auto& immortal(Make make) {
   using Value = decltype(make());

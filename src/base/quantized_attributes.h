@@ -15,12 +15,12 @@ struct PackIntegersAttributes {
   auto fields() const { return std::tie(groups); }
 };
 
-/// For "packed_integer_product", which is a convolution if it has one, and otherwise `[..., K]` times `[K, columns]`.
+/// For "packed_integer_product": a convolution if `convolution` is set, and otherwise `[..., K]` times `[K, columns]`.
 struct IntegerProductAttributes {
   /// The weight's shape before it was packed: `[columns, K]`, or `[columns, channels, taps...]`.
   Shape weight_shape = {};
   std::optional<ConvAttributes> convolution = {};
-  /// Without one, the op takes no scale, and gives the sums as int32.
+  /// Without an epilogue, the op takes no scale, and returns the int32 accumulators.
   std::optional<Epilogue> epilogue = {};
 
   auto fields() const { return std::tie(weight_shape, convolution, epilogue); }

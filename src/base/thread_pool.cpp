@@ -25,11 +25,11 @@ constexpr int most_threads = 4096;
 /// Waking a sleeping thread costs about 50 us, so spinning a few times that bridges the gap between the ops of a loop.
 constexpr std::chrono::microseconds spin_time(200);
 
-/// Enough pieces for a late or slow thread to be covered for, and few enough that taking one costs nothing.
+/// Enough pieces for work stealing to make up for a slow thread, and few enough that claiming them costs little.
 constexpr std::int64_t pieces_per_thread = 8;
 
-/// A thread that fails to start costs as much as a small op. It is tried again by every op, but after this many
-/// failures in a row only by one op in so many.
+/// A failed attempt to start a thread costs as much as a small op. Every op retries at first; after `eager_retries`
+/// failures in a row, only one op in `ops_between_retries` does.
 constexpr std::uint64_t eager_retries = 256;
 constexpr std::uint64_t ops_between_retries = 32;
 
@@ -68,7 +68,7 @@ class Pool {
     return true;
   }
 
-  /// How many of the threads there can be, counting the caller. If some have failed to start, it tries them again.
+  /// How many of `threads` can run, counting the caller. It first retries any that failed to start.
   int available(int threads) {
     if (limited_to_ == unlimited) return threads;
     if (const Hold hold = try_hold()) {
@@ -81,13 +81,13 @@ class Pool {
  private:
   using Hold = std::unique_ptr<Pool, void (*)(Pool*)>;
 
-  /// The items that one thread starts on. A thread gets the same share of each op, and so finds it in its own cache.
+  /// The range that one thread starts on. It gets the same share of each op, so the data is often in its cache.
   struct alignas(64) Share {
     std::atomic<std::int64_t> next = 0;
     std::int64_t end = 0;
   };
 
-  /// `state_` is this flag, set while workers may join the job, plus the number that have.
+  /// `state_` holds this flag, set while workers may join the job, plus the number of workers that have joined.
   static constexpr std::uint32_t open = 1U << 31U;
 
   static constexpr int unlimited = most_threads;
@@ -99,7 +99,7 @@ class Pool {
 
   bool is_short() const { return workers_.size() + 1 < shares_.size(); }
 
-  /// A new count ends the workers.
+  /// Stops all workers if the thread count has changed.
   void resize(int threads) {
     if (threads == std::ssize(shares_)) return;
     std::vector<Share> shares(static_cast<std::size_t>(threads));
@@ -178,7 +178,7 @@ class Pool {
     return false;
   }
 
-  /// Works through this thread's share, and then through what is left of the others.
+  /// Runs this thread's share, and then steals what is left of the others.
   void work(std::size_t index) noexcept {
     try {
       for (std::size_t step = 0; step < shares_.size(); ++step) {

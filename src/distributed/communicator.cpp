@@ -12,14 +12,14 @@
 #include "tenslet/creation.h"
 #include "tenslet/distributed.h"
 
-// Elements travel in row-major order, so the ranks' strides need not agree.
+// The collectives on tensors. Elements are sent in row-major order, so the ranks' strides need not agree.
 
 namespace tenslet::distributed {
 namespace {
 
 using namespace detail;
 
-/// Large enough that the cost of a message vanishes, and small enough that MPI's own buffers stay small.
+/// Large enough to amortise a message's overhead, and small enough that MPI's own buffers stay small.
 constexpr std::int64_t plain_message_bytes = std::int64_t{64} << 20U;
 
 /// Runs `exchange` on the tensor, or on a row-major copy in `dtype` that is then written back if `receives` is set.
@@ -30,7 +30,7 @@ void through_buffer(const Tensor& tensor, DType dtype, bool receives, FunctionRe
   if (receives) own.assign(buffer);
 }
 
-/// Writes where the gradient lies if it can, and otherwise gives the parameter one in its own memory order.
+/// Overwrites the existing gradient in place if it can, and otherwise allocates one in the parameter's memory order.
 void store_gradient(Tensor parameter, const Tensor& value) {
   std::optional<Tensor> gradient = parameter.grad();
   if (!gradient || !gradient->is_leaf() || gradient->is_read_only() ||
@@ -42,14 +42,14 @@ void store_gradient(Tensor parameter, const Tensor& value) {
   gradient->assign(value);
 }
 
-/// Parameters whose gradients are summed in one buffer.
+/// Parameters whose gradients are packed into one buffer, and summed by one all-reduce.
 class GradientBucket {
  public:
   /// `share` is this rank's part of the total weight.
   GradientBucket(const Ranks& ranks, DType dtype, double share, std::int64_t limit_bytes)
       : ranks_(ranks), dtype_(dtype), share_(share), limit_bytes_(limit_bytes) {}
 
-  /// Sends what it holds first, if the parameter would not fit beside that.
+  /// Flushes the bucket first if the parameter would overflow it.
   void add(const Tensor& parameter) {
     if ((size_ + parameter.size()) * itemsize(dtype_) > limit_bytes_) flush();
     parameters_.push_back(parameter);
@@ -149,11 +149,11 @@ void Communicator::average_gradients(const TensorList& parameters, const Average
     return Arguments{parameters, options.bucket_bytes};
   };
 
-  // What the sums show, every rank sees alike, so each can throw once the exchange is over.
+  // Every rank sees the same sums, so all find the same fault, and can throw after the exchange without a deadlock.
   std::string fault;
   ranks_->run(Collective::average_gradients, prepare, [&] {
     const NoGrad no_grad;
-    // For each parameter, the ranks that train it and those that have a gradient; and last, the weight.
+    // Sum, for each parameter, the ranks that train it and the ranks that have its gradient; and last, the weights.
     std::vector<double> counts;
     for (const Tensor& parameter : parameters)
       counts.insert(counts.end(),

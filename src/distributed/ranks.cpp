@@ -21,10 +21,10 @@ namespace {
 
 using distributed::CommunicationError;
 
-/// MPI counts in ints.
+/// MPI's counts are of type int.
 constexpr std::int64_t largest_message_bytes = std::int64_t{1} << 30U;
 
-/// How long a rank that is leaving by an exception waits to tell the others, who may never come to listen.
+/// How long a rank that is unwinding from an exception waits to notify the others, which may never reach a collective.
 constexpr std::chrono::seconds patience(10);
 
 std::string_view name_of(Collective collective) {
@@ -57,14 +57,14 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
-  /// Finalizing waits for every rank. Leaving it out is what makes the launcher end the job with an error.
+  /// MPI_Finalize waits for every rank. Skipping it after a failure makes the launcher end the job with an error.
   ~Runtime() {
     if (is_ours_ && unsettled == 0 && !is_finalized()) MPI_Finalize();
   }
 
   bool is_ours() const { return is_ours_; }
 
-  /// The communicators that their ranks have not all left together.
+  /// The number of communicators that have not been closed cleanly by all their ranks.
   std::atomic<int> unsettled = 0;
 
  private:
@@ -92,8 +92,8 @@ std::int64_t digest_of(const Tensor& tensor) {
   return digest;
 }
 
-/// What a rank tells the others before a collective. A value that they must share is followed by its negative, so that
-/// one maximum gives both its extremes. A rank is named by its number plus one.
+/// What a rank contributes to the max all-reduce before a collective. A value that all ranks must agree on is followed
+/// by its negative, which yields its minimum as well. Ranks are stored as their number plus one, so that 0 means none.
 struct Announcement {
   static constexpr std::size_t leaving_rank = 0;
   static constexpr std::size_t refusing_rank = 1;
@@ -102,7 +102,7 @@ struct Announcement {
   static constexpr std::size_t tensor_count = 6;
   static constexpr std::size_t tensor_digest = 8;
 
-  /// `arguments` is null if the rank has refused them.
+  /// `arguments` is null if this rank found its own arguments invalid.
   Announcement(int rank, Collective kind, const Arguments* arguments) : values(10) {
     if (kind == Collective::leave) values[leaving_rank] = rank + 1;
     share(collective, static_cast<std::int64_t>(kind));
@@ -142,7 +142,7 @@ void in_messages(const Tensor& buffer, std::int64_t element_bytes, std::int64_t 
 }  // namespace
 
 struct Ranks::Handle {
-  /// A duplicate of the world, so that the program's own messages never meet these.
+  /// A duplicate of MPI_COMM_WORLD, so that the program's own messages never mix with these.
   MPI_Comm communicator = MPI_COMM_NULL;
 };
 
@@ -161,7 +161,7 @@ Ranks::~Ranks() {
     const Arguments none;
     Announcement all(rank_, Collective::leave, &none);
     if (!take_maxima(all.values, std::uncaught_exceptions() > exceptions_at_start_)) {
-      // Otherwise the program's handler gets to print the exception, and its exit ends the job.
+      // If Tenslet started MPI, let the program's handler print the exception: exiting unfinalized ends the job.
       if (!Runtime::instance().is_ours()) abort_job("it is leaving by an exception, and the others do not answer");
     } else if (!all.differs(Announcement::collective)) {
       MPI_Comm_free(&handle_->communicator);
@@ -173,7 +173,7 @@ Ranks::~Ranks() {
 }
 
 bool Ranks::take_maxima(std::vector<std::int64_t>& values, bool may_give_up) {
-  // MPI holds on to the buffer of a request that is given up, so that is not the caller's.
+  // An abandoned request still owns its buffer, so use a copy that can be leaked.
   auto buffer = std::make_unique<std::vector<std::int64_t>>(values);
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Iallreduce(MPI_IN_PLACE, buffer->data(), static_cast<int>(buffer->size()), MPI_INT64_T, MPI_MAX,

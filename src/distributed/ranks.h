@@ -8,7 +8,9 @@
 #include "tenslet/detail/function_ref.h"
 #include "tenslet/tensor.h"
 
-// Every call to MPI, and the agreement that keeps ranks from waiting on each other for ever.
+// src/distributed is data-parallel training over MPI. communicator.cpp packs tensors and gradients into contiguous
+// buffers, and Ranks makes every MPI call. Before each collective the ranks compare their arguments in one small
+// all-reduce, so a mismatch, or a rank that has left, raises an error on all of them instead of a deadlock.
 
 namespace tenslet::detail {
 
@@ -16,9 +18,9 @@ enum class Collective : std::uint8_t { leave, barrier, broadcast, all_reduce, av
 
 /// What the ranks must agree on for a collective to be safe.
 struct Arguments {
-  /// Their dtypes and shapes count.
+  /// Only their dtypes and shapes are compared.
   TensorList tensors = {};
-  /// A root, an operation or a size.
+  /// The root rank, the reduce op or the bucket size.
   std::int64_t setting = 0;
 };
 
@@ -32,9 +34,9 @@ class Ranks {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// Runs a collective. `prepare` checks this rank's arguments, and may throw. If it does on any rank, or the ranks
-  /// differ, all of them throw. Otherwise all run `exchange`, in which a failure ends the job, since the other ranks
-  /// cannot be told of it.
+  /// Runs a collective. `prepare` checks this rank's arguments, and may throw. If it throws on any rank, or the ranks'
+  /// arguments differ, all of them throw. Otherwise all run `exchange`. A failure there aborts the job, since the other
+  /// ranks cannot be told of it.
   void run(Collective collective, FunctionRef<Arguments()> prepare, FunctionRef<void()> exchange);
 
   // For `exchange`. Each works in place on a contiguous tensor, in messages of at most `message_bytes`.
@@ -46,7 +48,7 @@ class Ranks {
  private:
   struct Handle;
 
-  /// Replaces each value by its maximum over the ranks. Returns false if that takes longer than it may.
+  /// An all-reduce with MPI_MAX. With `may_give_up`, it returns false after a timeout.
   bool take_maxima(std::vector<std::int64_t>& values, bool may_give_up = false);
   void check_agreement(Collective collective, const Arguments* arguments);
   [[noreturn]] void report_tensors(std::string_view op, const TensorList& tensors);
@@ -55,7 +57,7 @@ class Ranks {
   std::unique_ptr<Handle> handle_;
   int rank_ = 0;
   int size_ = 1;
-  /// A rank that has left, after which no collective can finish; -1 if none has.
+  /// A rank that has destroyed its communicator, after which no collective can finish; -1 if none has.
   std::int64_t departed_ = -1;
   int exceptions_at_start_;
 };

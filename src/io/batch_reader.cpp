@@ -10,10 +10,10 @@
 namespace tenslet::detail {
 namespace {
 
-/// What is read at a time, so that it is still in the cache for its checksum and its conversion.
+/// The size of one read: small enough to stay in cache for the checksum and the conversion.
 constexpr std::size_t step_bytes = std::size_t{256} << 10U;
 
-/// A call to the system takes as long as copying about this much.
+/// A system call takes as long as copying about this many bytes.
 constexpr std::size_t call_bytes = 4096;
 
 /// The least work that is worth handing to another thread.
@@ -26,7 +26,7 @@ Tensor BatchReader::add(const StoredTensor& stored, std::int64_t offset, std::ui
   if (mapped.defined() && checksum == nullptr) return mapped;
   Tensor tensor = mapped.defined() ? mapped : allocate_elements(stored);
 
-  // No two threads wait for the same huge page to be cleared.
+  // Split at huge-page boundaries, so that no two threads wait on the same page fault.
   for (std::span<std::byte> rest = memory_of(tensor); !rest.empty();) {
     const std::size_t to_boundary = huge_page_bytes - reinterpret_cast<std::uintptr_t>(rest.data()) % huge_page_bytes;
     const std::span<std::byte> memory = rest.first(std::min(rest.size(), to_boundary));
@@ -50,7 +50,7 @@ void BatchReader::read(Piece& piece) const {
 }
 
 void BatchReader::finish() {
-  // Tasks have about equal bytes, so that a few large tensors among many small ones are shared too.
+  // Balance the tasks by bytes, so that a few large tensors among many small ones are also spread over the threads.
   std::vector<std::span<Piece>> tasks;
   std::size_t bytes = task_bytes;
   for (Piece& piece : pieces_) {

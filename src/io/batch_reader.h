@@ -8,7 +8,7 @@
 
 namespace tenslet::detail {
 
-/// Reads many tensors of one source straight into their memory, by all threads, whatever their sizes.
+/// Reads many tensors from one source in parallel, each straight into its own memory.
 class BatchReader {
  public:
   /// The source outlives the reader.
@@ -16,15 +16,15 @@ class BatchReader {
 
   Source& source() const { return source_; }
 
-  /// A tensor that has its elements once `finish` has returned. If `checksum` is given, `finish` continues that CRC-32
-  /// over the bytes as they lie in the source. The caller has found them to be there.
+  /// Queues a read, and returns a tensor that `finish` will fill. If `checksum` is given, `finish` updates that CRC-32
+  /// with the raw bytes. The caller must have checked that the bytes lie within the source.
   Tensor add(const StoredTensor& stored, std::int64_t offset, std::uint32_t* checksum = nullptr);
   void finish();
 
  private:
   /// Bytes that one thread reads.
   struct Piece {
-    /// Keeps the destination alive. It is undefined for bytes that are mapped, and are read only for their checksum.
+    /// Keeps the destination alive. It is undefined for memory-mapped bytes, which are read only for their checksum.
     Tensor tensor;
     std::span<std::byte> memory;
     std::int64_t offset;

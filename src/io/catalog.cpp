@@ -9,7 +9,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// Completes an entry from its header, or with the reason that it cannot be.
+/// Fills in an entry from its header, or records why the header cannot be read.
 Catalog::Entry described(Catalog::Entry entry, FunctionRef<StoredTensor()> read_header) {
   try {
     const StoredTensor stored = read_header();
@@ -25,7 +25,7 @@ Catalog::Entry described(Catalog::Entry entry, FunctionRef<StoredTensor()> read_
 
 Catalog::Catalog(std::string_view op, const Path& path, const LoadOptions& options) {
   check_path(op, path);
-  // `load` finds the index that a sharded save leaves in place of its file.
+  // A missing path may still name a sharded checkpoint, whose index `load` will find.
   const FileFormat format =
       is_present(path) ? recognise_format(source_.emplace(op, path, options.mmap)) : FileFormat::shard_index;
   if (format == FileFormat::npy) {

@@ -11,16 +11,16 @@
 
 namespace tenslet::detail {
 
-/// What a file that `load` takes holds, from its headers. Its tensors are read one by one, so a member that Tenslet
-/// cannot read stands in the way of no other. Shards are the exception: they are all loaded, with these options.
+/// Lists the tensors in any file that `load` accepts, from its headers alone. Each is read on demand, so an unreadable
+/// member does not block the others. Sharded checkpoints are the exception: the constructor loads them whole.
 class Catalog {
  public:
   struct Entry {
     std::string name;
-    /// Absent for a member that is no array of numbers.
+    /// Absent for a member that is not a numeric array.
     std::optional<Shape> shape = std::nullopt;
     DType dtype = DType::float32;
-    /// The message of the FormatError that reading it throws, if its header shows that it will; else empty.
+    /// If the header shows that reading will fail, the message of that FormatError; otherwise empty.
     std::string problem = {};
   };
 

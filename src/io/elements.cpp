@@ -11,7 +11,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// The most of a view that is copied at once. It leaves a transposed matrix many rows to a piece.
+/// The most bytes of a non-contiguous view that are copied at once: enough for many rows of a transposed matrix.
 constexpr std::int64_t piece_bytes = std::int64_t{8} << 20U;
 
 Strides strides_of(const StoredTensor& stored) {

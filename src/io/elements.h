@@ -8,7 +8,7 @@
 #include "tenslet/detail/function_ref.h"
 #include "tenslet/tensor_dict.h"
 
-// A tensor's elements as they lie in a file, back to back.
+// Reading and writing a tensor's raw elements, which every format stores back to back.
 
 namespace tenslet::detail {
 
@@ -23,10 +23,10 @@ struct StoredTensor {
   bool is_big_endian = false;
 };
 
-/// Throws FormatError, which opens with `origin`, for a shape that no tensor can have.
+/// The stored size in bytes. Throws FormatError, prefixed with `origin`, for a shape that no tensor can have.
 std::int64_t checked_byte_count(std::string_view origin, const StoredTensor& stored);
 
-/// The size of a tensor's elements, in a type in which sums cannot overflow.
+/// The size of a tensor's elements in bytes, as a double so that sums cannot overflow.
 inline double byte_count(const Tensor& tensor) {
   return static_cast<double>(tensor.size()) * static_cast<double>(itemsize(tensor.dtype()));
 }
@@ -43,16 +43,17 @@ Tensor allocate_elements(const StoredTensor& stored);
 /// The memory of a tensor that has no gaps.
 std::span<std::byte> memory_of(const Tensor& tensor);
 
-/// Turns whole elements, as they lie in a file, into those of a tensor.
+/// Converts stored elements in place: to native byte order, and bools to 0 or 1.
 void make_native(std::span<std::byte> memory, DType dtype, bool is_big_endian);
 
-/// A tensor over the source's mapping; undefined if there is none, or the elements cannot be used as they lie.
+/// A tensor over the source's memory map. Undefined if there is no map, or the elements are misaligned or need
+/// `make_native`.
 Tensor mapped_elements(const StoredTensor& stored, Source& source, std::int64_t offset);
 
-/// Reads a tensor, whose bytes the caller has found to be there.
+/// Reads a tensor. The caller must have checked that the file has enough bytes.
 Tensor read_elements(const StoredTensor& stored, ByteReader read);
 
-/// The same from a place in a source, whose mapping it borrows if the elements can be used as they lie.
+/// The same at an offset in a source, without a copy if `mapped_elements` can borrow them.
 Tensor read_elements(const StoredTensor& stored, Source& source, std::int64_t offset);
 
 /// Writes the elements of any view in row-major order, copying no more than a few megabytes at a time.

@@ -24,7 +24,7 @@ constexpr std::size_t shortest_file = length_bytes + 2;
 constexpr std::string_view pickle_description =
     "a pickle, as older PyTorch checkpoints are, and could run code; convert it to safetensors";
 
-/// Files that are often saved under the name of a tensor file, by their signatures.
+/// The magic bytes of files that are often mistaken for tensor files, each with a description for the error.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 8> strangers{{
     {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the file that it stands for"},
     {"\x80\x02", pickle_description},
@@ -36,7 +36,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> strangers
     {"GGUF", "a GGUF file"},
 }};
 
-/// Text less its byte-order mark and its leading spaces.
+/// The text without its byte-order mark and leading whitespace.
 std::string_view trimmed(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return text.substr(std::min(text.find_first_not_of(spaces), text.size()));
@@ -73,7 +73,7 @@ FileFormat recognise_format(const Source& source) {
   const std::string bytes = source.read_text(0, std::min(source.size(), sniffed_bytes));
   const std::string_view start = bytes;
 
-  // Safetensors has no signature, and the low bytes of its length may spell anything, so it is looked for first.
+  // Safetensors has no magic bytes, and its header length could look like another format's, so test for it first.
   const bool has_length = start.size() >= length_bytes && start.substr(4, 4) == "\0\0\0\0"sv;
   const bool opens_object = start.size() > length_bytes && start[length_bytes] == '{';
   if (has_length && (opens_object || start.find_first_of(spaces, length_bytes) == length_bytes))
@@ -84,7 +84,8 @@ FileFormat recognise_format(const Source& source) {
 
   if (trimmed(start).starts_with('{')) return FileFormat::shard_index;
   refuse_strangers(source);
-  // With one of its two marks, it is a safetensors file whose reader can say what is wrong.
+  // A plausible length or an opening brace alone suggests a damaged safetensors file. Its reader gives the better
+  // error.
   if (opens_object || (has_length && integer_at<std::uint32_t>(start, 0) != 0)) return FileFormat::safetensors;
   fail_unrecognised(source, start);
 }

@@ -6,8 +6,8 @@
 
 namespace tenslet::detail {
 
-/// The path of `name` in the folder of `file`; nothing if it leads out of that folder. A symbolic link may also lead
-/// into the folder that `file` itself is a link into, as in a cache that keeps its contents apart from their names.
+/// Resolves `name` in the folder of `file`. Returns nothing if it escapes that folder (path traversal). If `file` is a
+/// symbolic link, `name` may also link into its target's folder, as in a content-addressed download cache.
 std::optional<Path> find_beside(const Path& file, const Path& name);
 
 }  // namespace tenslet::detail

@@ -76,7 +76,7 @@ class Reader final : public Json::json_sax_t {
   std::string_view origin_;
   FunctionRef<void(const JsonValue&)> visit_;
   std::vector<std::string> path_;
-  /// The keys so far of each object that is open.
+  /// The keys seen so far in each open object, to detect duplicates.
   std::vector<std::unordered_set<std::string>> keys_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 using namespace detail;
 
-/// The path, or the index that a sharded save to it has left in its place.
+/// The path itself or, if it does not exist, the index of a sharded checkpoint saved under that path.
 Path file_or_index(std::string_view op, const Path& path) {
   check_path(op, path);
   const Path index = path.native() + std::string(index_suffix);

@@ -4,7 +4,7 @@
 
 namespace tenslet::detail {
 
-/// The IoError for a path that leads nowhere, which Python has a class of its own for.
+/// The IoError for a path that does not exist. Python raises it as FileNotFoundError.
 class MissingFileError : public IoError {
  public:
   using IoError::IoError;

@@ -17,7 +17,7 @@ Path model_file(std::string_view op, const Path& path) {
   std::map<std::string, std::set<Path>> by_extension;
   for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
     const Path name = entry->path().filename();
-    // An archive from macOS gives each file a hidden twin.
+    // Skip hidden files: archives made on macOS add a "._name" AppleDouble file for each real one.
     if (!name.native().starts_with('.')) by_extension[lower_case(name.extension().native())].insert(name);
   }
   if (error) fail<IoError>("{}: cannot list the directory: {}", origin, error.message());
@@ -29,7 +29,7 @@ Path model_file(std::string_view op, const Path& path) {
     fail<IoError>("{}: the directory holds {} models, such as {} and {}; give the path of one", origin, names.size(),
                   in_quotes(names.begin()->native()), in_quotes(names.rbegin()->native()));
   }
-  // Paddle 3 puts a JSON program beside the weights, and reading it says what to do about that.
+  // Paddle 3 stores its program as JSON. Return that, since the error from reading it tells the user what to do.
   for (Path name : by_extension[".pdiparams"]) {
     if (by_extension[".json"].contains(name.replace_extension(".json"))) return path / name;
   }

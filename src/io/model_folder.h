@@ -6,8 +6,8 @@
 
 namespace tenslet::detail {
 
-/// The path itself, unless it is a folder. Then it is the folder's Paddle program, or else its ONNX file. Throws
-/// IoError, which opens with `op`, if there is none, or more than one.
+/// Returns the path itself, unless it is a folder: then the folder's Paddle program, or else its ONNX file. Throws
+/// IoError, prefixed with `op`, if there is none, or more than one.
 Path model_file(std::string_view op, const Path& path);
 
 }  // namespace tenslet::detail

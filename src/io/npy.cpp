@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::int64_t largest_header = std::int64_t{1} << 20U;
 
-/// The dtype's code less its byte order, such as "f4"; empty for bfloat16.
+/// NumPy's type code without the byte order, such as "f4"; empty for bfloat16.
 std::string type_code(DType dtype) {
   if (dtype == DType::bfloat16) return "";
   char kind = is_signed_integer(dtype) ? 'i' : 'u';
@@ -24,7 +24,7 @@ std::string type_code(DType dtype) {
   return text("{}{}", kind, itemsize(dtype));
 }
 
-/// NumPy's name for a code that no dtype of ours has.
+/// NumPy's name for a type code that Tenslet does not support, for error messages.
 std::string_view foreign_name(std::string_view code) {
   if (code == "f16" || code == "f12") return "longdouble";
   if (code == "c32" || code == "c24") return "clongdouble";
@@ -40,7 +40,7 @@ std::string_view foreign_name(std::string_view code) {
   }
 }
 
-/// Reads the part of Python's syntax that a header needs.
+/// Parses the subset of Python's literals that a .npy header uses.
 class HeaderParser {
  public:
   HeaderParser(std::string_view origin, std::string_view header) : origin_(origin), rest_(header) {}
@@ -97,7 +97,7 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
       if (error != std::errc() || extent < 0) fail_expecting("an extent from 0 to 2^63 - 1");
       rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
-      // Python 2 marks its long integers.
+      // Python 2 wrote long integers with the suffix "L".
       accept("L");
       if (!comes(")")) expect(",");
     }
@@ -139,7 +139,7 @@ class HeaderParser {
   StoredTensor stored_;
 };
 
-/// A version 1 header, which has room for any shape of ours.
+/// A version 1 header, which is large enough for any shape up to `max_rank`.
 std::string header_for(const Tensor& tensor, bool is_column_major) {
   std::string extents;
   for (const std::int64_t extent : tensor.shape()) extents += text("{}{}", extents.empty() ? "" : ", ", extent);
@@ -197,7 +197,7 @@ NpyHeader read_npy_header(std::string_view origin, std::int64_t size, const Sour
 
 Tensor read_npy(Source& source) {
   const NpyHeader header = read_npy_header(source.origin(), source.size(), source, 0);
-  // NumPy can append arrays to an open file, and loads the first. Anything else there means that the shape is wrong.
+  // NumPy can append arrays to a file, and loads the first. Any other trailing bytes mean that the shape is wrong.
   const std::int64_t end = header.data_offset + header.data_bytes;
   const std::int64_t spare = source.size() - end;
   if (spare > 0 && source.read_text(end, std::min(spare, std::ssize(npy_signature))) != npy_signature) {

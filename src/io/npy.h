@@ -27,7 +27,7 @@ NpyHeader read_npy_header(std::string_view origin, std::int64_t size, const Sour
 
 Tensor read_npy(Source& source);
 
-/// Throws DTypeError if the format has no code for the tensor's dtype. `subject` says which tensor it is.
+/// Throws DTypeError if the format cannot store the tensor's dtype. `subject` names the tensor in the message.
 void check_npy_dtype(const Tensor& tensor, std::string_view subject);
 
 void write_npy(const Tensor& tensor, ByteWriter write);

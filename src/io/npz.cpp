@@ -71,7 +71,7 @@ void read_arrays(Source& source, std::vector<Array>& arrays) {
   for (const Array& array : arrays) {
     if (!array.member->is_deflated) zip::check_checksum(array.origin, *array.member, array.checksum);
   }
-  // A deflated stream can only be read from its start, so threads share the members.
+  // A deflate stream must be read sequentially, so the parallelism is across members.
   parallel_for(std::ssize(deflated), 1, [&](std::int64_t begin, std::int64_t end) {
     for (const Array* const array : std::span(deflated.begin() + begin, deflated.begin() + end))
       *array->tensor = read_deflated(array->origin, source, *array->member);
@@ -103,7 +103,7 @@ std::vector<NpzMember> npz_members(const Source& source) {
   std::vector<NpzMember> named;
   std::unordered_set<std::string> names;
   for (const zip::Member& member : members) {
-    // Archivers give each folder an entry.
+    // Skip the entries that archivers add for folders.
     if (member.name.ends_with('/') && member.size == 0) continue;
     std::string name = member.name;
     if (name.ends_with(member_suffix)) name.resize(name.size() - member_suffix.size());

@@ -13,7 +13,7 @@
 namespace tenslet::detail {
 
 struct NpzMember {
-  /// The array's, without ".npy".
+  /// The array's name, without ".npy".
   std::string name;
   zip::Member stored;
 };

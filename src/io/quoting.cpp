@@ -34,8 +34,8 @@ Character first_character(std::string_view text) {
   return code >= least_for_length[length] && code <= 0x10FFFF && !is_surrogate ? Character{code, length} : Character{};
 }
 
-/// Delete and the C1 controls, the marks of direction, the separators of lines, and what is invisible. The joiners
-/// U+200C and U+200D are left, since Persian, the Indic scripts and emoji are spelled with them.
+/// DEL, the C1 controls, bidirectional marks, line separators and invisible characters. The joiners U+200C and U+200D
+/// are allowed, since Persian, the Indic scripts and emoji need them.
 bool is_control(char32_t code) {
   constexpr std::array<std::pair<char32_t, char32_t>, 8> ranges{{{0x7F, 0x9F},
                                                                  {0x61C, 0x61C},

@@ -3,14 +3,14 @@
 #include <string>
 #include <string_view>
 
-// Text from a file, which may hold any bytes.
+// Makes untrusted text from a file safe to print.
 
 namespace tenslet::detail {
 
 bool is_utf8(std::string_view text);
 
-/// Text that is safe in a terminal. A byte that is not UTF-8, or is below a space, becomes "\xNN". Any other character
-/// that controls a terminal, or the direction or the lines of text, becomes "\uNNNN", as in JSON.
+/// Escapes text for a terminal. Invalid UTF-8 and ASCII control bytes become "\xNN". Other control characters,
+/// bidirectional marks and line separators become "\uNNNN", as in JSON.
 std::string escaped(std::string_view rest);
 
 /// The same for a message, with the middle of a long text left out.

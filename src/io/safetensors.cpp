@@ -19,12 +19,12 @@ constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::string_view version_key = "tenslet_format_version";
 constexpr std::string_view format_version = "1";
 
-/// Hugging Face's loaders refuse metadata that does not name PyTorch's conventions here. The pair is written after the
-/// version if Tenslet adds it, and before it if the caller gives it, which tells a reader whose it is.
+/// Hugging Face's loaders reject metadata without "format": "pt". If Tenslet adds the pair, it goes after the version
+/// key; if the caller gave it, before. So the reader knows whether to return it as the user's metadata.
 constexpr std::string_view framework_key = "format";
 constexpr std::string_view framework = "pt";
 
-/// The data starts on a cache line. The widest dtypes come first in it, which aligns every tensor.
+/// The data starts on a cache line, and is ordered by decreasing element size, so every tensor is aligned.
 constexpr std::size_t data_alignment = 64;
 
 /// Empty for a dtype that the format lacks.
@@ -75,7 +75,7 @@ class HeaderReader {
     if (!is_added) header_.metadata[key] = value.string;
   }
 
-  /// Fields of other names are passed over, as the reference reader does.
+  /// Unknown fields are ignored, as in the reference reader.
   void visit_field(const JsonValue& value) {
     const std::string& field = value.path[1];
     const bool is_whole = value.path.size() == 2;
@@ -144,7 +144,7 @@ std::string json_list(const Shape& values) {
   return text("[{}]", list);
 }
 
-/// The header lists the tensors in the caller's order, wherever their data lies.
+/// The header lists the tensors in the caller's order, which may differ from the order of their data.
 std::string header_for(const TensorDict& tensors, Metadata metadata, const std::vector<Shape>& offsets) {
   metadata[std::string(version_key)] = std::string(format_version);
   std::string pairs;

@@ -15,7 +15,7 @@ inline constexpr std::int64_t largest_safetensors_header = 100'000'000;
 
 struct SafetensorsEntry {
   std::string name;
-  /// As the file spells it, since it may be one that Tenslet lacks.
+  /// The file's own string, since it may name a dtype that Tenslet lacks.
   std::string dtype;
   Shape shape;
   /// Where its bytes start in the file, and how many there are.
@@ -25,7 +25,7 @@ struct SafetensorsEntry {
 
 struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;
-  /// Without what Tenslet adds to each file.
+  /// Without the keys that Tenslet adds to each file.
   Metadata metadata;
 };
 
@@ -35,7 +35,7 @@ SafetensorsHeader read_safetensors_header(const Source& source);
 /// Throws FormatError for a dtype that Tenslet lacks, or a size that does not fit the shape.
 StoredTensor stored_tensor(const Source& source, const SafetensorsEntry& entry);
 
-/// The tensor has its elements once the reader has finished.
+/// Queues the entry's read. The tensor is filled when `reader.finish()` returns.
 Tensor add_safetensors_entry(BatchReader& reader, const SafetensorsEntry& entry);
 
 TensorDict read_safetensors(Source& source);

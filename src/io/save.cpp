@@ -83,7 +83,7 @@ void save(const Path& path, const TensorDict& tensors, const SaveOptions& option
   }
   check_safetensors_entries(tensors);
   if (format == FileFormat::shard_index) {
-    // `load` of the name without the suffix would find an older single file first.
+    // Remove any old single file, which `load` of the name without the suffix would prefer to the index.
     const std::string& name = path.native();
     const std::string single = name.ends_with(index_suffix) ? name.substr(0, name.size() - index_suffix.size()) : "";
     return write_shards(path, single, tensors, options);

@@ -21,7 +21,7 @@ constexpr std::string_view shard_extension = ".safetensors";
 /// Each tensor's name and its shard's, in the index's order.
 using WeightMap = std::vector<std::pair<std::string, std::string>>;
 
-/// It goes by the name alone, since a download cache keeps its files as links to another folder.
+/// Guards against path traversal. It does not resolve symbolic links, since download caches link to another folder.
 bool stays_in_folder(const std::string& name) {
   const Path path(name);
   return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
@@ -105,8 +105,8 @@ std::string stem_of(const Path& index) {
   return stem;
 }
 
-/// The files that an existing index lists, and that a save under this name would have made. Any other may belong to
-/// another checkpoint too.
+/// The shards in an existing index whose names a save to this path could have generated. Only these are safe to delete:
+/// any other may be shared with another checkpoint.
 std::set<std::string> old_shards(const Path& index) {
   const std::string stem = stem_of(index);
   const auto is_ours = [&](std::string_view name) {
@@ -128,13 +128,13 @@ std::set<std::string> old_shards(const Path& index) {
   return names;
 }
 
-/// The file whose permissions stand for those of the checkpoint's data.
+/// The old checkpoint's file from which new shards inherit their permissions.
 Path first_old_shard(const Path& index) {
   const std::set<std::string> names = old_shards(index);
   return names.empty() ? index : index.parent_path() / *names.begin();
 }
 
-/// The indexes that a sharded save has left under the name of a file, or under that of the link's target.
+/// The existing shard indexes for a path, and for its target if it is a symbolic link.
 std::vector<Path> indexes_beside(const Path& path) {
   std::vector<Path> indexes;
   for (const Path& file : std::set{path, follow_links(path)}) {
@@ -155,7 +155,7 @@ TensorDict read_shards(const Source& index, const Path& folder, const LoadOption
     shards[Path(shard).lexically_normal()].push_back(&name);
   }
   for (const auto& [shard, names] : shards) read_shard(open_shard(index, folder / shard, options.mmap), names, tensors);
-  // A save replaces the index before it touches any shard.
+  // A save replaces the index before it touches any shard, so this detects a concurrent save.
   if (index.is_replaced()) fail<IoError>("{}: the checkpoint was replaced while it was read", index.origin());
   return tensors;
 }
@@ -196,8 +196,8 @@ void write_shards(const Path& index, const Path& superseded, const TensorDict& t
   const FolderLock lock(index);
   std::set<std::string> leftovers = old_shards(index);
 
-  // The old shards may have the names that the new ones need. So one rename switches to the new shards under their
-  // temporary names, and another to the same files under their own. At every moment the index names a whole checkpoint.
+  // The new shards may need the old ones' names, so the commit takes two atomic renames of the index: the first points
+  // it at the new shards' temporary names, and the second at their final names. It always names a complete checkpoint.
   interim_index.commit();
   for (StagedFile& file : files) file.keep();
   if (!superseded.empty() && !remove_file(superseded))
@@ -224,7 +224,7 @@ void write_unsharded(const Path& path, const TensorDict& tensors, const Metadata
 
   for (const Path& index : indexes_beside(path)) {
     const FolderLock lock(index);
-    // A sharded save that has overtaken this one has removed the file.
+    // A concurrent sharded save has already replaced this file, so its index must stay.
     if (!is_present(follow_links(path))) return;
     const std::set<std::string> shards = old_shards(index);
     if (!remove_file(index))

@@ -11,7 +11,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// A smaller file is read in about a millisecond, after which nothing that happens to it matters.
+/// Smaller files are not mapped: reading one takes about a millisecond, and is safe from later changes to the file.
 constexpr std::int64_t least_mapped_bytes = std::int64_t{4} << 20U;
 
 /// Each thread fills whole huge pages of the destination.

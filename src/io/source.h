@@ -1,5 +1,10 @@
 #pragma once
 
+// src/io turns files into tensors and back: .npy, .npz, safetensors and sharded safetensors. `load` opens a Source,
+// detects the format (file_format.h), parses the header, and reads the elements in parallel (batch_reader.h) or from a
+// memory map. Files are untrusted, so sizes are checked against the file before memory is allocated. `save` writes a
+// temporary file and renames it atomically (file_system.h), so a failure leaves the old file intact.
+
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -19,17 +24,17 @@ class Source {
   Source(std::string_view op, const Path& path, bool may_map);
   Source(std::string_view op, Bytes bytes);
 
-  /// The op and the file, to open a message with.
+  /// The op and the file's name, as a prefix for error messages.
   const std::string& origin() const { return origin_; }
   std::int64_t size() const { return file_ ? file_->size() : std::ssize(bytes_); }
-  /// Whether another file has taken this one's name.
+  /// Whether the path now names a different file from the one that was opened.
   bool is_replaced() const { return file_ && file_->is_replaced(); }
 
-  /// Each throws FormatError, having allocated nothing, if the bytes lie past the end. Threads may call them at once.
+  /// Each throws FormatError, before allocating anything, if the range is past the end. Both are thread-safe.
   void read(std::int64_t offset, std::span<std::byte> destination) const;
   std::string read_text(std::int64_t offset, std::int64_t count) const;
 
-  /// A private mapping of a large file, made on the first call; null if the bytes have to be read.
+  /// A private (copy-on-write) memory map of a large file, made on the first call; null if the bytes have to be read.
   const std::shared_ptr<std::byte>& mapping();
 
  private:

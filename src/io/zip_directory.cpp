@@ -14,7 +14,7 @@ constexpr std::uint16_t encrypted_flag = 1;
 std::int64_t field16(std::string_view record, std::size_t offset) { return integer_at<std::uint16_t>(record, offset); }
 std::int64_t field32(std::string_view record, std::size_t offset) { return integer_at<std::uint32_t>(record, offset); }
 
-/// Clamped, so that a few can be added, to a value that is still too large for any file.
+/// Clamped so that sums of a few fields cannot overflow. The limit still exceeds any real file's size.
 std::int64_t field64(std::string_view record, std::size_t offset) {
   constexpr std::uint64_t limit = std::numeric_limits<std::int64_t>::max() / 4;
   return static_cast<std::int64_t>(std::min(integer_at<std::uint64_t>(record, offset), limit));
@@ -37,7 +37,7 @@ struct Directory {
   std::int64_t offset = 0;
 };
 
-/// Only a comment follows the end record.
+/// Searches backward for the end-of-central-directory record, which only the archive's comment may follow.
 std::int64_t find_end_record(const Source& source) {
   const std::int64_t tail_bytes = std::min(source.size(), end_bytes + full16);
   const std::string tail = source.read_text(source.size() - tail_bytes, tail_bytes);
@@ -114,7 +114,7 @@ Member read_entry(const Source& source, std::string_view& rest) {
   return member;
 }
 
-/// Takes nothing else from the local header, whose sizes may be missing.
+/// Finds a member's data offset. It takes nothing else from the local header, whose sizes may be missing.
 void find_data(const Source& source, const Directory& directory, Member& member) {
   const std::int64_t length = local_bytes + std::ssize(member.name);
   const std::string header =
@@ -126,7 +126,7 @@ void find_data(const Source& source, const Directory& directory, Member& member)
   member.data_offset = member.header_offset + length + field16(header, 28);
 }
 
-/// Members that share their data would let a small file claim any amount of memory.
+/// Rejects overlapping members, with which a zip bomb could claim any amount of memory.
 void check_apart(const Source& source, const Directory& directory, const std::vector<Member>& members) {
   std::vector<const Member*> last_first;
   last_first.reserve(members.size());

@@ -7,8 +7,8 @@
 
 namespace tenslet::detail::zip {
 
-/// The members of an archive, in its order. Their data lies in the file and does not overlap, and each is no larger
-/// than its data could inflate to.
+/// Reads the central directory, in order. It checks that the members' data lies within the file and does not overlap,
+/// and that no member claims a size that its data could not inflate to.
 std::vector<Member> read_directory(const Source& source);
 
 }  // namespace tenslet::detail::zip

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-// What reading and writing a zip archive share. Each member is a local header and its data; a directory of the members
-// follows, and then a record that says where the directory is.
+// The zip format's records, shared by the reader and the writer. Each member is a local header followed by its data.
+// After the members comes the central directory, and then an end record that locates it.
 
 namespace tenslet::detail::zip {
 
@@ -30,7 +30,7 @@ inline constexpr std::uint16_t zip64_field = 1;
 inline constexpr std::uint16_t stored_method = 0;
 inline constexpr std::uint16_t deflate_method = 8;
 
-/// Deflate spends at least 2 bits on a run of 258 bytes.
+/// Deflate's greatest compression ratio: it spends at least 2 bits on a run of 258 bytes.
 inline constexpr std::int64_t greatest_inflation = 1032;
 
 struct Member {

@@ -9,10 +9,10 @@
 namespace tenslet::detail::zip {
 namespace {
 
-/// What is moved at a time: enough to hide a call to the system, and little enough to stay in the cache.
+/// Large enough to amortise a system call, and small enough to stay in cache.
 constexpr std::int64_t buffer_bytes = std::int64_t{256} << 10U;
 
-/// A negative window asks zlib for a bare stream, with no header of its own.
+/// Negative window bits select raw deflate, without a zlib header.
 constexpr int bare_stream = -MAX_WBITS;
 constexpr int default_memory_level = 8;
 
@@ -24,7 +24,7 @@ std::span<Byte> first_piece(std::span<Byte> bytes) {
 }  // namespace
 
 std::uint32_t extend_checksum(std::uint32_t checksum, Bytes bytes) {
-  // zlib starts again when it is given a null pointer.
+  // zlib resets the CRC when it is given a null pointer, which an empty span may have.
   if (bytes.empty()) return checksum;
   return static_cast<std::uint32_t>(crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
@@ -43,7 +43,7 @@ Inflater::Inflater(std::string_view origin, const Source& source, const Member& 
   if (inflateInit2(&stream_, bare_stream) != Z_OK) throw std::bad_alloc();
 }
 
-/// Gives how many bytes it wrote, which is fewer than asked for only at the end of the stream.
+/// Returns the number of bytes written, which is fewer than asked for only at the end of the stream.
 std::size_t Inflater::inflate_into(std::span<std::byte> destination) {
   stream_.next_out = reinterpret_cast<Bytef*>(destination.data());
   stream_.avail_out = static_cast<uInt>(destination.size());
@@ -99,7 +99,7 @@ void Deflater::write(Bytes bytes) {
   }
 }
 
-/// zlib has taken all the input once it leaves room in the output.
+/// Runs deflate until it leaves room in the output buffer, which means that it has consumed all the input.
 void Deflater::drain(int flush) {
   do {
     stream_.next_out = reinterpret_cast<Bytef*>(output_.data());

@@ -10,7 +10,7 @@
 #include "io/elements.h"
 #include "io/zip_records.h"
 
-// The data of a zip archive's members: checksums, inflating and deflating. `origin` opens the message of an error.
+// The data of a zip archive's members: CRC-32, inflating and deflating. `origin` is the prefix for error messages.
 
 namespace tenslet::detail::zip {
 

@@ -84,7 +84,7 @@ std::string end_records(std::int64_t count, std::int64_t size, std::int64_t offs
 
 }  // namespace
 
-/// It always has zip64 sizes, as NumPy's does, so that its length is known before they are.
+/// It always has zip64 sizes, as NumPy's does, so that its length is fixed before the sizes are known.
 std::string Writer::local_header(const Member& member) const {
   std::string sizes;
   append_integer<uint64_t>(sizes, member.size);

@@ -9,7 +9,7 @@
 
 namespace tenslet::detail::zip {
 
-/// Writes an archive to an empty file. It records no time, so the same members give the same bytes.
+/// Writes an archive to an empty file. It stores no timestamps, so the output is reproducible.
 class Writer {
  public:
   /// Each member's data starts at a multiple of `alignment`.

@@ -10,8 +10,8 @@ namespace {
 
 /// A few staged tiles of this size fit the level-1 cache together.
 constexpr std::int64_t tile_bytes = 8192;
-/// When operands run in different orders, a tile covers this much of each run of the first operand, and of the others.
-/// Shorter runs starve the hardware prefetcher.
+/// When operands have different memory orders, a tile covers a contiguous run of this many bytes in the first operand
+/// (leading) and in each other one (crossing). Shorter runs defeat the hardware prefetcher.
 constexpr std::int64_t leading_run_bytes = 1024;
 constexpr std::int64_t crossing_run_bytes = 256;
 
@@ -21,7 +21,7 @@ std::int64_t product(const Shape& extents) {
   return size;
 }
 
-/// Grows the tile along one operand's fastest axes, until it holds a run of `wanted` elements of that operand.
+/// Grows the tile along one operand's smallest-stride axes, until it covers a run of `wanted` of its elements.
 void cover_run(const LoopAxes& axes, std::size_t operand, std::int64_t wanted, Shape& tile) {
   AxisMask used;
   while (wanted > 1) {
@@ -63,7 +63,7 @@ Shape choose_tile(const LoopAxes& axes, std::size_t operand_count, std::int64_t 
     tile.resize(axes.size(), 1);
     cover_run(axes, 0, leading_run_bytes / shrink, tile);
     for (std::size_t operand = 1; operand < operand_count; ++operand) {
-      // An operand that is constant along the innermost axis costs one load a row, wherever that is.
+      // An operand that is broadcast along the innermost axis costs one load per row, so its layout does not matter.
       if (axes[0].stride[operand] != 0) cover_run(axes, operand, crossing_run_bytes / shrink, tile);
     }
     if (product(tile) * element_bytes <= largest_tile_bytes) break;
@@ -140,7 +140,8 @@ LinePlan plan_lines(LoopAxes along, LoopAxes across) {
     sort_and_merge(*axes);
     if (axes->empty()) axes->emplace_back();
   }
-  // Lower is better. Vectors along a line end in a horizontal step, so they need a longer axis to pay, and lose ties.
+  // Lower is better. Vectorising along a line needs a horizontal step, so it takes a longer axis to pay, and loses
+  // ties.
   const auto rank = [](const LoopAxis& axis, std::int64_t long_enough) {
     return axis.extent >= long_enough ? std::pair(0, sort_key(axis.stride[0])) : std::pair(1, -axis.extent);
   };

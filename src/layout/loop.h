@@ -10,7 +10,9 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/shape.h"
 
-// The loop planner. It works on strides alone, so there is one copy of it for all ops and dtypes.
+// The loop planner. From the operands' shapes and strides it builds a loop nest with a cache-friendly order: it flips
+// reversed axes, sorts axes by stride, merges contiguous ones, and tiles the result. It never sees an element, so one
+// copy of it serves all ops and dtypes.
 
 namespace tenslet::detail {
 
@@ -20,10 +22,10 @@ inline constexpr std::size_t max_operands = 4;
 /// A stride or an offset for each operand, in elements.
 using PerOperand = std::array<std::int64_t, max_operands>;
 
-/// Even a tile over operands that run in different orders fits the level-2 cache several times over.
+/// The size limit for a tile over operands with different memory orders. Several such tiles fit the level-2 cache.
 inline constexpr std::int64_t largest_tile_bytes = 131072;
 
-/// Orders strides from the fastest. One of 0 sorts last: nothing is gained by having it innermost.
+/// Sorts strides from the smallest magnitude up. A stride of 0 (broadcast) sorts last: it gains nothing innermost.
 inline std::int64_t sort_key(std::int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); }
 
 struct LoopAxis {
@@ -43,10 +45,10 @@ struct Loop {
 /// The row-major loop over `shape`, which the operands broadcast to, without its axes of extent 1.
 Loop broadcast_loop(const Shape& shape, std::span<const RawTensor* const> operands);
 
-/// Turns round every axis along which the first operand runs backward.
+/// Reverses every axis along which the first operand has a negative stride.
 void run_forward(Loop& loop);
 
-/// Orders the axes by the first operand's strides, and merges neighbours along which every operand steps evenly.
+/// Sorts the axes by the first operand's strides, and merges adjacent axes that one stride can cover in every operand.
 void sort_and_merge(LoopAxes& axes);
 
 /// The number of points in the nest.
@@ -93,15 +95,16 @@ class Odometer {
   PerOperand offset_{};
 };
 
-/// The axis that steps over blocks of `block` positions of another.
+/// The outer axis that results from splitting `axis` into blocks of `block` positions.
 LoopAxis blocked(const LoopAxis& axis, std::int64_t block);
 
-/// A loop seen as lines: the axis along the lines, the axis across them, and which of the two to vectorise along.
+/// A loop for a reduction or a scan. A line is the set of elements that are reduced or scanned together.
 struct LinePlan {
-  /// The axes along the lines and across them, each by rising stride but with the tile's own axis first.
+  /// The axes within a line, and those from line to line. Each list is sorted by stride, except that the vectorised
+  /// axis comes first in its list.
   LoopAxes along;
   LoopAxes across;
-  /// Each vector holds part of one line, rather than one element of each of several lines.
+  /// True if a SIMD vector holds part of one line; false if it holds one element of each of several lines.
   bool vectors_along = true;
 
   /// A tile's rows and columns, where the columns are what is vectorised.
@@ -109,19 +112,19 @@ struct LinePlan {
   const LoopAxis& rows() const { return vectors_along ? across[0] : along[0]; }
 };
 
-/// Vectorises along the first operand's fastest axis that is long enough, on whichever side it is.
+/// Vectorises the first operand's smallest-stride axis that is long enough, whether it is along or across the lines.
 LinePlan plan_lines(LoopAxes along, LoopAxes across);
 
-/// A loop cut into boxes that fit the cache, shaped so that every operand is read in long runs, whatever its order.
+/// A loop cut into tiles that fit the cache, shaped so that every operand is read in long contiguous runs.
 struct Tiling {
-  /// The axes of a whole tile. The first is the first operand's fastest.
+  /// The loop within a full tile. Its first axis is the one with the first operand's smallest stride.
   LoopAxes box;
-  /// The axes over the tiles. The first `box.size()` are those of the box, in order.
+  /// The loop over the tiles. Its first `box.size()` axes correspond to those of `box`.
   LoopAxes grid;
-  /// The whole extent of each axis of the box.
+  /// The untiled extent of each axis of `box`.
   Shape extents;
 
-  /// The box at a point of the grid: the last along an axis may be cut short.
+  /// Sets the extents of the tile at a grid position. The last tile along an axis may be smaller.
   void clip(const Odometer& position, LoopAxes& tile) const {
     for (std::size_t axis = 0; axis < box.size(); ++axis) {
       tile[axis].extent = std::min(box[axis].extent, extents[axis] - position.index(axis) * box[axis].extent);
@@ -129,7 +132,7 @@ struct Tiling {
   }
 };
 
-/// Tiles sorted axes, over `operand_count` operands whose widest element has `element_bytes`.
+/// Tiles axes that `sort_and_merge` has sorted. `element_bytes` is the largest element size among the operands.
 Tiling plan_tiles(const LoopAxes& axes, std::size_t operand_count, std::int64_t element_bytes);
 
 }  // namespace tenslet::detail

@@ -16,8 +16,8 @@ struct AxisStep {
   std::int64_t extent;
 };
 
-/// The axes that may make elements collide, by rising stride. An axis whose stride clears everything that the smaller
-/// ones reach only repeats them elsewhere, so such axes are dropped from the top.
+/// The axes that could cause self-overlap, sorted by stride. An axis whose stride exceeds the span of all the smaller
+/// ones cannot, so such axes are dropped, largest first.
 SmallVector<AxisStep, 6> tangled_axes(const Shape& shape, const Strides& strides) {
   SmallVector<AxisStep, 6> steps;
   std::int64_t reach = 0;
@@ -53,7 +53,7 @@ OffsetRange checked_span(std::string_view op, const Shape& shape, const Strides&
   }
   OffsetRange span;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    // An axis of extent 0 or 1 reaches nowhere, but its stride must still be safe to compute with.
+    // An axis of extent 0 or 1 adds no offset, but arithmetic on its stride must still not overflow.
     std::int64_t reach = 0;
     const bool overflows = __builtin_mul_overflow(std::max<std::int64_t>(shape[axis] - 1, 1), strides[axis], &reach) ||
                            reach > largest_count || reach < -largest_count;
@@ -79,7 +79,7 @@ bool overlaps_itself(const Shape& shape, const Strides& strides) {
     if (count > reach + 1) return true;
   }
 
-  // Only interleaved axes, which take `as_strided` to make, come this far. Marking every offset settles it.
+  // Only interleaved axes, which only `as_strided` makes, get here. A bitmap of visited offsets gives the answer.
   std::vector<bool> taken(static_cast<std::size_t>(reach + 1));
   Shape index;
   index.resize(steps.size());

@@ -9,14 +9,14 @@
 
 namespace tenslet::detail {
 
-/// The layout of what index tensors select from a source. Each member has an entry for every axis of the selection.
+/// The layout of the result of advanced indexing (by index tensors). The shape and strides are per axis of that result.
 struct Selection {
   Shape shape;
-  /// The source's own steps, with 0 along the axes where only the indices move.
+  /// The source's strides, with 0 along the axes that come from the index tensors.
   Strides source_strides;
   /// Dense strides in the source's memory order, with the indices' axes in the place of the indexed ones.
   Strides dense_strides;
-  /// The indices broadcast to the selection's first this many axes.
+  /// The index tensors broadcast against the first `index_rank` axes of the result.
   std::size_t index_rank = 0;
 };
 
@@ -33,7 +33,7 @@ Selection select_layout(const Context& context, const TensorSpec& source, std::s
   return select_layout(context.template attributes<IndexAttributes>(), source, indices);
 }
 
-/// Reports an index of the tensor numbered `which` that is out of range.
+/// Throws the error for an out-of-range value in index tensor number `which`.
 [[noreturn]] void throw_bad_selection(const IndexAttributes& attributes, std::size_t which, const Scalar& index,
                                       std::int64_t extent);
 

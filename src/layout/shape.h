@@ -9,7 +9,11 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/shape.h"
 
-// Shapes, strides and axes. `op` is the name that an error opens with.
+// src/layout is arithmetic on shapes and strides. It takes layouts and returns layouts or loop nests, without touching
+// an element, so all ops and dtypes share it. view_algebra.h computes the layouts of views, overlap.h tests for
+// aliasing, and loop.h plans the loops that kernels run.
+//
+// This file has the basics: sizes, strides, axes and broadcasting. `op` is the name that starts an error message.
 
 namespace tenslet::detail {
 
@@ -27,8 +31,8 @@ Shape resolve_shape(std::string_view op, const Shape& shape, const Shape& source
 
 Strides row_major_strides(const Shape& shape);
 
-/// Strides without gaps, with the axes in the order of `order`'s magnitudes. An axis that `order` says nothing about,
-/// by a stride of 0 or an extent of 1, keeps its row-major place.
+/// Strides without gaps, with the axes in the same memory order as under the strides `order`. An axis with extent 1, or
+/// with stride 0 in `order`, keeps its row-major place.
 Strides dense_strides(const Shape& shape, const Strides& order);
 
 inline bool is_row_major(const Shape& shape, const Strides& strides) {

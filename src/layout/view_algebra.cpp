@@ -9,7 +9,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// How many steps fit in a positive distance, the first being at 0.
+/// `ceil(distance / |step|)`, for a positive distance: the length of a slice.
 std::int64_t count_steps(std::int64_t distance, std::int64_t step) {
   const auto stride = step > 0 ? static_cast<std::uint64_t>(step) : 0 - static_cast<std::uint64_t>(step);
   const auto rest = static_cast<std::uint64_t>(distance - 1);
@@ -36,7 +36,7 @@ void slice_axis(std::string_view op, ViewLayout& layout, std::size_t axis, const
     layout.offset += start * layout.strides[axis];
   }
   layout.shape[axis] = length;
-  // A step that is never taken may be large enough to overflow.
+  // With at most one element the step is unused, and may be large enough to overflow the stride.
   layout.strides[axis] *= length > 1 ? slice.step : std::clamp<std::int64_t>(slice.step, -1, 1);
 }
 
@@ -50,7 +50,7 @@ void insert_axis(ViewLayout& layout, std::size_t axis, std::int64_t extent, std:
   layout.strides.insert(layout.strides.begin() + axis, stride);
 }
 
-/// `source_axis` is the axis's number before other items added or dropped axes.
+/// `source_axis`, for error messages, is the axis's number before other index items added or dropped axes.
 void select_axis(std::string_view op, ViewLayout& layout, std::size_t axis, std::size_t source_axis,
                  std::int64_t index) {
   layout.offset += normalize_index(op, index, source_axis, layout.shape[axis]) * layout.strides[axis];
@@ -63,7 +63,7 @@ bool reshape_strides(const TensorSpec& source, const Shape& shape, Strides& stri
   strides = row_major_strides(shape);
   if (is_row_major(source.shape, source.strides)) return true;
 
-  // From the last axis on, take a run of source axes that steps evenly, and deal it out to new axes.
+  // From the last axis backward, merge source axes that one stride can cover, and split that run among the new axes.
   std::size_t unread = source.shape.size();
   std::int64_t left_in_run = 1;
   std::int64_t stride = 1;

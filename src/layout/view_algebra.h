@@ -9,11 +9,11 @@
 #include "tenslet/kernel_call.h"
 #include "tenslet/shape.h"
 
-// The layout of each view, from the layout of its source. `op` is the name that an error opens with.
+// Computes the shape, strides and offset of each kind of view from its source's. `op` starts any error message.
 
 namespace tenslet::detail {
 
-/// A view's shape and strides, and how many elements its origin lies from its source's.
+/// A view's shape and strides, and its offset in elements from the first element of its source.
 struct ViewLayout {
   // Not an aggregate: GCC would zero all of one first, which is a twentieth of the cost of a view.
   ViewLayout() = default;
@@ -27,8 +27,8 @@ struct ViewLayout {
   auto fields() const { return std::tie(shape, strides, offset); }
 };
 
-/// Finds the strides that show the source's elements, in row-major order, as `shape`, which has as many. Returns false
-/// if there are none.
+/// Finds strides that reshape the source to `shape`, which has the same size, without a copy. Returns false if there
+/// are none.
 bool reshape_strides(const TensorSpec& source, const Shape& shape, Strides& strides);
 
 ViewLayout permuted(std::string_view op, const TensorSpec& source, const Axes& axes);

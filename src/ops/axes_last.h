@@ -6,8 +6,8 @@
 
 namespace tenslet::detail {
 
-/// Applies a function of a matrix's rows, which keeps its shape, to several axes at once: those in the mask become the
-/// rows' elements, and the result is arranged as `x` was.
+/// Applies a row-wise, shape-preserving function over the axes in the mask. They are moved last and flattened into the
+/// rows of a matrix, and the result is arranged back into the shape of `x`.
 inline Tensor with_axes_last(const Tensor& x, const AxisMask& mask, FunctionRef<Tensor(const Tensor&)> function) {
   Axes order;
   Axes inverse = x.shape();

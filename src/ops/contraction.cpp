@@ -36,7 +36,7 @@ std::int64_t step_along(const Term& term, std::int64_t label) {
   return std::abs(term.tensor.strides()[slot(axis_of(term, label))]);
 }
 
-/// The labels of a term that are in a set, in memory order: the one order in which their axes may merge with no copy.
+/// Those of a term's labels that are in `set`, in memory order: only in that order can their axes merge without a copy.
 Labels in_memory_order(const Term& term, const LabelSet& set) {
   Labels labels;
   for (const std::int64_t label : term.labels) {
@@ -85,7 +85,7 @@ class Contraction {
   }
 
   Tensor run() {
-    // A 16-bit result is rounded once, so if it takes more than one step, the steps are in float32.
+    // A 16-bit result must be rounded only once, so a contraction of several steps runs in float32.
     const auto sums_alone = [&](const Term& term) { return !unshared_axes(term).empty(); };
     const bool has_steps = terms_.size() > 2 || (terms_.size() == 2 && std::ranges::any_of(terms_, sums_alone));
     for (Term& term : terms_) {
@@ -105,7 +105,7 @@ class Contraction {
   }
 
  private:
-  /// An axis of extent 1 broadcasts, which is to say that the term does not depend on its label.
+  /// Drops axes of extent 1. They broadcast, so the term does not depend on their labels.
   void drop_unit_axes(Term& term) {
     Labels labels;
     for (std::size_t axis = 0; axis < term.labels.size(); ++axis) {
@@ -143,14 +143,14 @@ class Contraction {
     for (std::size_t index = axes.size(); index-- > 0;) term.labels.erase(term.labels.begin() + axes[index]);
   }
 
-  /// The labels that these two terms have, and nothing else has.
+  /// The labels that only these two terms have, which their product sums over.
   LabelSet summed_between(const Term& first, const Term& second) const {
     LabelSet summed = set_of(first.labels) & set_of(second.labels);
     for (const std::int64_t label : first.labels) summed[slot(label)] = summed[slot(label)] && uses_[slot(label)] == 2;
     return summed;
   }
 
-  /// Outer products come last. Otherwise the pair that frees the most memory is next, and then the least work decides.
+  /// The greedy cost of a pair: outer products last, then the pair that frees the most memory, then the least work.
   std::tuple<bool, double, double> cost_of(const Term& first, const Term& second) const {
     const LabelSet in_second = set_of(second.labels);
     const LabelSet summed = summed_between(first, second);
@@ -181,7 +181,7 @@ class Contraction {
   }
 
   Term multiplied(const Term& first, const Term& second) const {
-    // The right factor's own axes come last in memory, so it is the one with the output's last axis.
+    // The right factor's free axes end up innermost, so the term with the output's last axis goes on the right.
     const auto has_last = [&](const Term& term) {
       return !output_.empty() && set_of(term.labels)[slot(output_.back())];
     };
@@ -215,7 +215,7 @@ class Contraction {
            step_along(right, inner.back()) == 1;
   }
 
-  /// Bools become floats, whose sum is not zero if any product is true.
+  /// Reshapes a term into a batch of matrices. Bools become floats, whose sum is nonzero if any product is true.
   Tensor matrices(const Term& term, const Labels& batch, const Labels& rows, const Labels& columns) const {
     const Tensor result = arranged(term, joined(joined(batch, rows), columns))
                               .reshape(joined(shape_of(batch), {size_of(rows), size_of(columns)}));
@@ -285,7 +285,7 @@ Tensor tensordot(const Tensor& x1, const Tensor& x2, const Axes& x1_axes, const 
 }
 
 Tensor vecdot(const Tensor& x1, const Tensor& x2, std::int64_t axis) {
-  // The summed axis has the label `rank`, and the others count up to that.
+  // The summed axis gets the label `rank`. The others get the labels just below it, aligned for broadcasting.
   const std::int64_t rank = std::max(x1.ndim(), x2.ndim()) - 1;
   Shape shape;
   std::vector<Term> terms;

@@ -8,16 +8,17 @@
 
 #include "tenslet/tensor.h"
 
-// What tensordot, vecdot and einsum have in common.
+// The tensor contraction behind tensordot, vecdot and einsum. It picks pairs of operands greedily, and turns each pair
+// into a batched matrix product where it can.
 
 namespace tenslet::detail {
 
-/// A name for each axis, from 0 up to `label_count`.
+/// An einsum label for each axis, in `[0, label_count)`.
 using Labels = Shape;
 inline constexpr std::size_t label_count = 128;
 using LabelSet = std::bitset<label_count>;
 
-/// A tensor whose axes have different labels.
+/// An operand and its labels, none of which is repeated.
 struct Term {
   Tensor tensor;
   Labels labels;

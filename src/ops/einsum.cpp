@@ -65,7 +65,7 @@ std::vector<Subscripts> parse_inputs(std::string_view source, std::string_view w
   }
 }
 
-/// Replaces each pair of axes with one label by their diagonal.
+/// Takes the diagonal over each pair of axes that have the same label.
 void take_diagonals(Term& term, std::size_t operand) {
   for (std::int64_t second = 1; second < term.tensor.ndim(); ++second) {
     const std::int64_t label = *(term.labels.begin() + second);
@@ -83,7 +83,7 @@ void take_diagonals(Term& term, std::size_t operand) {
   }
 }
 
-/// Gathers the operands, and what they say about each label.
+/// Collects the operands, with each label's extent and number of occurrences.
 class Equation {
  public:
   Equation() { extents_.fill(1); }
@@ -104,7 +104,7 @@ class Equation {
     terms_.push_back(std::move(term));
   }
 
-  /// The ellipsis, and then the letters that occur once, in the order of their codes.
+  /// The output when there is no "->": the ellipsis, and then the letters that occur once, in ASCII order.
   Labels implicit_output() const {
     Subscripts output{.source = {}, .ellipsis = 0};
     for (std::size_t letter = 0; letter < label_count; ++letter) {

@@ -22,7 +22,7 @@ DType working_dtype(Typing typing, DType dtype) {
   return typing == Typing::floating || typing == Typing::real_floating ? floating_dtype(dtype) : dtype;
 }
 
-/// Whether rounding would turn a number into an infinity or a zero that it is not.
+/// Whether the value overflows to infinity, or underflows to zero, in `dtype`.
 bool is_out_of_range(const Scalar& value, DType dtype) {
   std::uint64_t element = 0;
   value.store(dtype, &element);
@@ -30,12 +30,12 @@ bool is_out_of_range(const Scalar& value, DType dtype) {
   return (rounded == 0 || std::isinf(rounded)) && rounded != value.as<double>();
 }
 
-/// The tensor that stands for a plain number beside tensors of dtype `common`.
+/// Converts a scalar operand to a tensor, for use with tensors of dtype `common`.
 Tensor scalar_operand(std::string_view op, Typing typing, const Scalar& value, DType common) {
   if (typing == Typing::logical) return scalar_tensor(value, DType::boolean);
   const DType dtype = working_dtype(typing, promote_scalar(value, common));
   if (gives_bool(typing) && !is_inexact(common)) {
-    // float32 could round either side, and an integer out of range compares as an infinity does.
+    // Keep comparisons exact: float32 could round either operand, and an out-of-range integer acts as an infinity.
     if (is_complex(dtype)) return scalar_tensor(value, DType::complex128);
     const bool is_exact = itemsize(common) <= 2 && value.as<float>() == value.as<double>();
     if (is_floating(dtype) && !is_exact) return scalar_tensor(value, DType::float64);

@@ -11,11 +11,11 @@
 #include "tenslet/tensor.h"
 #include "tenslet/unary.h"
 
-// What the elementwise families share.
+// What the elementwise ops share: dtype promotion, the shape rule, and the conversion of scalar operands to tensors.
 
 namespace tenslet::detail {
 
-/// Which dtypes an elementwise op takes, and what it makes of their promoted dtype.
+/// Which dtypes an elementwise op accepts, and how its result's dtype follows from their promoted dtype.
 enum class Typing : std::uint8_t {
   /// Takes any dtype, and keeps it.
   any,
@@ -44,7 +44,8 @@ enum class Typing : std::uint8_t {
   logical,
 };
 
-/// For arithmetic between a tensor of 16-bit floats and a plain number, which stays in float32 and widens nothing.
+/// Attributes for arithmetic between a 16-bit float tensor and a scalar. The scalar keeps float32 precision, but does
+/// not promote the result.
 struct HalfArithmetic {
   /// The dtype of that tensor, and of the result.
   std::optional<DType> dtype = std::nullopt;
@@ -68,15 +69,14 @@ constexpr OpDef elementwise_definition(std::string_view name, int input_count, v
           .flags = {.elementwise = true}};
 }
 
-/// Appends operands to a list as tensors, giving each plain number the dtype that it takes beside the others.
+/// Appends the operands to `tensors`. Each scalar becomes a tensor of the dtype that promotion with the others gives.
 void append_operands(std::string_view op, Typing typing, std::span<Operand* const> operands, TensorList& tensors);
 
 /// A 16-bit float as float32, for a gradient whose steps would overflow or round away in 16 bits.
 inline Tensor widened(const Tensor& x) { return x.astype(computed_dtype(x.dtype())); }
 
-/// The conjugate, without the copy that `conj` makes of a real tensor. The gradient of a complex function is the
-/// arriving one times the conjugate of the derivative, so a formula for real numbers holds once its operands are
-/// conjugated.
+/// The conjugate, without the copy that `conj` makes of a real tensor. A complex function's gradient is the incoming
+/// gradient times the conjugate of the derivative, so a real formula carries over once its operands are conjugated.
 inline Tensor conjugated(Tensor x) { return is_complex(x.dtype()) ? conj(std::move(x)) : std::move(x); }
 
 }  // namespace tenslet::detail

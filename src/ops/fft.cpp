@@ -74,7 +74,8 @@ Tensor opposite(const GradientContext& context, const OpDef& op, const Tensor& x
   return apply_one(op, attributes, list_of(x));
 }
 
-/// Multiplies the elements of half a spectrum that stand for their mirror images too, which is all but the real ones.
+/// Multiplies by `weight` the bins of a one-sided spectrum that also stand for their conjugates: all but DC and
+/// Nyquist.
 Tensor weigh_mirrored(const GradientContext& context, const Tensor& half, double weight) {
   const std::int64_t n = context.attributes<FftAttributes>().n;
   std::vector<double> weights(static_cast<std::size_t>(n / 2 + 1), weight);
@@ -96,7 +97,7 @@ void set_resized(GradientContext& context, const Tensor& gradient) {
 
 void fft_gradient(GradientContext& context) { set_resized(context, opposite(context, fft_op, context.grad())); }
 
-// With no elements there is nothing to set, and the weights of a huge length need not be made.
+// An empty input has no gradient to set. Returning early also avoids building the weights for a huge `n`.
 
 void rfft_gradient(GradientContext& context) {
   if (context.input_spec().size() == 0) return;
@@ -108,7 +109,7 @@ void irfft_gradient(GradientContext& context) {
   set_resized(context, weigh_mirrored(context, opposite(context, rfft_op, context.grad()), 2));
 }
 
-/// A public function: the name that its errors open with, its op along the last of its axes, and its direction.
+/// Describes a public FFT function: its name for errors, the op for its last axis, and its direction.
 struct Transform {
   std::string_view name;
   const OpDef& op;
@@ -132,7 +133,7 @@ Tensor along_axis(const Transform& transform, const Tensor& x, const AxisOptions
   check_length(transform.name, n);
   register_ops();
   const FftAttributes attributes{options.axis, n, transform.inverse, scale_of(options.norm, transform.inverse, n)};
-  // An input of another dtype is converted whole, so what the transform does not read is cut off first.
+  // A dtype conversion copies the whole input, so first slice off what the transform does not read.
   const DType spectrum = complex_dtype(x.dtype());
   const bool is_converted = x.dtype() != (&transform.op == &rfft_op ? real_dtype(spectrum) : spectrum);
   return apply_one(transform.op, attributes, list_of(is_converted && extent > n ? x.slice(options.axis, 0, n) : x));

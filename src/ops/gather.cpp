@@ -61,8 +61,8 @@ void scatter_add_gradient(GradientContext& context) {
   if (context.needs(1)) context.set(1, selector_in(context, 2).read(context.grad()));
 }
 
-/// The gradient of values that were stored. Storing each one's own number, and reading them back, shows which values a
-/// later one replaced.
+/// The gradient of scattered values. With duplicate indices only the last write counts. Scattering each value's
+/// position and gathering it back shows which values were overwritten, and those get zero.
 Tensor stored_values_gradient(const Selector& selector, const Tensor& gradient) {
   const Tensor selected = selector.read(gradient);
   const Tensor numbers = arange(selected.size()).view(selected.shape());
@@ -77,7 +77,8 @@ void scatter_gradient(GradientContext& context) {
   if (context.needs(1)) context.set(1, stored_values_gradient(selector, context.grad()));
 }
 
-/// A write to the selected elements of a region of a dense root.
+/// The attributes of an indexed write through a view. `region` is the view's layout in its root (base tensor), which is
+/// dense.
 struct IndexedWrite {
   IndexAttributes index;
   ViewLayout region;
@@ -96,7 +97,7 @@ void indexed_write_gradient(GradientContext& context) {
   context.set(0, std::move(whole));
 }
 
-/// Stands in the tape for that write. Its inputs are the root as it was, the values and the indices.
+/// The tape's op for an indexed write. Its inputs are the root before the write, the values and the indices.
 constinit const OpDef indexed_write_op{.name = "assign",
                                        .input_count = OpDef::variadic,
                                        .gradient = indexed_write_gradient,
@@ -123,7 +124,7 @@ void gather_gradient(GradientContext& context) {
   Call(scatter_add_op, settings, inputs).run(list_of(sum));
 }
 
-/// Reads a stand-in that has the indexed axes alone.
+/// Checks the indices' bounds, by gathering from a broadcast dummy tensor that has only the indexed axes.
 void check_indices(const Selector& selector, const Tensor& x) {
   Shape extents;
   IndexAttributes attributes = selector.attributes;
@@ -137,7 +138,8 @@ void check_indices(const Selector& selector, const Tensor& x) {
             followed_by({repeated(false, extents, DType::boolean)}, selector.indices));
 }
 
-/// The kernels check the indices, but none runs for an empty result, and one that is put off would fail too late.
+/// Applies a gather or a scatter. Their kernels check the indices, but no kernel runs for an empty result, and a
+/// deferred one would throw too late, so those two cases get a check of their own.
 Tensor apply_selection(const OpDef& op, const Selector& selector, const Tensor& x, TensorList operands) {
   const Attributes settings = selector.attributes;
   TensorList inputs = followed_by(std::move(operands), selector.indices);

@@ -3,7 +3,7 @@
 #include "tenslet/op_attributes.h"
 #include "tenslet/tensor.h"
 
-// The primitives that every kind of indexing by tensors comes down to.
+// Gather and scatter, the primitives behind all advanced indexing (indexing by tensors).
 
 namespace tenslet::detail {
 
@@ -15,11 +15,12 @@ struct Selector {
   /// A copy of the selected elements.
   Tensor read(const Tensor& x) const;
 
-  /// A copy of `x`, promoted with the values, with those stored in the selected elements or added to them.
+  /// A copy of `x`, promoted with the values' dtype, in which the values replace, or are added to, the selected
+  /// elements.
   Tensor stored(const Tensor& x, Operand values) const;
   Tensor added(const Tensor& x, Operand values) const;
 
-  /// Stores the values in `x` itself, under the rules for writes.
+  /// Stores the values in `x` in place, with the same checks and autograd recording as any in-place write.
   void write(Tensor x, Operand values) const;
 };
 

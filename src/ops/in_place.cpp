@@ -1,4 +1,4 @@
-// Assignment and in-place arithmetic, and how the tape follows them.
+// Assignment and in-place arithmetic, and how autograd records them.
 
 #include "ops/in_place.h"
 
@@ -23,7 +23,7 @@ namespace {
 
 using namespace detail;
 
-/// The region that was overwritten passes its gradient to the value, and the rest to what the root held before.
+/// The gradient inside the overwritten region goes to the value, and the rest goes to the root's old contents.
 void overwrite_gradient(GradientContext& context) {
   const auto& region = context.attributes<ViewLayout>();
   const ViewLayout root{context.input_spec(0).shape, context.input_spec(0).strides};
@@ -45,10 +45,10 @@ void overwrite_gradient(GradientContext& context) {
   }
 }
 
-/// Stands in the tape for a write to part of a root. Its inputs are the root as it was, and the value.
+/// The tape's op for a write to part of a root. Its inputs are the root before the write, and the value.
 constinit const OpDef overwrite_op{.name = "assign", .input_count = 2, .gradient = overwrite_gradient};
 
-/// Whether a write is to be recorded. Throws if it needs to be and cannot.
+/// Whether autograd must record a write. Throws if it must but cannot.
 bool must_record_write(std::string_view op, const Tensor& destination, const Tensor& value) {
   if (!grad_enabled || !is_inexact(destination.dtype())) return false;
   const Tensor& root = root_of(destination);
@@ -78,7 +78,7 @@ void record_assignment(const Tensor& destination, const Tensor& value) {
   record_write(root, overwrite_op, region_in_root(destination), std::array{root, value});
 }
 
-/// The checks have been made, and `value` broadcasts to the destination.
+/// Does the write. The caller has made the checks, and `value` broadcasts to the destination.
 void write(const Tensor& destination, const Tensor& value, bool recorded) {
   const RawTensor& to = impl_of(destination).raw;
   const RawTensor& from = impl_of(value).raw;
@@ -100,7 +100,7 @@ void check_result_fits(std::string_view op, const Tensor& destination, const Ten
   }
 }
 
-/// The gradient must not keep memory that is about to be overwritten.
+/// Copies an input that aliases the destination, since the value saved for the backward pass must not be overwritten.
 Tensor kept_apart(const Tensor& input, const Tensor& destination) {
   return input.shares_storage(destination) ? input.copy() : input;
 }

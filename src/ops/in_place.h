@@ -9,7 +9,8 @@
 #include "tenslet/shape.h"
 #include "tenslet/tensor.h"
 
-// What every kind of write shares. `op` is the name that an error opens with.
+// What all in-place writes share. A view's root is the base tensor that it was first taken from, and autograd records a
+// write through a view as a write to that root. `op` is the name that starts an error message.
 
 namespace tenslet::detail {
 
@@ -17,15 +18,14 @@ namespace tenslet::detail {
 /// as NumPy does. Throws DTypeError if it cannot be converted.
 Tensor written_value(std::string_view op, Operand value, DType dtype, std::int64_t rank = max_rank);
 
-/// Whether a write that also reads its destination is to be recorded. Throws AutogradError if it needs to be and
-/// cannot.
+/// Whether autograd must record a read-modify-write such as `+=`. Throws AutogradError if it must but cannot.
 bool must_record_update(std::string_view op, const Tensor& destination, const Tensor& value);
 
-/// Where a tensor lies in its root.
+/// The layout of a view relative to its root.
 ViewLayout region_in_root(const Tensor& tensor);
 
-/// Continues the history of a root from a write, which `op` stands for. Its views become stale, and follow when they
-/// are next used.
+/// Records a write as a tape node of `op`, which becomes the root's history. The root's views become stale, and rebuild
+/// their history from it when they are next used.
 void record_write(const Tensor& root, const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs);
 
 }  // namespace tenslet::detail

@@ -1,4 +1,4 @@
-// Joining tensors, and its inverse.
+// Concatenating and splitting tensors.
 
 #include <algorithm>
 

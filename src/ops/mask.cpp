@@ -1,5 +1,5 @@
-// Ops whose results have an element for each true one of a mask. That count is taken first, and goes in the attributes,
-// so that the shape rules need no data.
+// Ops whose result has one element per true element of a mask. The count is taken before the op is applied and passed
+// as an attribute, so that the shape rules need no data.
 
 #include "base/fail.h"
 #include "core/call.h"

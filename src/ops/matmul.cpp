@@ -51,7 +51,7 @@ void matmul_gradient(GradientContext& context) {
   if (context.needs(0))
     context.set(0, product_like(context.input_spec(0), grad, matrix_transpose(conjugated(context.input(1)))));
   if (context.needs(1)) {
-    // One matrix shared by a batch gets the sum over the batch from a single product.
+    // If the batch shares one right matrix, folding the batch into the rows sums its gradient in a single product.
     const bool shared = context.input_spec(1).shape.size() == 2 && grad.ndim() > 2;
     const Tensor left = conjugated(shared ? stacked(context.input(0)) : context.input(0));
     context.set(1, product_like(context.input_spec(1), matrix_transpose(left), shared ? stacked(grad) : grad));

@@ -7,7 +7,7 @@
 
 namespace tenslet::detail {
 
-/// `matmul(left, right)`, in the memory order of `like`, so that an update of `like` by it runs along the grain.
+/// `matmul(left, right)` in the memory order of `like`, so that a weight and its gradient are traversed in one order.
 Tensor product_like(const TensorSpec& like, const Tensor& left, const Tensor& right);
 
 /// A batch of matrices as one tall matrix.

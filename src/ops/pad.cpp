@@ -45,7 +45,7 @@ void pad_gradient(GradientContext& context) {
     if (padded == shape[index]) continue;
     Tensor interior = gradient.slice(axis, before, before + shape[index]);
     if (attributes.mode != PadMode::constant) {
-      // The border adds its gradient to the elements that it repeats.
+      // Each padding element adds its gradient to the element that it copied.
       std::vector<std::int64_t> sources;
       for (std::int64_t position = -before; position < padded - before; ++position) {
         if (position < 0 || position >= shape[index])

@@ -11,10 +11,10 @@
 namespace tenslet::detail {
 namespace {
 
-/// How many views of views a gradient goes through in one step, as that of `x.t().select(0, i)` does through two.
+/// The longest chain of views that a gradient skips through in one step. `x.t().select(0, i)` is a chain of two.
 constexpr int most_skipped_views = 8;
 
-/// Where a value lies in the gradient of a tensor that it is a view of.
+/// Where a view's gradient goes: the region `part` of the gradient at `edge`, whose layout is `whole`.
 struct Place {
   const Edge* edge;
   TensorSpec whole;
@@ -28,7 +28,7 @@ Place whole_of(const Node::Input& input) {
 
 std::optional<Place> place_of_output(GradientSums& sums, const Node& view, int depth);
 
-/// Looks through the views whose own gradients nobody will see.
+/// Follows a chain of views towards its base, skipping the views whose own gradients nobody will read.
 Place place_of(GradientSums& sums, const Node::Input& input, int depth) {
   const Node& maker = *input.edge.node;
   if (depth > 0 && maker.op != nullptr && maker.op->flags.view && !sums.is_observed(input.edge)) {
@@ -91,7 +91,7 @@ bool is_dense(const TensorSpec& spec) {
 void partial_view_gradient(GradientContext& context) {
   PassContext& pass = PassContext::of(context);
   std::optional<Place> place = place_of_output(pass.sums, *pass.node(), most_skipped_views);
-  // A broadcast on the way has a faster and more accurate gradient of its own.
+  // If the chain has a broadcast, skip no views: the broadcast's own gradient rule is faster and more accurate.
   if (place && !is_distinct(place->part)) place = place_of_output(pass.sums, *pass.node(), 0);
   if (!place) return;
   add_at(pass.sums.sum_at(*place->edge), *place, context.grad());

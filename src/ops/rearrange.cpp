@@ -1,5 +1,5 @@
-// Functions that repeat, shift or blank out elements. They are composed of views and other ops, which gives their
-// gradients.
+// Functions that repeat, shift or mask elements. They are composed of views and other ops, so they need no gradient
+// rules.
 
 #include <algorithm>
 #include <numeric>
@@ -18,10 +18,10 @@ namespace {
 
 using namespace detail;
 
-/// A copy in which each axis is repeated: as a whole, or else element by element.
+/// A copy with each axis repeated: as a whole (`tile`), or element by element (`repeat`).
 Tensor repeated(std::string_view op, const Tensor& x, const Shape& counts, bool as_whole) {
   Shape result = x.shape();
-  // Each axis becomes two, less those of extent 1, so that the rank stays in bounds.
+  // Each axis is split in two, one of them broadcast. Axes of extent 1 are left out, to stay within the rank limit.
   Shape source;
   Shape expanded;
   for (std::size_t axis = 0; axis < counts.size(); ++axis) {
@@ -39,7 +39,7 @@ Tensor repeated(std::string_view op, const Tensor& x, const Shape& counts, bool 
   return x.view(source).broadcast_to(expanded).copy().view(result);
 }
 
-/// Keeps the elements whose column, less their row, is below `bound`, or else those where it is not.
+/// Keeps the elements where `column - row < bound` if `below`, and otherwise the others. The rest become zero.
 Tensor triangle(std::string_view op, const Tensor& x, std::int64_t bound, bool below) {
   if (x.ndim() < 2) fail<ShapeError>("{}: expected at least 2 axes, got shape {}", op, x.shape());
   if (x.size() == 0) return x.copy();
@@ -148,7 +148,7 @@ Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t
     fail<ShapeError>("repeat: the sum of the counts overflows");
   }
   if (repeats.size() == 1) return repeat(x, repeats.item<std::int64_t>(), axis);
-  // The source moves on by one wherever a run ends.
+  // The source index goes up by one at the end of each run.
   const Tensor ends = cumulative_sum(repeats.astype(DType::int64));
   return take(x, cumulative_sum(bincount(ends, {.minlength = 1}).slice(0, 0, -1)), axis);
 }

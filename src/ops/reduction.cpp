@@ -34,7 +34,7 @@ TensorSpec reduced_spec(const TensorSpec& input, const AxisMask& mask, bool keep
   return result;
 }
 
-/// What a reduction asks of its input: nothing, real numbers, or real numbers and at least one.
+/// What a reduction requires of its input: nothing, a real dtype, or a real dtype and at least one element to reduce.
 enum class Needs : std::uint8_t { nothing, reals, candidates };
 
 template <DType (*result_dtype)(DType), Needs needs = Needs::nothing>
@@ -51,7 +51,8 @@ void reduction_rule(ShapeContext& context) {
   context.add_output(result_dtype(input.dtype), result.shape, result.strides);
 }
 
-/// What a gradient formula reads. The arriving gradient and the output have the reduced axes back, with extent 1.
+/// The operands of a reduction's gradient. In the incoming gradient `g` and the output `y`, the reduced axes are
+/// restored with extent 1, so that they broadcast against the input `x`.
 class ReductionBackward {
  public:
   explicit ReductionBackward(const GradientContext& context)
@@ -86,11 +87,11 @@ class ReductionBackward {
   AxisMask mask_;
 };
 
-/// `x / divisor`, where `x` is 0 wherever the divisor is.
+/// `x / divisor`, with 0 / 0 giving 0. `x` must be 0 wherever the divisor is.
 Tensor divide_unless_zero(const Tensor& x, const Tensor& divisor) { return x / where(divisor == 0, 1, divisor); }
 
-/// For each element, the product of the others along the last axis. It multiplies neighbours in pairs and recurses, so
-/// it divides by nothing, and is right to any order when there are zeros.
+/// For each element, the product of the others along the last axis. It multiplies adjacent pairs and recurses. Since it
+/// never divides, derivatives of every order are right even when there are zeros.
 Tensor product_of_others(const Tensor& x) {
   const std::int64_t count = x.size(-1);
   if (count <= 1) return ones_like(x);
@@ -183,7 +184,7 @@ Tensor general_norm(const Tensor& magnitude, const AxisSelection& axes, const No
   if (ord == 0) return sum(where(isnan(magnitude), 1, sign(magnitude)), axes, {.keepdims = options.keepdims});
   if (ord == 1) return sum(magnitude, axes, {.keepdims = options.keepdims});
 
-  // Dividing by the element that dominates keeps the powers from overflowing.
+  // Scaling by the dominant magnitude keeps the powers from overflowing.
   const Tensor dominant =
       general_norm(magnitude.detach(), axes, {.keepdims = true, .ord = std::copysign(HUGE_VAL, ord)});
   const Tensor scale = where(isfinite(dominant) & (dominant > 0), dominant, 1);

@@ -37,8 +37,9 @@ void cumulative_sum_gradient(GradientContext& context) {
   context.set(0, cumulative_sum(context.grad().flip(axis), axis).flip(axis));
 }
 
-/// Element `k` gets the product of those before it, times `s[k] = g[k] + x[k + 1] * s[k + 1]`. That recurrence is
-/// solved by doubling its reach, which divides by nothing, and so is right to any order when there are zeros.
+/// The gradient of element `k` is the product of the elements before it, times `s[k] = g[k] + x[k + 1] * s[k + 1]`. A
+/// parallel scan (recursive doubling) solves that recurrence without division, so derivatives of every order are right
+/// even when there are zeros.
 void cumulative_prod_gradient(GradientContext& context) {
   const std::int64_t axis = context.attributes<AxisAttributes>().axis;
   const Tensor x = conjugated(widened(context.input()));
@@ -60,11 +61,11 @@ void softmax_gradient(GradientContext& context) {
   context.set(0, (context.grad() - line_sum(context, context.grad() * y)) * y);
 }
 
-/// `total * exp(y)`, and 0 where `total` is.
+/// `total * exp(y)`, but 0 wherever `total` is 0.
 constinit const OpDef log_softmax_backward_op =
     elementwise_definition<Typing::real_floating>("log_softmax_backward", 2, nullptr, Keep::nothing);
 
-/// A line that the loss leaves out gets zeros, even if it was all minus infinity and so gave NaN.
+/// A line whose incoming gradient is zero gets zeros, even if its input was all minus infinity and its output NaN.
 void log_softmax_gradient(GradientContext& context) {
   const Tensor total = line_sum(context, widened(context.grad()));
   const Tensor y = context.output();

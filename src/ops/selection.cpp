@@ -53,7 +53,7 @@ Scalar extreme(DType dtype, double infinity) {
   return Scalar::load(dtype, &element);
 }
 
-/// A bound that is absent, or is an integer beyond the dtype's range on its own side, clips nothing.
+/// Whether a bound has any effect. It has none if absent, or if it is an integer that no value of the dtype can cross.
 bool binds(const std::optional<Operand>& bound, DType dtype, double side) {
   return bound &&
          !(bound->is_scalar() && !scalar_fits(bound->scalar(), dtype) && bound->scalar().as<double>() * side > 0);

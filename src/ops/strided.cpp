@@ -18,8 +18,8 @@
 namespace tenslet::detail {
 namespace {
 
-/// A layout can reach elements that its input, if that is a view, does not have. The view's root is then a second
-/// input, and takes their gradient.
+/// `as_strided` of a view can reach storage outside that view. The view's root (base tensor) is then a second input,
+/// which receives the gradient of those elements.
 struct AsStrided {
   ViewLayout layout;
   std::int64_t root_offset = 0;
@@ -37,7 +37,7 @@ Tensor coverage(const StorageWindow& window, const ViewLayout& layout) {
   return window.scatter(ones({}).broadcast_to(layout.shape), layout);
 }
 
-/// Elements at one address share its gradient.
+/// Reads a layout's gradient from the window. Elements that alias one address split its gradient equally.
 Tensor gradient_at(const StorageWindow& window, const Tensor& memory, const ViewLayout& layout) {
   const Tensor gradient = window.view(memory, layout);
   return overlaps_itself(layout.shape, layout.strides) ? gradient / window.view(coverage(window, layout), layout)

@@ -6,7 +6,7 @@
 #include "tenslet/op.h"
 #include "tenslet/tensor.h"
 
-// Arbitrary layouts and their adjoint, from which the gradient of any view, and of any write to one, is built.
+// `as_strided` and its adjoint, from which the gradient of any view, and of any write through a view, is built.
 
 namespace tenslet::detail {
 
@@ -16,10 +16,12 @@ Tensor strided_view(const Tensor& x, ViewLayout layout);
 /// The layout of a recorded `as_strided` that stays inside a dense input; nothing for any other node.
 std::optional<ViewLayout> region_of_as_strided(const Node& node);
 
-/// The adjoint of viewing a vector: `size` zeros, with each element of `x` added where the layout puts it.
+/// The adjoint of a strided view of a vector: `size` zeros, to which each element of `x` is added at its strided
+/// offset.
 Tensor scatter_strided(const Tensor& x, const Strides& strides, std::int64_t offset, std::int64_t size);
 
-/// A vector that stands for the stretch of storage under some layouts, whose offsets count from the same place.
+/// The range of a storage that covers several layouts, whose offsets share an origin. Gradients move between
+/// overlapping views by being scattered into a flat tensor of that range (a window), and viewed back out of it.
 class StorageWindow {
  public:
   explicit StorageWindow(std::initializer_list<ViewLayout> layouts);

@@ -13,7 +13,7 @@
 namespace tenslet {
 namespace {
 
-/// The indices that sort a vector. Sorts are stable, so complex numbers are sorted by the lesser part first.
+/// The indices that sort a vector. Complex numbers take two stable sorts: by imaginary part, and then by real part.
 Tensor sorting_order(const Tensor& x) {
   if (!is_complex(x.dtype())) return argsort(x);
   const Tensor plain = x.detach();
@@ -31,7 +31,7 @@ class Runs {
             {ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean), sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
         starts_(nonzero(is_start_)[0]) {}
 
-  /// What a vector that is arranged as the sorted one holds at the start of each run.
+  /// The element of `x` at the start of each run. `x` is in the same order as the sorted vector.
   Tensor firsts(const Tensor& x) const { return take(x, starts_); }
   Tensor values() const { return firsts(sorted_); }
 
@@ -40,7 +40,7 @@ class Runs {
     return concat({starts_.slice(0, 1), full({1}, sorted_.size())}) - starts_;
   }
 
-  /// The run of each element, in the order that they had before `order` sorted them.
+  /// For each element of the unsorted input, the index of its run. `order` is the permutation that sorted it.
   Tensor inverse(const Tensor& order) const { return scatter(order, order, cumulative_sum(is_start_) - 1, 0); }
 
  private:

@@ -47,7 +47,7 @@ void flip_gradient(GradientContext& context) {
   context.set(0, axes ? context.grad().flip(*axes) : context.grad().flip());
 }
 
-/// The engine sums it over the broadcast axes, and converts it.
+/// Passes the gradient through. The backward pass sums it over broadcast axes, and converts its dtype.
 void unchanged_gradient(GradientContext& context) { context.set(0, context.grad()); }
 
 template <class View>
@@ -86,8 +86,8 @@ constinit const OpDef real_op{
 constinit const OpDef imag_op{
     .name = "imag", .shape_rule = part_rule<1>, .gradient = imag_gradient, .flags = {.view = true}};
 
-/// `apply`, less the lists and the type erasure when nothing is recorded: they would cost more than the view itself.
-/// These views stay within their source, so its storage needs no check.
+/// A fast path that bypasses `apply` when nothing is recorded: its lists and type erasure cost more than the view
+/// itself. These views stay within their source, so they need no bounds check against the storage.
 template <class View>
 Tensor apply_view(const OpDef& op, const View& view, const Tensor& x) {
   if (is_recorded(x)) return apply_one(op, view, list_of(x));
@@ -213,7 +213,7 @@ Tensor real(const Tensor& x) { return is_complex(x.dtype()) ? apply_one(real_op,
 
 Tensor imag(const Tensor& x) {
   if (is_complex(x.dtype())) return apply_one(imag_op, {}, list_of(x));
-  // A write to these would be lost, so it is refused.
+  // A write to these zeros would be lost, so they are read-only.
   Tensor nothing = zeros_like(x);
   impl_of(nothing).storage->read_only = true;
   return nothing;

@@ -7,10 +7,10 @@
 
 namespace tenslet::detail {
 
-/// Whether an op is a built-in view that picks the same elements of its source, whatever that one's strides.
+/// Whether an op is a built-in view whose choice of elements does not depend on its source's strides.
 bool is_plain_view(const OpDef& op);
 
-/// The layout that such a view has of any source; nothing for a reshape that no strides can express.
+/// Applies such a view to any source layout. Returns nothing for a reshape that would need a copy.
 std::optional<ViewLayout> layout_of_view(const OpDef& op, const Attributes& attributes, const TensorSpec& source);
 
 }  // namespace tenslet::detail

@@ -53,15 +53,15 @@ BatcherState read_batcher(const TensorDict& tensors, std::int64_t sample_count) 
   return state;
 }
 
-/// Ranks have default generators of their own, which need not agree.
+/// With several ranks the default generator is not used, since each rank has its own and they may differ.
 bool follows_default_generator(const BatcherOptions& options) {
   return options.shuffle && !options.seed && options.world_size == 1;
 }
 
-/// It draws nothing, so batchers that are made together have one order, and their batches pair up.
+/// Reads the default generator without advancing it, so batchers made together shuffle alike and their batches pair up.
 std::uint64_t seed_for(const BatcherOptions& options) {
   if (!follows_default_generator(options)) return options.seed.value_or(0);
-  // The multiplier is 2^64 over the golden ratio, which keeps the pairs of small seeds and counts apart.
+  // The multiplier, 2^64 over the golden ratio, keeps small (seed, draw count) pairs from colliding.
   return default_generator().seed() + (default_generator().draws() + 1) * 0x9E3779B97F4A7C15U;
 }
 
@@ -104,12 +104,13 @@ void Batcher::start_epoch(std::int64_t epoch) {
 
 void Batcher::start_loop(bool has_company) {
   if (place_.position == 0) return;
-  // `zip` and `islice` stop after the last batch without asking for another, which leaves the epoch open too.
+  // `zip` and `islice` stop after the last batch without asking for another, so a finished epoch may still be open.
   const std::int64_t taken = place_.position - place_.start;
   if (next_count() == 0 || taken > options_.batch_size * options_.world_size) return start_epoch(place_.epoch + 1);
   if (taken == 0) return;
 
-  // One look at the first batch leaves no trace. Further looks, and loops side by side, want other samples.
+  // The previous loop only peeked at the first batch, so rewind. After the first peek the order is unchanged. Later
+  // peeks, and loops that run side by side, reshuffle so that they get different samples.
   if (options_.shuffle && (place_.restarts > 0 || has_company)) {
     const Tensor rest = place_.order.slice(0, place_.start, sample_count());
     const Tensor shuffle = shuffled_range(rest.size(), ~seed_ + place_.restarts, place_.epoch);
@@ -134,7 +135,7 @@ std::optional<TensorList> Batcher::advance() {
   const Tensor samples = place_.order.slice(0, start_of(options_.rank), start_of(options_.rank + 1));
   TensorList batch;
   for (const Tensor& tensor : tensors_) batch.push_back(take(tensor, samples, 0));
-  // A batcher that is made after this has another order.
+  // Advance the default generator, so that a batcher made later shuffles differently.
   if (follows_default_generator(options_) && place_.epoch == 0 && position == 0 && place_.restarts == 0)
     default_generator().next_draw();
   place_.position = position + count;

@@ -80,7 +80,7 @@ std::set<std::string> stored_parts(const std::string& origin, const Metadata& me
   return names;
 }
 
-/// The state of each part, in their order.
+/// The state of each part, in the order of `parts`.
 std::vector<TensorDict> read_states(Source& source, const SafetensorsHeader& header,
                                     const std::vector<CheckpointPart>& parts) {
   std::vector<TensorDict> states(parts.size());
@@ -150,7 +150,7 @@ void save_checkpoint(const Path& path, const std::vector<CheckpointPart>& parts,
 Metadata load_checkpoint(const Path& path, const std::vector<CheckpointPart>& parts) {
   check_path("load_checkpoint", path);
   const std::set<std::string> wanted = checked_names("load_checkpoint", parts);
-  // The header and the tensors come from one open file, whatever is saved to the path meanwhile.
+  // One open file serves the header and the tensors, so a concurrent save cannot mix two checkpoints.
   Source source("load_checkpoint", path, false);
   if (recognise_format(source) != FileFormat::safetensors)
     fail<FormatError>("{}: it is not a checkpoint, which is one safetensors file", source.origin());

@@ -1,5 +1,11 @@
 #pragma once
 
+// src/optim holds what a training loop needs around the model: optimizers, which turn gradients into in-place updates
+// of the parameters, learning-rate schedules, gradient clipping, the batcher and checkpoints. Their state is saved as
+// named tensors (state_archive.h), and a load that fails is rolled back (undo.h).
+//
+// This file has the optimizer's internal state, which the schedules and the Python bindings also use.
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -31,15 +37,15 @@ struct Hyperparameters {
 
 struct TrainedParameter {
   Tensor tensor;
-  /// Its addresses meet another parameter's, so the two must not be written at once.
+  /// Its memory may alias another parameter's, so the two must not be updated in parallel.
   bool may_overlap = false;
-  /// Adam's count.
+  /// Adam's step count, for bias correction.
   std::int64_t steps = 0;
   /// In the order of optim_attributes.h. Each is undefined until a step needs it.
   std::array<Tensor, 3> state = {};
 };
 
-/// SGD's momentum, or Adam's first beta, which a schedule may move.
+/// SGD's momentum or Adam's first beta: the one that a schedule such as OneCycleLR changes.
 inline double& momentum_in(Hyperparameters& options, Method method) {
   return method == Method::sgd ? options.momentum : options.betas[0];
 }
@@ -52,10 +58,10 @@ struct GivenRates {
 
 struct GroupSettings {
   Hyperparameters options;
-  /// The rate that the first schedule found, which all schedules start from.
+  /// The learning rate when the first schedule was attached. All schedules start from it.
   std::optional<double> initial_lr = std::nullopt;
-  /// What a load or the program has given a group that has had a schedule, until a schedule next steps. Making a
-  /// schedule changes the rates, and loading its state brings these back.
+  /// The rates that a load or the user set on a scheduled group, kept until a schedule next steps. Constructing a
+  /// schedule overwrites the current rates, and loading that schedule's state restores these.
   std::optional<GivenRates> given = std::nullopt;
 };
 
@@ -63,7 +69,7 @@ struct ParameterGroup : GroupSettings {
   GroupSettings& settings() { return *this; }
 
   std::vector<TrainedParameter> parameters = {};
-  /// The keys that a Python program has added to the group, in the form that it saves them. C++ only carries them.
+  /// Extra keys that a Python program added to the group, serialised. C++ only saves and loads them.
   std::vector<Tensor> own_keys = {};
 };
 
@@ -72,7 +78,7 @@ struct OptimizerState {
   std::vector<ParameterGroup> groups = {};
   /// The ids of all the groups' parameters.
   std::unordered_set<std::uint64_t> members = {};
-  /// Whether each parameter's `may_overlap` allows for the latest group.
+  /// Whether the `may_overlap` flags have been updated since the last group was added.
   bool has_marked_overlaps = false;
 };
 
@@ -82,7 +88,7 @@ struct OptimizerAccess {
   static OptimizerState& state(const optim::Optimizer& optimizer) { return *optimizer.state_; }
 };
 
-/// The optimizer's class, which its errors open with.
+/// The optimizer's class name, for error messages.
 std::string_view name_of(Method method);
 
 /// Each checks its arguments first.

@@ -11,7 +11,7 @@ namespace {
 
 using namespace optim::lr_scheduler;
 
-// Each kind of rule has its own form of the header's functions, beside which these stay in view for a sequence.
+// The overloads below, one per kind of rule, would hide the header's functions, which SequentialLR calls.
 using detail::advance;
 using detail::archive_rule;
 using detail::reach;
@@ -136,7 +136,7 @@ void reach(const LinearLROptions& rule, std::int64_t epoch, GroupRates& rates) {
 
 // CosineAnnealingLR.
 
-/// Falls from 1 to 0 as `progress` goes from 0 to 1. As a square, it stays accurate near its zeros.
+/// Falls from 1 to 0 as `progress` goes from 0 to 1. Written as a squared sine, it stays accurate near 0.
 double half_cosine(double progress) { return std::pow(std::sin(std::numbers::pi / 2 * (1 - progress)), 2); }
 
 std::string rule_fault(const CosineAnnealingLROptions& rule, std::size_t /*group_count*/) {
@@ -159,7 +159,7 @@ void advance(const CosineAnnealingLROptions& rule, std::int64_t epoch, GroupRate
   } else {
     rates.lr = rule.eta_min + (rates.lr - rule.eta_min) * height(epoch) / height(epoch - 1);
   }
-  // A rate that starts at 0, below eta_min, comes back to a rounding error of either sign.
+  // A rate that started at 0, below eta_min, can come back slightly negative by rounding.
   rates.lr = std::max(rates.lr, 0.0);
 }
 
@@ -207,7 +207,7 @@ void advance(const OneCycleLROptions& rule, std::int64_t epoch, GroupRates& rate
   const double peak = for_group(rule.max_lr.values, rates);
   rates.initial_lr = peak / rule.div_factor;
 
-  // The cycle runs from corner to corner. `rise` is 1 where the momentum is at its base, and 0 at its maximum.
+  // The schedule interpolates between these points. `rise` is 1 at the base momentum, and 0 at the maximum momentum.
   struct Corner {
     double epoch;
     double lr;
@@ -222,7 +222,7 @@ void advance(const OneCycleLROptions& rule, std::int64_t epoch, GroupRates& rate
 
   const double progress = to.epoch == from.epoch ? 1 : (at - from.epoch) / (to.epoch - from.epoch);
   const double left = rule.anneal_strategy == AnnealStrategy::cos ? half_cosine(progress) : 1 - progress;
-  // The step that follows the last batch goes past the last corner.
+  // The step after the last batch extrapolates past the last point, so clamp at 0.
   rates.lr = std::max(std::lerp(to.lr, from.lr, left), 0.0);
   if (rule.cycle_momentum) {
     rates.momentum = std::lerp(for_group(rule.max_momentum.values, rates), for_group(rule.base_momentum.values, rates),
@@ -270,7 +270,7 @@ void archive_rule(StateArchive& archive, const std::string& prefix, SequenceRule
     archive_rule(archive, text("{}schedulers.{}.", prefix, index), rule.rules[index]);
 }
 
-/// The member that is in charge at an epoch, and its own epoch then.
+/// The member schedule that is active at `epoch`, and the epoch counted from its start.
 std::pair<const ScheduleRule&, std::int64_t> member_at(const SequenceRule& rule, std::int64_t epoch) {
   const auto passed =
       static_cast<std::size_t>(std::ranges::upper_bound(rule.milestones, epoch) - rule.milestones.begin());

@@ -23,7 +23,7 @@ struct SequenceRule {
   std::vector<std::int64_t> milestones;
 };
 
-/// How the rates follow the epoch. It has no state, so a sequence needs only copies of its members' rules.
+/// How the learning rate depends on the epoch. It is stateless, so SequentialLR can just copy its members' rules.
 struct ScheduleRule {
   std::string_view name;
   std::variant<optim::lr_scheduler::StepLROptions, optim::lr_scheduler::MultiStepLROptions,
@@ -44,14 +44,14 @@ struct GroupRates {
 /// What is wrong with a rule; empty if nothing is.
 std::string rule_fault(const ScheduleRule& rule, std::size_t group_count);
 
-/// Lists what is saved of a rule.
+/// Saves or loads a rule's fields.
 void archive_rule(StateArchive& archive, const std::string& prefix, ScheduleRule& rule);
 
-/// Moves a group's rates from the epoch before to the one given. As in PyTorch, most rules scale the rate that they
-/// find, so that schedules can be stacked and a rate that is set by hand is kept.
+/// Steps a group's rates from `epoch - 1` to `epoch`. As in PyTorch, most rules scale the current rate, so that
+/// schedules can be chained and a rate that is set by hand is kept.
 void advance(const ScheduleRule& rule, std::int64_t epoch, GroupRates& rates);
 
-/// Sets the rates that the rule alone reaches at an epoch, from the initial rate.
+/// The closed form: sets the rates that this rule alone gives at `epoch`, starting from the initial rate.
 void reach(const ScheduleRule& rule, std::int64_t epoch, GroupRates& rates);
 
 }  // namespace tenslet::detail

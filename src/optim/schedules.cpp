@@ -28,7 +28,7 @@ namespace {
 
 using namespace detail;
 
-/// Sets the rates of each group to what `change` makes of them, or throws and changes nothing.
+/// Applies `change` to every group's rates. If any result is invalid, it throws and changes nothing.
 void change_rates(const ScheduleState& schedule, FunctionRef<void(GroupRates&)> change) {
   OptimizerState& optimizer = OptimizerAccess::state(schedule.optimizer);
   const std::size_t count = optimizer.groups.size();
@@ -56,8 +56,9 @@ void enter_epoch(ScheduleState& schedule, std::int64_t epoch) {
   schedule.last_epoch = epoch;
 }
 
-/// Rates that the optimizer has been given are those of the loaded epoch, whatever making a schedule has done to them
-/// since. Any others are moved there, by the factor between the two epochs, which keeps a stacked schedule's share.
+/// Sets the rates after a schedule's state is loaded. A group with `given` rates gets those back, undoing what
+/// constructing the schedule did. Any other is scaled by the ratio of the closed-form rates at the two epochs, which
+/// preserves the effect of other chained schedules.
 void resume_rates(const ScheduleState& schedule, const ScheduleState& loaded) {
   const OptimizerState& optimizer = OptimizerAccess::state(schedule.optimizer);
   const bool old_rule_fits = rule_fault(schedule.rule, optimizer.groups.size()).empty();
@@ -66,7 +67,7 @@ void resume_rates(const ScheduleState& schedule, const ScheduleState& loaded) {
       rates = {rates.group, given->lr, given->initial_lr, given->momentum};
       return;
     }
-    // A group that was added after the schedule has not been moved by it.
+    // A group that was added after the schedule was made has no `initial_lr`, and has not been scaled by it.
     const double found = rates.lr;
     GroupRates before = rates;
     if (optimizer.groups[rates.group].initial_lr && old_rule_fits) reach(schedule.rule, schedule.last_epoch, before);

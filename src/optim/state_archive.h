@@ -12,8 +12,8 @@
 
 namespace tenslet::detail {
 
-/// Moves an object's fields to or from a state dict, so that one list of them serves for saving, checking and loading.
-/// A reader leaves a field that it cannot fill as it is, and notes why.
+/// A two-way serialiser between an object's fields and a state dict, so that one list of fields serves for saving,
+/// checking and loading. When reading, a bad field is left unchanged, and the problem is recorded for `finish`.
 class StateArchive {
  public:
   /// A writer.
@@ -25,7 +25,7 @@ class StateArchive {
   /// Whether this is a reader whose state has the key.
   bool has(const std::string& key) const { return is_reading() && source_->contains(key); }
 
-  /// Numbers are tensors of their own dtype with no axes, and lists are vectors.
+  /// Numbers are stored as rank-0 tensors of their own dtype, and lists as vectors.
   void field(const std::string& key, bool& value);
   void field(const std::string& key, std::int64_t& value);
   void field(const std::string& key, std::uint64_t& value);
@@ -35,18 +35,18 @@ class StateArchive {
   void field(const std::string& key, std::vector<double>& values);
   /// The key may be absent.
   void field(const std::string& key, std::optional<double>& value);
-  /// The handle is shared, and no element is copied. Any floating dtype is taken for a floating one.
+  /// Shares the tensor without a copy. If `dtype` is floating, any floating dtype is accepted.
   void field(const std::string& key, Tensor& value, DType dtype, const Shape& shape);
 
-  /// Tensors of any kind, under the prefix and their numbers from 0. The handles are shared.
+  /// A list of arbitrary tensors, under the keys `prefix` + "0", "1" and so on. They are shared without a copy.
   void numbered(const std::string& prefix, std::vector<Tensor>& values);
 
-  /// Notes a value that cannot be taken. `reason` follows its key in the message.
+  /// Records that a value is invalid. `reason` follows its key in the message.
   void refuse(const std::string& key, std::string_view reason);
 
   /// What a writer has collected.
   TensorDict written() && { return std::move(written_); }
-  /// Throws ArgumentError if a reader has met anything amiss, or has not been asked for one of its keys.
+  /// Throws ArgumentError if reading found a problem, or if the state has a key that no field asked for.
   void finish(std::string_view op) const;
 
  private:

@@ -28,7 +28,7 @@ void swap_from_axis(std::size_t axis, const RawTensor& first, std::byte* one, co
   }
 }
 
-/// Swaps the elements of two tensors of one shape and dtype, of which the second has no gaps. It needs no memory.
+/// Swaps the elements of two tensors of one shape and dtype, without allocating. The second has no gaps.
 void swap_elements(const Tensor& tensor, const Tensor& dense) {
   const RawTensor& first = impl_of(tensor).raw;
   const RawTensor& second = impl_of(dense).raw;
@@ -50,7 +50,7 @@ void swap_elements(const Tensor& tensor, const Tensor& dense) {
   }
 }
 
-/// The state's tensors end up with the old values, so no third copy is needed to go back.
+/// Loads by swapping, so the state's tensors keep the old values and a rollback needs no third copy.
 void load_in_place(const TensorDict& own, TensorDict state, UndoLog& log) {
   for (const auto& [key, destination] : own) {
     if (!state.contains(key)) continue;
@@ -60,7 +60,7 @@ void load_in_place(const TensorDict& own, TensorDict state, UndoLog& log) {
   }
 }
 
-/// Of a user's object nothing is known but its methods, and its state may share memory with it.
+/// For a user's object, which is opaque: the rollback loads a deep copy of its state, since `state_dict` may alias it.
 void load_over_snapshot(const CheckpointPart& part, const TensorDict& state, UndoLog& log) {
   TensorDict before;
   for (const auto& [key, tensor] : part.state_dict()) before[key] = tensor.detach().copy();
@@ -87,7 +87,7 @@ void load_part(const CheckpointPart& part, TensorDict state, UndoLog& log) {
   }
 }
 
-/// A second Ctrl-C may stop a user's part, which is why it gets another try.
+/// Runs an undo action, retrying once, since a second Ctrl-C may interrupt a user's part.
 bool succeeds(const std::function<void()>& undo) {
   for (int tries = 0; tries < 2; ++tries) {
     try {
@@ -120,7 +120,7 @@ void load_all_or_none(const std::vector<CheckpointPart>& parts, std::vector<Tens
     std::optional<std::size_t> stuck;
     for (std::size_t index = reached + 1; index-- > 0;) {
       for (UndoLog& log = logs[index]; !log.empty(); log.pop_back()) {
-        // The part that threw may take no state at all, and its own error says why.
+        // The part that threw may reject every state, so its failure to roll back must not hide its own error.
         if (!succeeds(log.back()) && index != reached) stuck = index;
       }
     }

@@ -6,15 +6,15 @@
 #include "tenslet/checkpoint.h"
 #include "tenslet/schedules.h"
 
-// Loading the parts of a checkpoint so that it can be taken back.
+// Transactional loading of a checkpoint: if one part fails to load, the others are rolled back.
 
 namespace tenslet::detail {
 
-/// What takes each change back. An entry is added before its change is made, and the last is run first. Those of
-/// Tenslet's own objects need no memory.
+/// The actions that undo each change, run in reverse order. An entry is added before its change is made. The entries of
+/// Tenslet's own objects allocate nothing, so a rollback works after running out of memory.
 using UndoLog = std::vector<std::function<void()>>;
 
-/// Stands for the `load_state_dict` of a part that notes for itself how to take a load back.
+/// The `load_state_dict` of a part that writes its own undo log.
 struct UndoableLoader {
   std::function<void(TensorDict, UndoLog&)> load;
 
@@ -24,15 +24,15 @@ struct UndoableLoader {
   }
 };
 
-/// Each takes over those of the state's tensors that nothing else refers to.
+/// Each adopts, without a copy, those of the state's tensors that have no other reference.
 void load_undoably(optim::Optimizer& optimizer, TensorDict state, UndoLog& log);
 void load_undoably(optim::lr_scheduler::LRScheduler& schedule, const TensorDict& state, UndoLog& log);
 
-/// Loads each part's state, which has been checked. If one throws, all get back what they had.
+/// Loads each part's state, which has been checked. If one throws, all are rolled back.
 void load_all_or_none(const std::vector<CheckpointPart>& parts, std::vector<TensorDict> states);
 
-/// The values in a tensor of that dtype and memory order, which has no gaps and which nothing else refers to. It is the
-/// source itself if that will do.
+/// Returns the values as a dense, unshared tensor of that dtype and memory order. It copies only if `source` is not
+/// one.
 Tensor taken_over(Tensor source, DType dtype, const Strides& order);
 
 }  // namespace tenslet::detail

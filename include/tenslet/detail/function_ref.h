@@ -8,7 +8,7 @@ namespace tenslet::detail {
 template <class Signature>
 class FunctionRef;
 
-/// A callable passed down the stack without being copied. It must not outlive the call that it is an argument of.
+/// A non-owning reference to a callable, for use as a parameter. It must not outlive the call that it is passed to.
 template <class Result, class... Arguments>
 class FunctionRef<Result(Arguments...)> {
  public:

@@ -145,7 +145,8 @@ class SmallVector {
     capacity_ = capacity;
   }
 
-  /// The fixed bound unrolls the loop. A memcpy would cost a call, or stall on elements that were just stored singly.
+  /// The fixed bound unrolls the loop. A memcpy would cost a call, or a store-forwarding stall on freshly written
+  /// elements.
   void copy_few(const SmallVector& other) noexcept {
     const std::size_t size = other.size_;
     T* const to = data_;
