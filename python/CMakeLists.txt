@@ -6,6 +6,16 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
+# Debian 12's dlpack.h is older than the versioned capsules of DLPack 1.0. DLPack's authors publish the header for pip
+# inside apache-tvm-ffi, of which nothing else is used.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('tvm_ffi').origin)"
+                OUTPUT_VARIABLE tvm_ffi_file OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+get_filename_component(tvm_ffi_dir "${tvm_ffi_file}" DIRECTORY)
+find_path(TENSLET_DLPACK_DIR dlpack/dlpack.h HINTS "${tvm_ffi_dir}/include")
+if(NOT TENSLET_DLPACK_DIR)
+  message(FATAL_ERROR "The Python package needs dlpack.h 1.0 or later: ${Python_EXECUTABLE} -m pip install apache-tvm-ffi")
+endif()
+
 # The package is assembled in the build tree, so that PYTHONPATH=<build>/python imports it without an install.
 set(package_dir "${CMAKE_CURRENT_BINARY_DIR}/tenslet")
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" tenslet/*.py tenslet/py.typed)
@@ -20,6 +30,7 @@ nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPR
 tenslet_set_warnings(_core)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE tenslet_cli tenslet tenslet_internals)
+set_source_files_properties(src/dlpack.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${TENSLET_DLPACK_DIR}")
 set_source_files_properties(src/command.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cli")
 
 nanobind_add_module(_codecs NB_DOMAIN tenslet NB_STATIC NB_SUPPRESS_WARNINGS src/codecs_module.cpp)

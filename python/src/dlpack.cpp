@@ -1,6 +1,6 @@
 // DLPack in both directions, in versioned capsules and in the older kind.
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
@@ -18,36 +18,21 @@ namespace tenslet::python {
 namespace {
 
 using detail::fail;
-using Description = nb::dlpack::dltensor;
 using IntegerPair = std::pair<std::int64_t, std::int64_t>;
 
-constexpr std::uint32_t major_version = 1;
-constexpr std::uint64_t read_only_flag = 1;
-constexpr std::uint64_t copied_flag = 2;
-constexpr int cpu_device = nb::device::cpu::value;
+/// The header may be newer, but only what version 1.0 has is used.
+constexpr DLPackVersion version{1, 0};
+static_assert(DLPACK_MAJOR_VERSION == version.major);
+constexpr int cpu_device = kDLCPU;
 
-/// DLPack's DLManagedTensor.
-struct OldTensor {
-  static constexpr const char* name = "dltensor";
-  static constexpr const char* used_name = "used_dltensor";
+template <class Managed>
+constexpr bool is_versioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
 
-  Description description;
-  void* context = nullptr;
-  void (*deleter)(OldTensor*) = nullptr;
-};
-
-/// DLPack's DLManagedTensorVersioned.
-struct VersionedTensor {
-  static constexpr const char* name = "dltensor_versioned";
-  static constexpr const char* used_name = "used_dltensor_versioned";
-
-  std::uint32_t major = major_version;
-  std::uint32_t minor = 0;
-  void* context = nullptr;
-  void (*deleter)(VersionedTensor*) = nullptr;
-  std::uint64_t flags = 0;
-  Description description;
-};
+/// The name of a capsule, before and after a consumer takes its tensor.
+template <class Managed>
+constexpr const char* capsule_name = is_versioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <class Managed>
+constexpr const char* used_capsule_name = is_versioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
 
 /// The standard asks for Python's BufferError wherever data cannot be exchanged.
 template <class... Arguments>
@@ -55,12 +40,11 @@ template <class... Arguments>
   throw nb::buffer_error(detail::text<Arguments...>(format, arguments...).c_str());
 }
 
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
-  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
-  if (is_complex(dtype)) code = Code::Complex;
-  if (dtype == DType::boolean) code = Code::Bool;
+DLDataType dlpack_dtype(DType dtype) {
+  DLDataTypeCode code = is_signed_integer(dtype) ? kDLInt : kDLUInt;
+  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? kDLBfloat : kDLFloat;
+  if (is_complex(dtype)) code = kDLComplex;
+  if (dtype == DType::boolean) code = kDLBool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
 }
 
@@ -79,24 +63,25 @@ template <class Managed>
 nb::object make_capsule(const Tensor& tensor, Managed managed) {
   auto exported = std::make_unique<Export<Managed>>(
       Export<Managed>{managed, detail::Loan(tensor), tensor.shape(), tensor.strides()});
-  exported->managed.description = {.data = exported->loan.data(),
-                                   .device = {cpu_device, 0},
-                                   .ndim = static_cast<std::int32_t>(tensor.ndim()),
-                                   .dtype = dlpack_dtype(tensor.dtype()),
-                                   .shape = exported->shape.data(),
-                                   .strides = exported->strides.data()};
-  exported->managed.context = exported.get();
+  exported->managed.dl_tensor = {.data = exported->loan.data(),
+                                 .device = {kDLCPU, 0},
+                                 .ndim = static_cast<std::int32_t>(tensor.ndim()),
+                                 .dtype = dlpack_dtype(tensor.dtype()),
+                                 .shape = exported->shape.data(),
+                                 .strides = exported->strides.data(),
+                                 .byte_offset = 0};
+  exported->managed.manager_ctx = exported.get();
   exported->managed.deleter = [](Managed* self) {
-    std::default_delete<Export<Managed>>()(static_cast<Export<Managed>*>(self->context));
+    std::default_delete<Export<Managed>>()(static_cast<Export<Managed>*>(self->manager_ctx));
   };
   // A consumer renames the capsule, and calls the deleter itself.
   const auto drop_if_unused = [](PyObject* capsule) {
-    if (PyCapsule_IsValid(capsule, Managed::name) == 0) return;
+    if (PyCapsule_IsValid(capsule, capsule_name<Managed>) == 0) return;
     const nb::error_scope pending_error;
-    auto* const self = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::name));
+    auto* const self = static_cast<Managed*>(PyCapsule_GetPointer(capsule, capsule_name<Managed>));
     self->deleter(self);
   };
-  nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, Managed::name, drop_if_unused));
+  nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, capsule_name<Managed>, drop_if_unused));
   if (!capsule.is_valid()) throw nb::python_error();
   std::ignore = exported.release();
   return capsule;
@@ -115,26 +100,31 @@ nb::object to_dlpack(const Tensor& self, nb::handle stream, std::optional<Intege
              dl_device->second);
   }
   const Tensor source = copy == true ? self.copy() : self;
-  if (max_version && max_version->first >= major_version) {
-    VersionedTensor managed;
-    managed.flags = (is_writable(source) ? 0 : read_only_flag) | (copy == true ? copied_flag : 0);
+  if (max_version && max_version->first >= version.major) {
+    DLManagedTensorVersioned managed{};
+    managed.version = version;
+    managed.flags =
+        (is_writable(source) ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) | (copy == true ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
     return make_capsule(source, managed);
   }
   if (source.is_read_only())
     refuse("__dlpack__: a capsule older than version 1 cannot say that the tensor is read-only; export a copy");
-  return make_capsule(source, OldTensor());
+  return make_capsule(source, DLManagedTensor());
 }
 
 // Import.
 
 /// Memory that CUDA or ROCm has pinned is the CPU's too.
 void check_on_cpu(std::string_view op, std::int64_t device) {
-  if (device != cpu_device && device != nb::device::cuda_host::value && device != nb::device::rocm_host::value)
+  if (device != cpu_device && device != kDLCUDAHost && device != kDLROCMHost)
     refuse("{}: expected memory on the CPU, got DLPack device type {}; move the array there first", op, device);
 }
 
-DType dtype_described(std::string_view op, nb::dlpack::dtype described) {
-  const auto* const found = std::ranges::find(all_dtypes, described, dlpack_dtype);
+DType dtype_described(std::string_view op, DLDataType described) {
+  const auto* const found = std::ranges::find_if(all_dtypes, [&](DType dtype) {
+    const DLDataType own = dlpack_dtype(dtype);
+    return own.code == described.code && own.bits == described.bits && own.lanes == described.lanes;
+  });
   if (found != all_dtypes.end()) return *found;
   // DLPack's codes from 7 to 17 are floats of 8 bits and fewer.
   constexpr std::array<std::string_view, 7> kinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
@@ -169,14 +159,15 @@ Tensor aligned_copy(const std::byte* data, const TensorSpec& spec) {
 /// A capsule that is refused stays unused, so that its maker still frees it.
 template <class Managed>
 Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy) {
-  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
+  auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name<Managed>));
   std::uint64_t flags = 0;
-  if constexpr (std::is_same_v<Managed, VersionedTensor>) {
-    if (managed->major != major_version)
-      refuse("{}: expected DLPack version {}, got {}.{}", op, major_version, managed->major, managed->minor);
+  if constexpr (is_versioned<Managed>) {
+    if (managed->version.major != version.major)
+      refuse("{}: expected DLPack version {}, got {}.{}", op, version.major, managed->version.major,
+             managed->version.minor);
     flags = managed->flags;
   }
-  const Description& described = managed->description;
+  const DLTensor& described = managed->dl_tensor;
   check_on_cpu(op, described.device.device_type);
   const DType dtype = dtype_described(op, described.dtype);
   if (described.ndim < 0 || std::cmp_greater(described.ndim, max_rank))
@@ -191,12 +182,12 @@ Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy
 
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(described.data) + described.byte_offset;
   const bool is_aligned = is_empty || address % static_cast<std::uintptr_t>(detail::alignment_of(dtype)) == 0;
-  const bool is_copied = (flags & copied_flag) != 0;
-  const bool is_read_only = (flags & read_only_flag) != 0;
+  const bool is_copied = (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+  const bool is_read_only = (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   if (copy == false && (is_copied || !is_aligned))
     refuse("{}: copy=False, but {}", op, is_copied ? "the producer has made a copy" : "the memory is misaligned");
 
-  if (PyCapsule_SetName(capsule.ptr(), Managed::used_name) != 0) throw nb::python_error();
+  if (PyCapsule_SetName(capsule.ptr(), used_capsule_name<Managed>) != 0) throw nb::python_error();
   const std::shared_ptr<Managed> owner(managed, give_back<Managed>);
   auto* const data = reinterpret_cast<std::byte*>(address);
   if (!is_aligned) return aligned_copy(data, {dtype, shape, strides});
@@ -207,7 +198,7 @@ Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy
 nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu, std::optional<bool> copy) {
   const nb::object method = producer.attr("__dlpack__");
   nb::dict keywords;
-  keywords["max_version"] = nb::make_tuple(major_version, 0);
+  keywords["max_version"] = nb::make_tuple(version.major, version.minor);
   if (copy) keywords["copy"] = *copy;
   if (to_cpu) {
     keywords["dl_device"] = nb::make_tuple(cpu_device, 0);
@@ -234,8 +225,10 @@ Tensor from_dlpack(std::string_view op, nb::handle object, Device device, std::o
   }
   const nb::object capsule =
       PyCapsule_CheckExact(object.ptr()) ? nb::borrow(object) : ask_for_capsule(op, object, device.has_value(), copy);
-  if (PyCapsule_IsValid(capsule.ptr(), VersionedTensor::name) != 0) return consume<VersionedTensor>(op, capsule, copy);
-  if (PyCapsule_IsValid(capsule.ptr(), OldTensor::name) != 0) return consume<OldTensor>(op, capsule, copy);
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name<DLManagedTensorVersioned>) != 0)
+    return consume<DLManagedTensorVersioned>(op, capsule, copy);
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name<DLManagedTensor>) != 0)
+    return consume<DLManagedTensor>(op, capsule, copy);
   fail<ArgumentError>("{}: expected a DLPack capsule that has not been used, got {}", op, nb::repr(capsule).c_str());
 }
 
