@@ -1,14 +1,6 @@
 #include "io/file_system.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <optional>
 #include <system_error>
 #include <vector>
@@ -16,124 +8,95 @@
 #include "base/fail.h"
 #include "base/platform/system.h"
 #include "io/missing_file.h"
-#include "io/permissions.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail {
 namespace {
 
+using platform::FileKind;
+using platform::FileStatus;
+
 constexpr std::string_view temporary_prefix = ".tenslet-";
 constexpr std::string_view temporary_suffix = ".tmp";
 constexpr std::string_view lock_name = ".tenslet-lock";
-constexpr int lock_flags = O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
 
-/// What is copied at a time: enough to hide a call to the system.
+/// The size of a copy's buffer, which makes the cost of each system call negligible.
 constexpr std::int64_t copied_bytes = std::int64_t{1} << 20U;
-
-/// Some systems refuse to move 2 GiB in one call.
-constexpr std::size_t largest_transfer = std::size_t{1} << 30U;
 
 /// Linux's own limit.
 constexpr int longest_link_chain = 40;
 
-using Status = struct stat;
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-std::string_view kind_of_file(const Status& status) {
-  if (S_ISDIR(status.st_mode)) return "a directory";
-  if (S_ISFIFO(status.st_mode)) return "a pipe";
-  return S_ISSOCK(status.st_mode) ? "a socket" : "a device";
+std::string_view describe(FileKind kind) {
+  if (kind == FileKind::directory) return "a directory";
+  if (kind == FileKind::pipe) return "a pipe";
+  return kind == FileKind::socket ? "a socket" : "a device";
 }
 
-/// Repeats a call that a signal interrupts.
-template <class Call>
-auto uninterrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
+bool is_missing(std::error_code error) { return error == std::errc::no_such_file_or_directory; }
 
-[[noreturn]] void fail_to(std::string_view action, const Path& path) {
-  const std::string reason = last_error();
-  fail<IoError>("save: {}: cannot {} the file: {}", in_quotes(path.native()), action, reason);
+/// Throws if a step of a save has failed.
+void check_step(std::error_code error, std::string_view action, const Path& path) {
+  if (error) fail<IoError>("save: {}: cannot {} the file: {}", in_quotes(path.native()), action, error.message());
 }
 
 /// Nothing if there is no file.
-std::optional<Status> replaceable_status(const Path& path) {
-  Status status{};
-  if (stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT) fail_to("create", path);
-    return std::nullopt;
-  }
-  if (!S_ISREG(status.st_mode))
-    fail<IoError>("save: {}: expected a regular file, got {}", in_quotes(path.native()), kind_of_file(status));
+std::optional<FileStatus> replaceable_status(const Path& path) {
+  FileStatus status;
+  const std::error_code error = platform::read_status(path, status);
+  if (is_missing(error)) return std::nullopt;
+  check_step(error, "create", path);
+  if (status.kind != FileKind::regular)
+    fail<IoError>("save: {}: expected a regular file, got {}", in_quotes(path.native()), describe(status.kind));
   // A rename would replace a file that its owner has protected from writes.
-  if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_to("replace", path);
+  check_step(platform::check_write_access(path), "replace", path);
   return status;
 }
 
-bool has_name(const Descriptor& file, const Path& path) {
-  Status opened{};
-  Status named{};
-  return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_dev == named.st_dev &&
-         opened.st_ino == named.st_ino;
+bool has_name(const platform::OpenFile& file, const Path& path) {
+  FileStatus opened;
+  FileStatus named;
+  return !file.read_status(opened) && !platform::read_status(path, named) && opened.identity == named.identity;
 }
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 InputFile::InputFile(std::string origin, Path path) : origin_(std::move(origin)), path_(std::move(path)) {
-  Status status{};
-  const auto check = [&](int result) {
-    if (result < 0 && errno == ENOENT) fail<MissingFileError>("{}: cannot open the file: {}", origin_, last_error());
-    if (result < 0) fail<IoError>("{}: cannot open the file: {}", origin_, last_error());
-    if (!S_ISREG(status.st_mode)) fail<IoError>("{}: expected a regular file, got {}", origin_, kind_of_file(status));
+  FileStatus status;
+  const auto check = [&](std::error_code error) {
+    if (is_missing(error)) fail<MissingFileError>("{}: cannot open the file: {}", origin_, error.message());
+    if (error) fail<IoError>("{}: cannot open the file: {}", origin_, error.message());
+    if (status.kind != FileKind::regular)
+      fail<IoError>("{}: expected a regular file, got {}", origin_, describe(status.kind));
   };
-  // Opening a pipe or a device has effects of its own. O_NONBLOCK is for one that takes the file's place meanwhile.
-  check(stat(path_.c_str(), &status));
-  descriptor_ = Descriptor(uninterrupted([&] { return open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }));
-  check(descriptor_.get() < 0 ? -1 : fstat(descriptor_.get(), &status));
-  size_ = status.st_size;
+  // Opening a pipe or a device has side effects, so the path is checked first. The open file is checked again, in case
+  // the path was replaced in between.
+  check(platform::read_status(path_, status));
+  check(file_.open_to_read(path_));
+  check(file_.read_status(status));
+  size_ = status.size;
 }
 
 void InputFile::read(std::int64_t offset, std::span<std::byte> destination) const {
-  while (!destination.empty()) {
-    const ssize_t count = uninterrupted([&] {
-      return pread(descriptor_.get(), destination.data(), std::min(destination.size(), largest_transfer), offset);
-    });
-    if (count < 0) fail<IoError>("{}: cannot read the file: {}", origin_, last_error());
-    if (count == 0) fail<IoError>("{}: the file became shorter while it was read", origin_);
-    destination = destination.subspan(static_cast<std::size_t>(count));
-    offset += count;
-  }
+  if (const std::error_code error = file_.read(offset, destination))
+    fail<IoError>("{}: cannot read the file: {}", origin_, error.message());
+  if (!destination.empty()) fail<IoError>("{}: the file became shorter while it was read", origin_);
 }
 
-std::shared_ptr<std::byte> InputFile::map() const {
-  const auto bytes = static_cast<std::size_t>(size_);
-  // Without MAP_NORESERVE, a file that is larger than the machine's memory is refused.
-  void* const pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_.get(), 0);
-  if (pages == MAP_FAILED) return nullptr;
-  return {static_cast<std::byte*>(pages), [bytes](std::byte* first) { munmap(first, bytes); }};
-}
+std::shared_ptr<std::byte> InputFile::map() const { return file_.map(static_cast<std::size_t>(size_)); }
 
-bool InputFile::is_replaced() const { return !has_name(descriptor_, path_); }
+bool InputFile::is_replaced() const { return !has_name(file_, path_); }
 
 StagedFile::StagedFile(Path destination, const Path& predecessor) : StagedFile() {
   destination_ = std::move(destination);
-  std::optional<Status> old = replaceable_status(destination_);
-  const Path& model = old ? destination_ : predecessor;
-  if (Status status{}; !old && stat(predecessor.c_str(), &status) == 0 && S_ISREG(status.st_mode)) old = status;
+  std::optional<FileStatus> old = replaceable_status(destination_);
+  const Path& old_path = old ? destination_ : predecessor;
+  if (FileStatus status; !old && !platform::read_status(predecessor, status) && status.kind == FileKind::regular)
+    old = status;
 
   Path temporary = destination_.parent_path() / text("{}{:016x}{}", temporary_prefix, entropy_seed(), temporary_suffix);
-  descriptor_ = Descriptor(uninterrupted(
-      [&] { return open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, old ? 0600 : 0666); }));
-  if (descriptor_.get() < 0) fail_to("create", destination_);
+  check_step(file_.create(temporary, old.has_value()), "create", destination_);
   temporary_ = std::move(temporary);
-  if (old && !copy_permissions(model, *old, descriptor_.get())) fail_to("keep the permissions of", destination_);
+  if (old) check_step(file_.copy_permissions(old_path, *old), "keep the permissions of", destination_);
 }
 
 StagedFile::~StagedFile() {
@@ -141,9 +104,7 @@ StagedFile::~StagedFile() {
 }
 
 void StagedFile::expect(double bytes) const {
-  struct statvfs volume{};
-  if (fstatvfs(descriptor_.get(), &volume) != 0) return;
-  const double capacity = static_cast<double>(volume.f_blocks) * static_cast<double>(volume.f_frsize);
+  const double capacity = file_.volume_bytes();
   if (capacity > 0 && bytes > capacity) {
     fail<IoError>("save: {}: cannot write {:.0f} bytes to a file system of {:.0f}", in_quotes(destination_.native()),
                   bytes, capacity);
@@ -156,34 +117,24 @@ void StagedFile::append(Bytes bytes) {
 }
 
 void StagedFile::overwrite(std::int64_t offset, Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = uninterrupted(
-        [&] { return pwrite(descriptor_.get(), bytes.data(), std::min(bytes.size(), largest_transfer), offset); });
-    if (count == 0) errno = ENOSPC;
-    if (count <= 0) fail_to("write", destination_);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    offset += count;
-  }
+  check_step(file_.write(offset, bytes), "write", destination_);
 }
 
 void StagedFile::finish() {
-  if (descriptor_.get() < 0) return;
-  // These two errors mean that the file system has no such operation.
-  if (uninterrupted([&] { return fsync(descriptor_.get()); }) != 0 && errno != EINVAL && errno != ENOTSUP)
-    fail_to("write", destination_);
-  if (close(descriptor_.release()) != 0 && errno != EINTR) fail_to("write", destination_);
+  if (file_.is_open()) check_step(file_.sync_and_close(), "write", destination_);
 }
 
 void StagedFile::commit() {
   finish();
-  if (rename(temporary_.c_str(), destination_.c_str()) != 0) fail_to("replace", destination_);
+  check_step(platform::rename_file(temporary_, destination_), "replace", destination_);
   keep();
   sync_folder_of(destination_);
 }
 
 void StagedFile::link_to_destination() {
-  if (!remove_file(destination_)) fail_to("replace", destination_);
-  if (link(temporary_.c_str(), destination_.c_str()) == 0) return;
+  if (const std::error_code error = platform::unlink_file(destination_); !is_missing(error))
+    check_step(error, "replace", destination_);
+  if (!platform::make_hard_link(temporary_, destination_)) return;
 
   const InputFile original(text("save: {}", in_quotes(destination_.native())), temporary_);
   StagedFile copy(destination_, temporary_);
@@ -197,19 +148,16 @@ void StagedFile::link_to_destination() {
 }
 
 FolderLock::FolderLock(const Path& file) : path_(file.parent_path() / lock_name) {
-  // The holder removes the file, so one that was opened before that locks nothing.
-  do {
-    descriptor_ = Descriptor(uninterrupted([&] { return open(path_.c_str(), lock_flags | O_RDWR, 0666); }));
-    // NFS needs the file open for writing. Elsewhere reading will do, which is all that another user's file may allow.
-    if (descriptor_.get() < 0) descriptor_ = Descriptor(open(path_.c_str(), lock_flags | O_RDONLY, 0666));
-  } while (uninterrupted([&] { return flock(descriptor_.get(), LOCK_EX); }) == 0 && !has_name(descriptor_, path_));
+  // The previous holder removes the file as it unlocks, so a lock counts only if its file still has the name.
+  while (!file_.open_and_lock(path_) && !has_name(file_, path_)) {
+  }
 }
 
 FolderLock::~FolderLock() {
-  if (descriptor_.get() < 0) return;
+  if (!file_.is_open()) return;
   remove_file(path_);
   // Closing is not enough, since a child that was forked meanwhile has the file open too.
-  flock(descriptor_.get(), LOCK_UN);
+  file_.unlock();
 }
 
 void check_path(std::string_view op, const Path& path) {
@@ -241,16 +189,13 @@ Path resolved(const Path& path) {
   return result;
 }
 
-bool is_present(const Path& path) {
-  Status status{};
-  return lstat(path.c_str(), &status) == 0;
+bool is_present(const Path& path) { return platform::name_exists(path); }
+
+bool remove_file(const Path& path) {
+  const std::error_code error = platform::unlink_file(path);
+  return !error || is_missing(error);
 }
 
-bool remove_file(const Path& path) { return unlink(path.c_str()) == 0 || errno == ENOENT; }
-
-void sync_folder_of(const Path& path) {
-  const Descriptor folder(open((path.parent_path() / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.get() >= 0) fsync(folder.get());
-}
+void sync_folder_of(const Path& path) { platform::sync_folder(path.parent_path() / "."); }
 
 }  // namespace tenslet::detail

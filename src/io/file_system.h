@@ -7,9 +7,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 
-// With permissions.h, every call to the file system. A failure is an IoError that names the file.
+#include "base/platform/files.h"
+
+// Reading files, and replacing them atomically: a save writes a temporary file and renames it, so a crash leaves either
+// the old file or the new one. A failure is an IoError that names the file. base/platform/files.h makes the system
+// calls.
 
 namespace tenslet::detail {
 
@@ -17,24 +20,6 @@ using Path = std::filesystem::path;
 using Bytes = std::span<const std::byte>;
 
 inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
-
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
 
 /// A regular file, open for reading.
 class InputFile {
@@ -53,7 +38,7 @@ class InputFile {
  private:
   std::string origin_;
   Path path_;
-  Descriptor descriptor_;
+  platform::OpenFile file_;
   std::int64_t size_ = 0;
 };
 
@@ -61,7 +46,7 @@ class InputFile {
 class StagedFile {
  public:
   /// A file at `destination` must be replaceable, and gives its permissions and attributes to the new one. If there is
-  /// none, a file at `predecessor` gives them.
+  /// none, they are copied from the file at `predecessor`.
   explicit StagedFile(Path destination, const Path& predecessor = {});
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
@@ -81,7 +66,7 @@ class StagedFile {
   void commit();
   /// Leaves the file under its temporary name, whatever happens next.
   void keep() { is_kept_ = true; }
-  /// Gives the finished file its destination's name as a second one. Where there are no hard links, a copy gets it.
+  /// Hard-links the finished file to its destination, or copies it where there are no hard links.
   void link_to_destination();
 
  private:
@@ -90,13 +75,13 @@ class StagedFile {
 
   Path destination_;
   Path temporary_;
-  Descriptor descriptor_;
+  platform::OpenFile file_;
   std::int64_t size_ = 0;
   bool is_kept_ = false;
 };
 
-/// While it lives, no other thread or process holds one for the same folder. It is a hidden file there, and holds
-/// nobody up where the file system has no locks.
+/// An exclusive lock on a folder, among threads and processes, taken on a hidden file there. Where the file system has
+/// no locks, it does nothing.
 class FolderLock {
  public:
   /// Waits for the lock of the folder that the file is in.
@@ -107,7 +92,7 @@ class FolderLock {
 
  private:
   Path path_;
-  Descriptor descriptor_;
+  platform::OpenFile file_;
 };
 
 /// Throws ArgumentError for a null character, which the system would take for the end of the path.

@@ -6,7 +6,9 @@
 #include <string>
 #include <typeinfo>
 
-// Every call to the operating system, but for those on files, which io/file_system.h has.
+// base/platform/ holds every call to the operating system, so a port changes this folder alone, and
+// tools/check_includes.py refuses system headers elsewhere. This file has memory, CPUs and the process; files.h has
+// files.
 
 namespace tenslet::detail {
 

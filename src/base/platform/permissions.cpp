@@ -1,5 +1,6 @@
-#include "io/permissions.h"
+#include "base/platform/permissions.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifdef __linux__
@@ -16,7 +17,7 @@
 #include <string>
 #include <string_view>
 
-namespace tenslet::detail {
+namespace tenslet::detail::platform {
 namespace {
 
 constexpr mode_t all_rights = 07;
@@ -45,7 +46,7 @@ bool fetch_attribute(const std::filesystem::path& path, const char* name, std::s
 /// Whether the last call failed because there is no such attribute or file, or the file system has no attributes.
 bool was_absent() { return errno == ENODATA || errno == ENOENT || errno == ENOTSUP; }
 
-/// Like a write in place, a save drops those that vouch for the old content.
+/// Capabilities and integrity signatures apply to the old content, so a save drops them, as a write in place would.
 bool is_copied(std::string_view name) {
   return name != access_list_name && name != "security.capability" && name != "security.ima" && name != "security.evm";
 }
@@ -64,7 +65,7 @@ bool copy_attributes(const std::filesystem::path& old, int descriptor) {
   return true;
 }
 
-/// Takes all but `rights` from the entry of the file's own group, and gives what that entry has left.
+/// Limits the ACL's entry for the owning group to `rights`, and returns the rights that the entry keeps.
 mode_t limit_group_entry(std::string& list, mode_t rights) {
   posix_acl_xattr_entry entry{};
   for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof(entry) <= list.size(); at += sizeof(entry)) {
@@ -81,28 +82,28 @@ mode_t limit_group_entry(std::string& list, mode_t rights) {
 
 }  // namespace
 
-bool copy_permissions([[maybe_unused]] const std::filesystem::path& old, const struct stat& status, int descriptor) {
+bool copy_permissions([[maybe_unused]] const std::filesystem::path& old, const FileStatus& status, int descriptor) {
   // Only root may give a file away, but its group can often be kept without that. Another group gets no more than
   // everybody had. File systems that have no owners or modes refuse these calls.
-  const bool keeps_group = fchown(descriptor, status.st_uid, status.st_gid) == 0 ||
-                           fchown(descriptor, static_cast<uid_t>(-1), status.st_gid) == 0;
-  mode_t group_rights = keeps_group ? all_rights : status.st_mode & all_rights;
+  const bool keeps_group = fchown(descriptor, status.owner, status.group) == 0 ||
+                           fchown(descriptor, static_cast<uid_t>(-1), status.group) == 0;
+  mode_t group_rights = keeps_group ? all_rights : status.mode & all_rights;
 #ifdef __linux__
   if (!copy_attributes(old, descriptor)) return false;
   if (std::string list; fetch_attribute(old, access_list_name, list)) {
-    // The list sets the mode too, whose bits for the group then hold its mask.
+    // Setting the ACL sets the mode too, whose group bits then hold the ACL's mask.
     group_rights = limit_group_entry(list, group_rights);
     if (fsetxattr(descriptor, access_list_name, list.data(), list.size(), 0) == 0) return true;
     if (errno != ENOTSUP) return false;
   } else if (!was_absent()) {
     return false;
   } else if (fgetxattr(descriptor, access_list_name, nullptr, 0) >= 0) {
-    // The folder has given the new file a list that the old one did not have.
+    // The new file has inherited the folder's default ACL, and the old file had none.
     if (fremovexattr(descriptor, access_list_name) != 0) return false;
   }
 #endif
-  fchmod(descriptor, with_group_limited(status.st_mode & 0777U, group_rights));
+  fchmod(descriptor, with_group_limited(status.mode & 0777U, group_rights));
   return true;
 }
 
-}  // namespace tenslet::detail
+}  // namespace tenslet::detail::platform
