@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t most_parts = 64;
 
 /// A long Scan runs eagerly, and with it the rest of its part.
-bool share_part(const onnx::Step& first, const onnx::Step& second) {
+bool share_part(const onnx::ProgramStep& first, const onnx::ProgramStep& second) {
   if (first.depends_on_data || second.depends_on_data) return first.depends_on_data == second.depends_on_data;
   return (first.op->name == "Scan") == (second.op->name == "Scan");
 }
@@ -20,7 +20,7 @@ bool share_part(const onnx::Step& first, const onnx::Step& second) {
 }  // namespace
 
 CompiledProgram::CompiledProgram(const onnx::Program& program, bool compiles) : program_(program) {
-  const std::vector<onnx::Step>& steps = program.steps();
+  const std::vector<onnx::ProgramStep>& steps = program.steps();
   std::vector<std::size_t> seen_in(program.constants().size());
   for (std::size_t first = 0; first < steps.size(); first = parts_.back().last) {
     Part& part = parts_.emplace_back(Part{first, steps.size()});
@@ -43,7 +43,7 @@ void CompiledProgram::find_boundary(Part& part, std::vector<std::size_t>& seen_i
   const std::size_t made = 2 * parts_.size();
   const std::size_t released = made + 1;
   const auto steps = std::span(program_.steps()).subspan(part.first, part.last - part.first);
-  for (const onnx::Step& step : steps) {
+  for (const onnx::ProgramStep& step : steps) {
     for (const onnx::Slot slot : step.reads) {
       if (slot == onnx::no_slot || program_.constants()[slot].defined() || seen_in[slot] >= made) continue;
       seen_in[slot] = made;
@@ -52,7 +52,7 @@ void CompiledProgram::find_boundary(Part& part, std::vector<std::size_t>& seen_i
     for (const onnx::Slot slot : step.outputs) seen_in[slot] = made;
     for (const onnx::Slot slot : step.releases) seen_in[slot] = released;
   }
-  for (const onnx::Step& step : steps) {
+  for (const onnx::ProgramStep& step : steps) {
     for (const onnx::Slot slot : step.outputs) {
       if (slot != onnx::no_slot && seen_in[slot] == made) part.outputs.push_back(slot);
     }

@@ -11,7 +11,8 @@
 
 namespace tenslet::detail {
 
-/// A Program, cut into compiled parts by the steps whose shapes depend on data, which run eagerly between them.
+/// A Program in compiled parts. A step whose shapes depend on data, such as NonZero, is a graph break: it runs eagerly
+/// between two parts.
 class CompiledProgram {
  public:
   /// Without `compiles`, every step runs eagerly.

@@ -11,8 +11,8 @@
 namespace tenslet::detail {
 namespace {
 
+using onnx::ProgramStep;
 using onnx::Slot;
-using onnx::Step;
 
 constexpr onnx::NameList arithmetic{"Add Concat Div Mul Sub"};
 constexpr onnx::NameList recurrent{"GRU LSTM RNN"};
@@ -77,13 +77,13 @@ class Naming {
 
  private:
   struct Reader {
-    const Step* step;
+    const ProgramStep* step;
     std::size_t index;
   };
 
-  void follow(const std::vector<Step>& steps) {
-    for (const Step& step : steps) {
-      for (const onnx::Block& subgraph : step.subgraphs) follow(subgraph.steps);
+  void follow(const std::vector<ProgramStep>& steps) {
+    for (const ProgramStep& step : steps) {
+      for (const onnx::ProgramBlock& subgraph : step.subgraphs) follow(subgraph.steps);
       for (std::size_t index = 0; index < step.inputs.size(); ++index) {
         if (step.inputs[index] != onnx::no_slot) readers_[step.inputs[index]].push_back({&step, index});
       }
@@ -92,15 +92,15 @@ class Naming {
   }
 
   /// Whether it only makes a weight ready for a later step, as a transpose does.
-  bool prepares_weight(const Step& step) const {
+  bool prepares_weight(const ProgramStep& step) const {
     const auto is_constant = [&](Slot slot) { return is_constant_[slot]; };
     if (step.inputs.empty()) return false;
     if (rearranges(step) && step.op->name != "Gather") return is_constant(step.inputs[0]);
     return (rearranges(step) || arithmetic.contains(step.op->name)) && std::ranges::all_of(step.inputs, is_constant);
   }
 
-  /// A layer's bias needs no transposing, so it keeps its name where the matrix has lost its own.
-  std::string module_of_bias(const Step& step) const {
+  /// Exporters rename a matrix that they transpose, but not its bias, so the bias still tells the layer's name.
+  std::string module_of_bias(const ProgramStep& step) const {
     constexpr std::string_view ending = ".bias";
     Slot bias = step.inputs.size() > 2 ? step.inputs[2] : onnx::no_slot;
     if (step.op->name == "MatMul" && readers_[step.outputs[0]].size() == 1) {
@@ -112,13 +112,13 @@ class Naming {
   }
 
   /// What PyTorch would call this input of the step, in a module. Where that is not sure, the operator stands in.
-  std::string_view role_of(const Step& step, std::size_t index) const {
+  std::string_view role_of(const ProgramStep& step, std::size_t index) const {
     const std::string_view op = step.op->name;
     if (arithmetic.contains(op) || prepares_weight(step)) return op;
     return index == (recurrent.contains(op) ? 3 : 2) ? "bias" : "weight";
   }
 
-  void add_names(const Step& step, std::size_t index, std::set<std::string>& names) const {
+  void add_names(const ProgramStep& step, std::size_t index, std::set<std::string>& names) const {
     const auto add_module = [&](const std::string& module) {
       if (module.empty()) return;
       names.insert(module);

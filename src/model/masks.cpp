@@ -8,7 +8,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// BERT's -10000, once bfloat16 has rounded it. This and more stands for an infinity.
+/// BERT's -10000, once bfloat16 has rounded it. A mask uses this magnitude or more for infinity.
 constexpr double least_infinite = 9984;
 /// A softmax gives a score that is this much lower a weight of about float32's epsilon. Swin's masks hold -100.
 constexpr double least_hiding = 16;
@@ -71,7 +71,7 @@ bool is_causal_matrix(const Tensor& constant) {
 }
 
 bool is_sinusoidal(const Tensor& constant) {
-  // It allows for bfloat16.
+  // The tolerance allows for rounding to bfloat16.
   constexpr double tolerance = 0.02;
   constexpr std::size_t least_rows = 4;
   const auto width = static_cast<std::size_t>(constant.size(-1));

@@ -2,7 +2,8 @@
 
 #include "tenslet/tensor.h"
 
-// The constants that are used as weights are, but hold patterns that no training leaves.
+// Recognises constants that a graph uses as it would use weights, but that must not be trained: attention masks, causal
+// matrices and position tables. ONNX does not mark them, so they are told by their values.
 
 namespace tenslet::detail {
 

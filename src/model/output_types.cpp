@@ -61,10 +61,10 @@ std::optional<std::vector<Tensor>> try_run(const onnx::Program& program, Trial t
 }
 
 /// Makes a model safe to run on made-up inputs: its loops end, and it takes no draw from the default generator.
-class Taming {
+class TrialRewriter {
  public:
   /// With 1, each Loop makes exactly one trip.
-  explicit Taming(std::int64_t most_trips) : most_trips_(most_trips) {}
+  explicit TrialRewriter(std::int64_t most_trips) : most_trips_(most_trips) {}
 
   void tame(std::vector<onnx::Node>& nodes) {
     std::vector<onnx::Node> added;
@@ -103,7 +103,7 @@ class Taming {
 /// Takes the ranks that the outputs lack from a run, and returns whether there was one.
 bool find_ranks_by_running(onnx::SourceModel& model, std::int64_t most_trips) {
   onnx::SourceModel tamed = model;
-  Taming taming(most_trips);
+  TrialRewriter taming(most_trips);
   taming.tame(tamed.graph.nodes);
   for (onnx::Function& function : tamed.functions) taming.tame(function.nodes);
   std::erase_if(tamed.graph.outputs, [](const onnx::Declaration& output) { return output.shape.has_value(); });

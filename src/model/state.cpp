@@ -27,12 +27,12 @@ ModelValue value_of(const onnx::Declaration& declaration, DType fallback) {
   return {declaration.name, declaration.dtype.value_or(fallback), declaration.shape};
 }
 
-void note_attribute_storage(const std::vector<onnx::Step>& steps, std::unordered_set<const Storage*>& storage) {
-  for (const onnx::Step& step : steps) {
+void note_attribute_storage(const std::vector<onnx::ProgramStep>& steps, std::unordered_set<const Storage*>& storage) {
+  for (const onnx::ProgramStep& step : steps) {
     for (const onnx::Attribute& attribute : step.node->attributes) {
       if (const auto* const tensor = std::get_if<Tensor>(&attribute.value)) storage.insert(impl_of(*tensor).storage);
     }
-    for (const onnx::Block& subgraph : step.subgraphs) note_attribute_storage(subgraph.steps, storage);
+    for (const onnx::ProgramBlock& subgraph : step.subgraphs) note_attribute_storage(subgraph.steps, storage);
   }
 }
 

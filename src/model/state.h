@@ -12,6 +12,10 @@
 #include "onnx/runtime/program.h"
 #include "tenslet/model.h"
 
+// model/ implements the public Model on top of onnx/ and compile/. A file comes in through load.cpp and becomes the
+// ModelState below: the graph as it was read, its Program, and that program's compiled plans. A run checks the named
+// inputs, runs the plans, and returns the named outputs. The other files train, optimize, save and export models.
+
 namespace tenslet::detail {
 
 struct Storage;

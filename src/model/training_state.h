@@ -12,8 +12,8 @@
 
 namespace tenslet::detail {
 
-/// A weight has two handles on one storage. The program's never requires gradients, so plans take it for a constant,
-/// whose version they watch. The other is the parameter, which takes its place in a run that is recorded.
+/// A trainable weight, as two tensors on one storage. `stored` never requires gradients, so compiled plans treat it as
+/// a constant, and notice a write by its version counter. `parameter` replaces it in a run that autograd records.
 struct ModelParameter {
   std::string name;
   Tensor stored;

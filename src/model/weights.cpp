@@ -13,15 +13,15 @@
 namespace tenslet::detail {
 namespace {
 
+using onnx::ProgramStep;
 using onnx::Slot;
-using onnx::Step;
 
-/// What the steps that use a value say of it. The last in this order prevails.
+/// How a value is used, which tells whether it is a weight. Of several uses, the one listed last here counts.
 enum class Use : std::uint8_t {
   other,
-  /// An operand of an elementwise product or a part of a constant, as scales are, but masks and plain numbers too.
+  /// An operand of an elementwise product, or a part of a constant: a learned scale, a mask or a plain number.
   operand,
-  /// The same of a sum, as biases are.
+  /// An operand of a sum: a bias, a mask or a plain number.
   shift,
   /// Added to a product, which nothing else reads. It may have one element.
   bias,
@@ -36,7 +36,7 @@ constexpr unsigned at(std::initializer_list<unsigned> positions) {
   return bits;
 }
 
-/// The inputs of an operator, as bits by position.
+/// Which inputs of an operator are weights, and which are never trained, as bit masks of input positions.
 struct Roles {
   std::string_view op;
   unsigned weights = 0;
@@ -66,13 +66,13 @@ constexpr auto roles = std::to_array<Roles>({
     {"QLinearMatMul", 0, at({1, 4, 6})},
 });
 
-bool is_among(const Step& step, std::initializer_list<std::string_view> ops) {
+bool is_among(const ProgramStep& step, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, step.op->name) != ops.end();
 }
 
-class Analysis {
+class WeightAnalysis {
  public:
-  explicit Analysis(const onnx::Program& program) : constants_(&program.constants()), facts_(constants_->size()) {
+  explicit WeightAnalysis(const onnx::Program& program) : constants_(&program.constants()), facts_(constants_->size()) {
     for (Slot slot = 1; slot < facts_.size(); ++slot) {
       const Tensor& constant = program.constants()[slot];
       facts_[slot].varies = !constant.defined();
@@ -108,9 +108,9 @@ class Analysis {
     Use use = Use::other;
   };
 
-  void follow_values(const std::vector<Step>& steps) {
-    for (const Step& step : steps) {
-      for (const onnx::Block& subgraph : step.subgraphs) follow_values(subgraph.steps);
+  void follow_values(const std::vector<ProgramStep>& steps) {
+    for (const ProgramStep& step : steps) {
+      for (const onnx::ProgramBlock& subgraph : step.subgraphs) follow_values(subgraph.steps);
       for (const Slot slot : step.reads) ++facts_[slot].readers;
       const bool reads_varying = std::ranges::any_of(step.reads, [&](Slot slot) { return facts_[slot].varies; });
       const bool reads_quantized = !step.inputs.empty() && facts_[step.inputs[0]].is_quantized;
@@ -124,9 +124,9 @@ class Analysis {
     }
   }
 
-  void follow_uses(const std::vector<Step>& steps) {
-    for (const Step& step : std::views::reverse(steps)) {
-      for (const onnx::Block& subgraph : step.subgraphs) follow_uses(subgraph.steps);
+  void follow_uses(const std::vector<ProgramStep>& steps) {
+    for (const ProgramStep& step : std::views::reverse(steps)) {
+      for (const onnx::ProgramBlock& subgraph : step.subgraphs) follow_uses(subgraph.steps);
       const bool passes_terms = step.op->name == "Add" || rearranges(step);
       const bool feeds_softmax = step.op->name == "Softmax" || (passes_terms && facts_[step.outputs[0]].feeds_softmax);
       for (std::size_t index = 0; index < step.inputs.size(); ++index) {
@@ -138,7 +138,7 @@ class Analysis {
     }
   }
 
-  Use use_of(const Step& step, std::size_t index) const {
+  Use use_of(const ProgramStep& step, std::size_t index) const {
     if (const auto* const found = std::ranges::find(roles, step.op->name, &Roles::op); found != roles.end()) {
       const unsigned bit = 1U << std::min<std::size_t>(index, 31);
       if ((found->fixed & bit) != 0) return Use::fixed;
@@ -195,7 +195,7 @@ void list_tensors(const std::vector<onnx::Node>& nodes, const std::string& prefi
 
 }  // namespace
 
-bool rearranges(const Step& step) {
+bool rearranges(const ProgramStep& step) {
   return is_among(step, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
                          "Slice", "Split", "Expand", "Tile", "Pad", "Gather"});
 }
@@ -207,7 +207,7 @@ std::vector<Weight> find_weights(const onnx::SourceModel& source, const onnx::Pr
   std::unordered_map<std::uint64_t, Weight*> by_id;
   for (Weight& weight : weights) by_id.try_emplace(weight.stored.id(), &weight);
 
-  const Analysis analysis(program);
+  const WeightAnalysis analysis(program);
   for (Slot slot = 1; slot < program.constants().size(); ++slot) {
     if (!analysis.is_weight(slot)) continue;
     if (const auto found = by_id.find(program.constants()[slot].id()); found != by_id.end())

@@ -20,8 +20,8 @@ struct Weight {
   std::vector<std::string> layer_names = {};
 };
 
-/// Whether the step passes on the elements of its first input.
-bool rearranges(const onnx::Step& step);
+/// Whether the step only rearranges or passes on its first input, as Reshape and Transpose do.
+bool rearranges(const onnx::ProgramStep& step);
 
 /// Tells the weights of a model from its other constants by how its program uses them. They are in the file's order.
 std::vector<Weight> find_weights(const onnx::SourceModel& source, const onnx::Program& program);

@@ -164,7 +164,7 @@ void unfold_differences(Trace& trace, Trace& next) {
 }
 
 void generalize(Builder& builder, const onnx::Graph& next, const onnx::Graph& distant, const BatchSource& batch) {
-  onnx::Graph& graph = builder.graph;
+  onnx::Graph& graph = builder.graph();
   for (const onnx::Graph* const other : {&next, &distant}) {
     if (const auto node = std::ranges::mismatch(graph.nodes, other->nodes, same_node).in1; node != graph.nodes.end())
       refuse(text("the node {} differs at another batch size", node->outputs[0]));

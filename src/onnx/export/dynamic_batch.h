@@ -3,15 +3,16 @@
 #include <cstdint>
 #include <string>
 
-#include "onnx/export/builder.h"
-#include "onnx/export/trace.h"
+#include "onnx/export/translation.h"
 
-// One graph for every batch size, from what the function did at some size and at the next. Whatever differs between the
-// two is taken to be linear in the size, and a third, distant size has to bear that out.
+// Makes one graph that takes any batch size, from traces at the sizes n and n + 1. A constant that differs between the
+// two, such as a shape, is assumed to be linear in the size, and becomes nodes that compute it from the input's shape.
+// A trace at a third, distant size checks the assumption.
 
 namespace tenslet::detail::exporting {
 
-/// Makes both traces compute the constants that differ between them. Throws ArgumentError unless they ran the same ops.
+/// Undoes constant folding for the values that differ between the two traces, so that both export the ops that compute
+/// them. Throws ArgumentError unless the traces ran the same ops.
 void unfold_differences(Trace& trace, Trace& next);
 
 /// Where a graph finds its batch size, and what that was in the first trace and in the distant one.

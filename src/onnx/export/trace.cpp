@@ -61,8 +61,8 @@ class ThreadGuard final : public Backlog {
   std::atomic<bool> was_crossed_ = false;
 };
 
-/// Runs each op as it comes, and notes it. A write gives its storage a new value, of which the storage's views are
-/// taken again when they are next used.
+/// Runs each op eagerly, and records it. An in-place write gives the storage's base tensor a new value in the trace.
+/// Each view of that storage is then stale, and its view ops are replayed on the new base when it is next used.
 class ExportTracer final : public Tracer {
  public:
   explicit ExportTracer(Trace& trace) : Tracer(Kind::observing), trace_(trace) { add_backlog(threads_); }
@@ -82,17 +82,17 @@ class ExportTracer final : public Tracer {
   }
 
   ValueId value_of(const Tensor& tensor) {
-    Binding* const binding = find(tensor);
+    TracedTensor* const binding = find(tensor);
     if (binding == nullptr) return add_leaf(tensor);
-    if (const ValueId whole = memory_of(tensor).whole; binding->whole != whole) {
-      binding->value = viewed_again(binding->value, whole);
-      binding->whole = whole;
+    if (const ValueId base = memory_of(tensor).base; binding->base != base) {
+      binding->value = replay_views(binding->value, base);
+      binding->base = base;
       keep_if_constant(binding->value, tensor);
     }
     return binding->value;
   }
 
-  /// The function may have caught the error.
+  /// Throws the error of `abandon` again, in case the function caught it.
   void check_not_abandoned() {
     if (abandonment_) abandon(*abandonment_);
     if (threads_->was_crossed()) abandon(ThreadGuard::crossing);
@@ -137,28 +137,28 @@ class ExportTracer final : public Tracer {
   }
 
  private:
-  struct Binding {
+  struct TracedTensor {
     /// Held so that no other tensor takes its address.
     Tensor tensor;
     ValueId value;
-    /// The value that the storage had when `value` was taken from it.
-    ValueId whole;
+    /// The base that `value` is a view of. If the storage has a newer one, `value` is stale.
+    ValueId base;
   };
 
-  struct Memory {
-    /// The value of the first of `tensors`, of which the others are views unless there are strays.
-    ValueId whole = 0;
+  struct TracedStorage {
+    /// The current value of `tensors[0]`, the base tensor. The others are its views, unless `has_untraced_aliases`.
+    ValueId base = 0;
     TensorList tensors = {};
     /// The values whose contents lie in this memory.
     std::vector<ValueId> constants = {};
     bool is_input = false;
-    bool has_strays = false;
+    bool has_untraced_aliases = false;
   };
 
-  Memory& memory_of(const Tensor& tensor) { return memories_.at(impl_of(tensor).storage); }
+  TracedStorage& memory_of(const Tensor& tensor) { return memories_.at(impl_of(tensor).storage); }
 
-  /// A tensor that `detach` made is known only by its layout.
-  Binding* find(const Tensor& tensor) {
+  /// `detach` is no op, so its result is matched to a known tensor by storage and layout.
+  TracedTensor* find(const Tensor& tensor) {
     if (const auto found = bindings_.find(&impl_of(tensor)); found != bindings_.end()) return &found->second;
     const auto memory = memories_.find(impl_of(tensor).storage);
     if (memory == memories_.end()) return nullptr;
@@ -168,10 +168,10 @@ class ExportTracer final : public Tracer {
     return nullptr;
   }
 
-  Memory& bind(const Tensor& tensor, ValueId id) {
-    Memory& memory = memories_.try_emplace(impl_of(tensor).storage, Memory{id}).first->second;
+  TracedStorage& bind(const Tensor& tensor, ValueId id) {
+    TracedStorage& memory = memories_.try_emplace(impl_of(tensor).storage, TracedStorage{id}).first->second;
     memory.tensors.push_back(tensor);
-    bindings_.emplace(&impl_of(tensor), Binding{tensor, id, memory.whole});
+    bindings_.emplace(&impl_of(tensor), TracedTensor{tensor, id, memory.base});
     keep_if_constant(id, tensor);
     if (trace_.values[id].origin == Origin::input) threads_->guard(tensor);
     return memory;
@@ -196,9 +196,9 @@ class ExportTracer final : public Tracer {
 
   ValueId add_leaf(const Tensor& tensor) {
     if (const auto memory = memories_.find(impl_of(tensor).storage); memory != memories_.end()) {
-      if (trace_.values[memory->second.whole].origin == Origin::input)
+      if (trace_.values[memory->second.base].origin == Origin::input)
         abandon("reinterprets the memory of a tensor that depends on the inputs");
-      memory->second.has_strays = true;
+      memory->second.has_untraced_aliases = true;
     }
     TracedValue value{tensor.dtype(), tensor.shape()};
     if (tensor.requires_grad() && !has_made(*impl_of(tensor).storage)) {
@@ -240,16 +240,16 @@ class ExportTracer final : public Tracer {
     trace_.steps.push_back(std::move(step));
   }
 
-  /// Takes the views that led to a value of another whole.
-  ValueId viewed_again(ValueId view, ValueId whole) {
+  /// Replays on `base` the chain of view ops, such as slices and transposes, that made `view` from an older base.
+  ValueId replay_views(ValueId view, ValueId base) {
     std::vector<ValueId> chain;
     for (ValueId id = view; view_steps_.contains(id); id = trace_.steps[view_steps_.at(id)].inputs[0])
       chain.push_back(id);
-    ValueId result = whole;
+    ValueId result = base;
     for (; !chain.empty(); chain.pop_back()) {
       TracedOp step = trace_.steps[view_steps_.at(chain.back())];
       step.inputs = {result};
-      step.dtype = trace_.values[whole].dtype;
+      step.dtype = trace_.values[base].dtype;
       for (ValueId& output : step.outputs) {
         const ValueId fresh = add_result(step, step.dtype, trace_.values[output].shape);
         if (output == chain.back()) result = fresh;
@@ -269,17 +269,18 @@ class ExportTracer final : public Tracer {
 
   void check_may_write(const Tensor& destination) {
     value_of(destination);
-    const Memory& memory = memory_of(destination);
+    const TracedStorage& memory = memory_of(destination);
     const Storage& storage = *impl_of(destination).storage;
     if (memory.is_input) abandon("writes to an input");
-    if (!has_made(storage) || storage.unwatched || memory.has_strays) abandon("writes to a tensor that it captured");
+    if (!has_made(storage) || storage.unwatched || memory.has_untraced_aliases)
+      abandon("writes to a tensor that it captured");
     if (is_complex(memory.tensors[0].dtype()) && !is_complex(destination.dtype()))
       abandon("writes to a part of a complex tensor");
   }
 
   void store(const Tensor& destination, ValueId result) {
     const ValueId target = value_of(destination);
-    Memory& memory = memory_of(destination);
+    TracedStorage& memory = memory_of(destination);
     for (const ValueId id : std::exchange(memory.constants, {}))
       trace_.values[id].contents = untraced_copy(trace_.values[id].contents);
     const DType dtype = destination.dtype();
@@ -287,18 +288,18 @@ class ExportTracer final : public Tracer {
       result = add_step("broadcast_to", {result}, dtype, destination.shape());
     if (!same_layout(destination, memory.tensors[0])) {
       const Shape& shape = memory.tensors[0].shape();
-      const ValueId positions = viewed_again(target, add_step("positions", {memory.whole}, DType::int64, shape));
-      result = add_step("overwrite", {memory.whole, positions, result}, dtype, shape);
+      const ValueId positions = replay_views(target, add_step("positions", {memory.base}, DType::int64, shape));
+      result = add_step("overwrite", {memory.base, positions, result}, dtype, shape);
     }
-    memory.whole = result;
+    memory.base = result;
     keep_if_constant(result, memory.tensors[0]);
     if (trace_.values[result].origin == Origin::input) threads_->guard(destination);
   }
 
   Trace& trace_;
   std::shared_ptr<ThreadGuard> threads_ = std::make_shared<ThreadGuard>(number());
-  std::unordered_map<const TensorImpl*, Binding> bindings_;
-  std::unordered_map<const Storage*, Memory> memories_;
+  std::unordered_map<const TensorImpl*, TracedTensor> bindings_;
+  std::unordered_map<const Storage*, TracedStorage> memories_;
   /// For each value that is a view, the step that took it.
   std::unordered_map<ValueId, std::size_t> view_steps_;
   std::optional<std::string> abandonment_;

@@ -11,8 +11,8 @@
 #include "tenslet/tensor.h"
 #include "tenslet/tensor_dict.h"
 
-// What a function did with tensors, as steps that each make new values. Views are steps like any other, and writes are
-// rewritten as steps too, so nothing here has strides or shares memory.
+// The ops that a function ran, in SSA form: each step makes new values. ONNX has no views and no in-place writes, so
+// the trace is functionalized: a view is an ordinary step, and a write becomes a step that makes an updated copy.
 
 namespace tenslet::detail::exporting {
 

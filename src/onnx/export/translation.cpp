@@ -10,7 +10,7 @@ namespace tenslet::detail::exporting {
 namespace {
 
 /// Names a form of an op that has no translation.
-struct Refusal : std::runtime_error {
+struct UnexportableOp : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -45,13 +45,14 @@ onnx::Declaration declaration_of(const std::string& name, const TracedValue& val
   return {name, value.dtype, std::move(shape)};
 }
 
-class Translation {
+class TraceTranslation {
  public:
-  Translation(const Trace& trace, Builder& builder) : trace_(trace), builder_(builder), terms_(trace.values.size()) {}
+  TraceTranslation(const Trace& trace, Builder& builder)
+      : trace_(trace), builder_(builder), terms_(trace.values.size()) {}
 
   void add_input(const std::string& name, ValueId id) {
     terms_[id] = {name, trace_.values[id].dtype};
-    builder_.graph.inputs.push_back(declaration_of(name, trace_.values[id]));
+    builder_.graph().inputs.push_back(declaration_of(name, trace_.values[id]));
   }
 
   void add_step(const TracedOp& step) {
@@ -59,15 +60,15 @@ class Translation {
       const Terms results = results_of(step);
       for (std::size_t index = 0; index < results.size(); ++index)
         terms_[step.outputs[index]] = builder_.cast(results[index], trace_.values[step.outputs[index]].dtype);
-    } catch (const Refusal& refusal) {
+    } catch (const UnexportableOp& refusal) {
       refused_.insert(refusal.what());
       for (const ValueId id : step.outputs) terms_[id] = {"refused", trace_.values[id].dtype};
     }
   }
 
   void add_output(const std::string& name, ValueId id) {
-    builder_.graph.nodes.push_back({"Identity", {term_of(id).name}, {name}});
-    builder_.graph.outputs.push_back(declaration_of(name, trace_.values[id]));
+    builder_.emit_as({name}, "Identity", {term_of(id)});
+    builder_.graph().outputs.push_back(declaration_of(name, trace_.values[id]));
   }
 
   void check_complete() const {
@@ -87,7 +88,7 @@ class Translation {
 
   Terms results_of(const TracedOp& step) {
     const auto found = translators_.find(step.op);
-    if (found == translators_.end()) throw Refusal(std::string(step.op));
+    if (found == translators_.end()) throw UnexportableOp(std::string(step.op));
     Terms inputs;
     for (const ValueId id : step.inputs) inputs.push_back(term_of(id));
     const bool takes_complex = std::ranges::any_of(inputs, is_complex, &Term::dtype);
@@ -116,11 +117,11 @@ Term Site::operand(std::size_t index) const {
   return builder_.cast(builder_.cast(input(index), dtype()), working_dtype(dtype()));
 }
 
-void Site::refuse(std::string_view form) const { throw Refusal(text("{} {}", step_.op, form)); }
+void Site::refuse(std::string_view form) const { throw UnexportableOp(text("{} {}", step_.op, form)); }
 
 void translate(const Trace& trace, const std::vector<std::string>& input_names,
                const std::vector<std::string>& output_names, Builder& builder) {
-  Translation translation(trace, builder);
+  TraceTranslation translation(trace, builder);
   for (std::size_t index = 0; index < trace.inputs.size(); ++index)
     translation.add_input(input_names[index], trace.inputs[index]);
   for (const TracedOp* step : needed_steps(trace)) translation.add_step(*step);

@@ -8,15 +8,28 @@
 #include <string_view>
 #include <utility>
 
-#include "onnx/export/builder.h"
 #include "onnx/export/trace.h"
+#include "onnx/format/builder.h"
 
-// How one step becomes ONNX nodes. A translator passes whatever may depend on the batch size as a constant input, never
-// as an attribute, and its choice of nodes does not depend on that size.
+// onnx/export/ turns a function into an ONNX graph. trace.h records the ops that the function runs, this file and ops/
+// translate each op into nodes, dynamic_batch.h makes the batch size an input, and pruning.h tidies the result.
+// `export_onnx`, in model/export.cpp, calls them in that order.
+//
+// A translator passes whatever may depend on the batch size as a constant input, never as an attribute, and its choice
+// of nodes does not depend on that size. That lets dynamic_batch.h compare the graphs of several sizes node by node.
 
 namespace tenslet::detail::exporting {
 
-/// What a translator reads.
+using onnx::axis_range;
+using onnx::Builder;
+using onnx::NodeAttributes;
+using onnx::Term;
+using onnx::Terms;
+
+/// The version of the standard operators that are written.
+inline constexpr std::int64_t opset = 18;
+
+/// One traced op as its translator sees it: its inputs in the ONNX graph, their shapes, and its attributes.
 class Site {
  public:
   Site(const Trace& trace, const TracedOp& step, Terms inputs, Builder& builder)

@@ -15,7 +15,7 @@ constexpr std::int64_t alignment = 64;
 
 }  // namespace
 
-std::string Draft::opening(Field field, double size) {
+std::string DraftMessage::opening(Field field, double size) {
   // Only a draft that is never written is larger.
   constexpr double largest = 0x1p53;
   constexpr auto wire_type = static_cast<std::uint32_t>(protozero::pbf_wire_type::length_delimited);
@@ -25,31 +25,31 @@ std::string Draft::opening(Field field, double size) {
   return bytes;
 }
 
-std::string Draft::padding(Field filler, std::int64_t size) {
+std::string DraftMessage::padding(Field filler, std::int64_t size) {
   return opening(filler, static_cast<double>(size)).append(static_cast<std::size_t>(size), ' ');
 }
 
-Draft& Draft::integer(Field field, std::int64_t value) {
+DraftMessage& DraftMessage::integer(Field field, std::int64_t value) {
   protozero::pbf_writer(bytes_).add_int64(field.number, value);
   return *this;
 }
 
-Draft& Draft::real(Field field, float value) {
+DraftMessage& DraftMessage::real(Field field, float value) {
   protozero::pbf_writer(bytes_).add_float(field.number, value);
   return *this;
 }
 
-Draft& Draft::text(Field field, std::string_view value) {
+DraftMessage& DraftMessage::text(Field field, std::string_view value) {
   bytes_.append(opening(field, static_cast<double>(value.size()))).append(value);
   return *this;
 }
 
-Draft& Draft::texts(Field field, const std::vector<std::string>& values) {
+DraftMessage& DraftMessage::texts(Field field, const std::vector<std::string>& values) {
   for (const std::string& value : values) text(field, value);
   return *this;
 }
 
-Draft& Draft::message(Field field, const Draft& inner) {
+DraftMessage& DraftMessage::message(Field field, const DraftMessage& inner) {
   bytes_ += opening(field, inner.size());
   for (const Deferred& each : inner.deferred_) deferred_.emplace_back(each).position += bytes_.size();
   bytes_ += inner.bytes_;
@@ -57,7 +57,7 @@ Draft& Draft::message(Field field, const Draft& inner) {
   return *this;
 }
 
-Draft& Draft::elements(Field field, const Tensor& tensor) {
+DraftMessage& DraftMessage::elements(Field field, const Tensor& tensor) {
   bytes_ += opening(field, byte_count(tensor));
   write_elements(tensor, [&](Bytes bytes) {
     if (!bytes.empty()) bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
@@ -65,14 +65,14 @@ Draft& Draft::elements(Field field, const Tensor& tensor) {
   return *this;
 }
 
-Draft& Draft::aligned_elements(Field field, const Tensor& tensor, Field filler) {
+DraftMessage& DraftMessage::aligned_elements(Field field, const Tensor& tensor, Field filler) {
   deferred_.push_back({bytes_.size(), tensor, field, filler});
   const std::string around = padding(filler, 0) + opening(field, byte_count(tensor)) + padding(filler, alignment - 1);
   deferred_bytes_ += static_cast<double>(around.size()) + byte_count(tensor);
   return text(filler, "");
 }
 
-void Draft::write(StagedFile& file) const {
+void DraftMessage::write(StagedFile& file) const {
   std::string pending;
   std::size_t done = 0;
   for (const auto& [position, tensor, field, filler] : deferred_) {

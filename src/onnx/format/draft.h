@@ -11,8 +11,8 @@
 
 namespace tenslet::detail::onnx {
 
-/// A message in Protocol Buffers' wire format, in which large tensors are only referred to until it is written.
-class Draft {
+/// A protobuf message that is being encoded. Large tensors are held by reference, and streamed when it is written.
+class DraftMessage {
  public:
   /// The number of a field, from any of the enumerations.
   struct Field {
@@ -22,23 +22,25 @@ class Draft {
     std::uint32_t number;
   };
 
-  Draft& integer(Field field, std::int64_t value);
-  Draft& real(Field field, float value);
-  Draft& text(Field field, std::string_view value);
+  DraftMessage& integer(Field field, std::int64_t value);
+  DraftMessage& real(Field field, float value);
+  DraftMessage& text(Field field, std::string_view value);
   /// Adds nothing for an empty text.
-  Draft& optional_text(Field field, std::string_view value) { return value.empty() ? *this : text(field, value); }
-  Draft& texts(Field field, const std::vector<std::string>& values);
-  Draft& message(Field field, const Draft& inner);
+  DraftMessage& optional_text(Field field, std::string_view value) {
+    return value.empty() ? *this : text(field, value);
+  }
+  DraftMessage& texts(Field field, const std::vector<std::string>& values);
+  DraftMessage& message(Field field, const DraftMessage& inner);
   /// Fields that are encoded already.
-  Draft& fields(std::string_view encoded) {
+  DraftMessage& fields(std::string_view encoded) {
     bytes_ += encoded;
     return *this;
   }
   /// A tensor's elements, copied now.
-  Draft& elements(Field field, const Tensor& tensor);
-  /// The same, read only by `write`, which aligns them in the file. It pads with the text field `filler`, which comes
-  /// several times; the last is empty, and one that is added later prevails.
-  Draft& aligned_elements(Field field, const Tensor& tensor, Field filler);
+  DraftMessage& elements(Field field, const Tensor& tensor);
+  /// The same, but not read until `write`, which aligns the elements in the file so that they can be mapped. It pads
+  /// with extra copies of the text field `filler`. Parsers keep only a field's last copy, which is left empty.
+  DraftMessage& aligned_elements(Field field, const Tensor& tensor, Field filler);
 
   double size() const { return static_cast<double>(bytes_.size()) + deferred_bytes_; }
   void write(StagedFile& file) const;

@@ -34,9 +34,9 @@ void add_captures(const Graph& graph, Names& names) {
 }
 
 /// A depth-first search from nodes to those that they read, on a stack of its own.
-class Search {
+class DependencySearch {
  public:
-  explicit Search(const std::vector<Node>& nodes) : nodes_(&nodes), is_seen_(nodes.size()) {
+  explicit DependencySearch(const std::vector<Node>& nodes) : nodes_(&nodes), is_seen_(nodes.size()) {
     for (std::size_t index = 0; index < nodes.size(); ++index) {
       for (const std::string& name : nodes[index].outputs) producers_.try_emplace(name, index);
     }
@@ -97,7 +97,7 @@ class Search {
 };
 
 std::vector<Node> sorted(const std::vector<Node>& nodes) {
-  Search search(nodes);
+  DependencySearch search(nodes);
   for (std::size_t index = 0; index < nodes.size(); ++index) search.need_node(index);
   std::vector<Node> result;
   result.reserve(nodes.size());
@@ -130,7 +130,7 @@ SourceModel sorted(const SourceModel& model) {
 }
 
 void drop_unneeded(Graph& graph) {
-  Search search(graph.nodes);
+  DependencySearch search(graph.nodes);
   for (const Declaration& output : graph.outputs) search.need_value(output.name);
   for (const Annotation& annotation : graph.annotations) {
     if (!search.is_needed(annotation.value)) continue;

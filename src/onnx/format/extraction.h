@@ -5,7 +5,8 @@
 
 #include "onnx/format/source.h"
 
-// What the nodes of a source model need of each other. Copies of a model share its tensors.
+// Dependencies between nodes: dead code elimination, topological sorting, and cutting out part of a model. The copies
+// that these return share the model's tensors.
 
 namespace tenslet::detail::onnx {
 

@@ -112,9 +112,9 @@ std::optional<AttributeField> field_of(AttributeType type) {
   return AttributeField{static_cast<std::uint32_t>(type) + 1};
 }
 
-class Reader {
+class ModelReader {
  public:
-  Reader(Source& source, const ReadOptions& options) : window_(source), tensors_(source, options, unsupported_) {}
+  ModelReader(Source& source, const ReadOptions& options) : window_(source), tensors_(source, options, unsupported_) {}
 
   SourceModel read_model() {
     SourceModel model;
@@ -279,18 +279,18 @@ class Reader {
       fail<FormatError>("{}: the attribute {} has no value", origin(), in_quotes(attribute.name));
   }
 
-  Window window_;
+  ReadBuffer window_;
   std::set<std::string> unsupported_;
   TensorReader tensors_;
 };
 
 }  // namespace
 
-SourceModel read_onnx(Source& source, const ReadOptions& options) { return Reader(source, options).read_model(); }
+SourceModel read_onnx(Source& source, const ReadOptions& options) { return ModelReader(source, options).read_model(); }
 
 std::string metadata_of(const Node& node, std::string_view key) {
   const Source source(node.name, bytes_of(node.notes));
-  Window window(source);
+  ReadBuffer window(source);
   for (Message message(window); message.next();) {
     if (NodeField{message.number()} != NodeField::metadata_props) continue;
     if (const auto [name, value] = read_entry(message.message()); name == key) return value;

@@ -118,8 +118,8 @@ Initializer TensorReader::read(Message message) {
   std::string name;
   std::int64_t code = 0;
   StoredTensor stored;
-  std::optional<Extent> raw;
-  std::optional<Extent> packed_floats;
+  std::optional<ByteRange> raw;
+  std::optional<ByteRange> packed_floats;
   std::optional<TensorField> float_field;
   std::int64_t float_fields = 0;
   Notes notes;

@@ -12,7 +12,10 @@
 #include "tenslet/model_value.h"
 #include "tenslet/tensor.h"
 
-// A model as plain ONNX nodes, with nothing resolved or folded. The ONNX reader and the Paddle translator make it.
+// onnx/format/ converts between the bytes of an ONNX file and a SourceModel: plain structs that mirror onnx.proto, with
+// nothing resolved or folded. reader.h parses a file, writer.h writes one, and builder.h adds nodes to a graph. The
+// other folders of onnx/ all work on these structs, so none of them sees protobuf. Fields that Tenslet does not
+// interpret are kept as they were encoded, so that loading and saving loses nothing.
 
 namespace tenslet::detail::onnx {
 
@@ -34,7 +37,7 @@ struct Attribute {
                std::vector<std::string>, AttributeReference>
       value;
   Notes notes = {};
-  /// Those of a tensor in it, and that tensor's name.
+  /// If the value is a tensor: that tensor's own notes and name.
   Notes tensor_notes = {};
   std::string tensor_name = {};
 };
@@ -58,7 +61,7 @@ struct Declaration {
   std::optional<DType> dtype = std::nullopt;
   std::optional<std::vector<Dimension>> shape = std::nullopt;
   Notes notes = {};
-  /// Those of its type, and of its first axes.
+  /// The notes of its type, and of each axis.
   Notes type_notes = {};
   std::vector<Notes> axis_notes = {};
 };
@@ -119,7 +122,7 @@ struct SourceModel {
   /// The keys that came from a file, in its order.
   std::vector<std::string> metadata_order = {};
   Notes notes = {};
-  /// Its `training_info`, which holds for no other graph than this one.
+  /// Its `training_info`, which is valid only while the graph is unchanged.
   Notes training_notes = {};
   Graph graph = {};
   std::vector<Function> functions = {};
@@ -134,5 +137,7 @@ inline constexpr std::string_view fixed_constant_stem = "tenslet_fixed";
 
 /// The dtype of a `TensorProto.DataType`; nothing if Tenslet has none.
 std::optional<DType> dtype_of_code(std::int64_t code);
+/// The `TensorProto.DataType` of a dtype.
+std::int64_t code_of_dtype(DType dtype);
 
 }  // namespace tenslet::detail::onnx

@@ -8,12 +8,12 @@
 
 namespace tenslet::detail::onnx {
 
-/// Reads a model's weights straight into their tensors. Most are too small to share between threads, so they wait until
-/// all are known.
+/// Reads a model's weights straight into their tensors. Most are too small to split among threads, so the reads are
+/// queued and then done in parallel.
 class WeightQueue {
  public:
-  /// A tensor whose bytes the caller has found to be there. Unless it borrows the source's mapping, the elements of a
-  /// large one arrive only with `finish`, which the source has to live to see.
+  /// The tensor at `offset`, whose bounds the caller has checked. Unless it borrows the source's mapping, a large one
+  /// is filled only by `finish`, so the source must live until then.
   Tensor add(const StoredTensor& stored, Source& source, std::int64_t offset);
   /// Reads the elements that are outstanding, on all threads.
   void finish();

@@ -18,7 +18,7 @@ constexpr std::uint64_t greatest_key = 0xFFFFFFFF;
 
 }  // namespace
 
-std::string_view Window::view(Extent extent) {
+std::string_view ReadBuffer::view(ByteRange extent) {
   if (extent.offset < offset_ || extent.offset + extent.size > offset_ + std::ssize(bytes_)) {
     const std::int64_t size = std::max(extent.size, std::min(window_bytes, source_->size() - extent.offset));
     bytes_ = source_->read_text(extent.offset, size);
@@ -88,7 +88,7 @@ float Message::real() const {
   return std::bit_cast<float>(integer_at<std::uint32_t>(window_->view(content_), 0));
 }
 
-Extent Message::bytes() const {
+ByteRange Message::bytes() const {
   if (!is_delimited()) fail_damaged("should have a length");
   return content_;
 }

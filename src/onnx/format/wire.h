@@ -7,24 +7,25 @@
 #include "io/source.h"
 #include "tenslet/detail/function_ref.h"
 
-// Protocol Buffers' wire format. It is read through a small window, so that skipping a weight costs neither time nor
-// memory, as touching the pages of a mapping around it would.
+// A parser of Protocol Buffers' wire format. It reads the file through a small buffer, so skipping a weight costs
+// neither time nor memory. Parsing a memory mapping instead would fault in the pages around each weight.
 
 namespace tenslet::detail::onnx {
 
 /// A run of bytes in a source.
-struct Extent {
+struct ByteRange {
   std::int64_t offset = 0;
   std::int64_t size = 0;
 };
 
-class Window {
+/// Holds the part of a source that was read last.
+class ReadBuffer {
  public:
-  explicit Window(const Source& source) : source_(&source) {}
+  explicit ReadBuffer(const Source& source) : source_(&source) {}
 
   const Source& source() const { return *source_; }
   /// The bytes of an extent that lies in the source. They last until the next call.
-  std::string_view view(Extent extent);
+  std::string_view view(ByteRange extent);
 
  private:
   const Source* source_;
@@ -36,8 +37,8 @@ class Window {
 /// encoded as the method expects.
 class Message {
  public:
-  /// The message that fills the window's source.
-  explicit Message(Window& window) : Message(window, {0, window.source().size()}, true) {}
+  /// The message that fills the buffer's source.
+  explicit Message(ReadBuffer& window) : Message(window, {0, window.source().size()}, true) {}
 
   /// Moves to the next field; false at the end.
   bool next();
@@ -53,23 +54,23 @@ class Message {
   std::string text() const;
   Message message() const { return {*window_, bytes(), false}; }
   /// Where the content of a delimited field lies.
-  Extent bytes() const;
+  ByteRange bytes() const;
 
   /// Visits the values that this field of a repeated integer holds, packed or not.
   void for_each_integer(FunctionRef<void(std::int64_t)> visit) const;
   /// The bytes of the values that this field of a repeated float or double holds, packed or not. They last until the
-  /// next call on the window.
+  /// next read through the buffer.
   std::string_view fixed_values(std::int64_t width) const;
 
  private:
-  Message(Window& window, Extent extent, bool is_outermost)
+  Message(ReadBuffer& window, ByteRange extent, bool is_outermost)
       : window_(&window), position_(extent.offset), end_(extent.offset + extent.size), is_outermost_(is_outermost) {}
 
   std::uint64_t take_varint();
   [[noreturn]] void fail_damaged(std::string_view reason) const;
   [[noreturn]] void fail_overrun() const;
 
-  Window* window_;
+  ReadBuffer* window_;
   std::int64_t position_;
   std::int64_t end_;
   bool is_outermost_;
@@ -79,7 +80,7 @@ class Message {
   std::uint32_t wire_type_ = 0;
   /// The value of a varint, and the content of any other field.
   std::uint64_t value_ = 0;
-  Extent content_;
+  ByteRange content_;
 };
 
 }  // namespace tenslet::detail::onnx

@@ -23,36 +23,38 @@ constexpr double least_large_bytes = 4096;
 /// ONNX asks for external data at multiples of a page.
 constexpr std::int64_t page_bytes = 4096;
 
-Draft encode_entry(std::string_view key, std::string_view value) { return Draft().text(1, key).text(2, value); }
-
-void add_opsets(Draft& draft, Draft::Field field, const Opsets& opsets) {
-  for (const auto& [domain, version] : opsets) draft.message(field, Draft().text(1, domain).integer(2, version));
+DraftMessage encode_entry(std::string_view key, std::string_view value) {
+  return DraftMessage().text(1, key).text(2, value);
 }
 
-Draft encode_shape(const std::vector<Dimension>& shape, const std::vector<Notes>& notes) {
-  Draft draft;
+void add_opsets(DraftMessage& draft, DraftMessage::Field field, const Opsets& opsets) {
+  for (const auto& [domain, version] : opsets) draft.message(field, DraftMessage().text(1, domain).integer(2, version));
+}
+
+DraftMessage encode_shape(const std::vector<Dimension>& shape, const std::vector<Notes>& notes) {
+  DraftMessage draft;
   for (std::size_t index = 0; const auto& [extent, name] : shape) {
-    Draft axis = extent ? Draft().integer(1, *extent) : Draft().optional_text(2, name);
+    DraftMessage axis = extent ? DraftMessage().integer(1, *extent) : DraftMessage().optional_text(2, name);
     if (index < notes.size()) axis.fields(notes[index++]);
     draft.message(1, axis);
   }
   return draft;
 }
 
-Draft encode_declaration(const Declaration& declaration) {
-  Draft tensor;
+DraftMessage encode_declaration(const Declaration& declaration) {
+  DraftMessage tensor;
   if (declaration.dtype) tensor.integer(1, code_of_dtype(*declaration.dtype));
   if (declaration.shape) tensor.message(2, encode_shape(*declaration.shape, declaration.axis_notes));
-  Draft type;
+  DraftMessage type;
   if (tensor.size() > 0) type.message(TypeField::tensor, tensor);
   type.fields(declaration.type_notes);
-  Draft draft;
+  DraftMessage draft;
   draft.text(1, declaration.name);
   if (type.size() > 0) draft.message(2, type);
   return draft.fields(declaration.notes);
 }
 
-void add_metadata(Draft& draft, const SourceModel& model) {
+void add_metadata(DraftMessage& draft, const SourceModel& model) {
   std::map<std::string, std::string> rest = model.metadata;
   for (const std::string& key : model.metadata_order) {
     if (const auto entry = rest.extract(key))
@@ -66,8 +68,8 @@ class Encoder {
   /// With a location, large tensors go to the file of that name.
   Encoder(std::string_view op, std::optional<std::string> location) : op_(op), location_(std::move(location)) {}
 
-  Draft encode(const SourceModel& model) {
-    Draft draft;
+  DraftMessage encode(const SourceModel& model) {
+    DraftMessage draft;
     draft.integer(ModelField::ir_version, model.ir_version).optional_text(ModelField::producer_name, model.producer);
     draft.optional_text(ModelField::producer_version, model.producer_version);
     draft.optional_text(ModelField::domain, model.domain).optional_text(ModelField::doc_string, model.doc_string);
@@ -90,8 +92,8 @@ class Encoder {
   }
 
  private:
-  Draft encode(const Graph& graph) {
-    Draft draft;
+  DraftMessage encode(const Graph& graph) {
+    DraftMessage draft;
     for (const Node& node : graph.nodes) draft.message(GraphField::node, encode(node));
     // The standard asks for a name.
     draft.text(GraphField::name, graph.name.empty() ? "graph" : graph.name);
@@ -104,8 +106,8 @@ class Encoder {
     return draft;
   }
 
-  Draft encode(const Function& function) {
-    Draft draft;
+  DraftMessage encode(const Function& function) {
+    DraftMessage draft;
     draft.text(FunctionField::name, function.name).texts(FunctionField::input, function.inputs);
     draft.texts(FunctionField::output, function.outputs).texts(FunctionField::attribute, function.attribute_names);
     for (const Node& node : function.nodes) draft.message(FunctionField::node, encode(node));
@@ -116,8 +118,8 @@ class Encoder {
     return draft;
   }
 
-  Draft encode(const Node& node) {
-    Draft draft;
+  DraftMessage encode(const Node& node) {
+    DraftMessage draft;
     draft.texts(NodeField::input, node.inputs).texts(NodeField::output, node.outputs);
     draft.optional_text(NodeField::name, node.name).text(NodeField::op_type, node.op_type);
     for (const Attribute& attribute : node.attributes) draft.message(NodeField::attribute, encode(attribute));
@@ -126,8 +128,8 @@ class Encoder {
     return draft;
   }
 
-  Draft encode(const Attribute& attribute) {
-    Draft draft;
+  DraftMessage encode(const Attribute& attribute) {
+    DraftMessage draft;
     draft.text(AttributeField::name, attribute.name);
     const auto add = [&]<class Value>(const Value& value) {
       if constexpr (std::is_same_v<Value, Tensor>) {
@@ -141,47 +143,47 @@ class Encoder {
     return draft;
   }
 
-  static AttributeType add_value(Draft& draft, std::int64_t value) {
+  static AttributeType add_value(DraftMessage& draft, std::int64_t value) {
     draft.integer(AttributeField::integer, value);
     return AttributeType::integer;
   }
-  static AttributeType add_value(Draft& draft, float value) {
+  static AttributeType add_value(DraftMessage& draft, float value) {
     draft.real(AttributeField::real, value);
     return AttributeType::real;
   }
-  static AttributeType add_value(Draft& draft, const std::string& value) {
+  static AttributeType add_value(DraftMessage& draft, const std::string& value) {
     draft.text(AttributeField::text, value);
     return AttributeType::text;
   }
-  AttributeType add_value(Draft& draft, const Initializer& value) {
+  AttributeType add_value(DraftMessage& draft, const Initializer& value) {
     draft.message(AttributeField::tensor, encode(value));
     return AttributeType::tensor;
   }
-  AttributeType add_value(Draft& draft, const std::shared_ptr<Graph>& value) {
+  AttributeType add_value(DraftMessage& draft, const std::shared_ptr<Graph>& value) {
     draft.message(AttributeField::graph, encode(*value));
     return AttributeType::graph;
   }
-  static AttributeType add_value(Draft& draft, const Shape& values) {
+  static AttributeType add_value(DraftMessage& draft, const Shape& values) {
     for (const std::int64_t value : values) draft.integer(AttributeField::integers, value);
     return AttributeType::integers;
   }
-  static AttributeType add_value(Draft& draft, const std::vector<float>& values) {
+  static AttributeType add_value(DraftMessage& draft, const std::vector<float>& values) {
     for (const float value : values) draft.real(AttributeField::reals, value);
     return AttributeType::reals;
   }
-  static AttributeType add_value(Draft& draft, const std::vector<std::string>& values) {
+  static AttributeType add_value(DraftMessage& draft, const std::vector<std::string>& values) {
     draft.texts(AttributeField::texts, values);
     return AttributeType::texts;
   }
-  static AttributeType add_value(Draft& draft, const AttributeReference& reference) {
+  static AttributeType add_value(DraftMessage& draft, const AttributeReference& reference) {
     draft.text(AttributeField::reference, reference.name);
     return AttributeType{reference.type};
   }
 
-  Draft encode(const Initializer& initializer) {
+  DraftMessage encode(const Initializer& initializer) {
     const auto& [name, tensor, notes] = initializer;
     if (!tensor.defined()) fail<ArgumentError>("{}: the tensor {} is undefined", op_, in_quotes(name));
-    Draft draft;
+    DraftMessage draft;
     for (const std::int64_t extent : tensor.shape()) draft.integer(TensorField::dims, extent);
     draft.integer(TensorField::data_type, code_of_dtype(tensor.dtype())).optional_text(TensorField::name, name);
     if (byte_count(tensor) < least_large_bytes) {
@@ -195,7 +197,7 @@ class Encoder {
     return draft;
   }
 
-  void add_external(Draft& draft, const Tensor& tensor, const std::string& location) {
+  void add_external(DraftMessage& draft, const Tensor& tensor, const std::string& location) {
     const std::int64_t offset = (external_bytes_ + page_bytes - 1) / page_bytes * page_bytes;
     const std::int64_t length = tensor.size() * itemsize(tensor.dtype());
     external_.emplace_back(offset, tensor);
@@ -213,7 +215,7 @@ class Encoder {
   std::int64_t external_bytes_ = 0;
 };
 
-void write_message(std::string_view op, const Draft& draft, StagedFile& file) {
+void write_message(std::string_view op, const DraftMessage& draft, StagedFile& file) {
   if (draft.size() > largest_message_bytes)
     fail<ArgumentError>("{}: the model takes {:.0f} bytes apart from its large tensors, past 2 GiB", op, draft.size());
   draft.write(file);
@@ -222,25 +224,18 @@ void write_message(std::string_view op, const Draft& draft, StagedFile& file) {
 
 }  // namespace
 
-std::int64_t code_of_dtype(DType dtype) {
-  constexpr std::int64_t last_code = 16;
-  for (std::int64_t code = 1; code <= last_code; ++code) {
-    if (dtype_of_code(code) == dtype) return code;
-  }
-  fail<DTypeError>("ONNX has no type for {}", dtype);
-}
-
 void write_onnx(const SourceModel& model, const Path& path, const WriteOptions& options) {
   const Untraced untraced;
   const std::string_view op = options.op;
   check_path(op, path);
 
-  const Draft whole = Encoder(op, std::nullopt).encode(model);
+  const DraftMessage whole = Encoder(op, std::nullopt).encode(model);
 
   const Path data_path = path.native() + ".data";
   Encoder encoder(op, data_path.filename().native());
-  const Draft draft = whole.size() > static_cast<double>(options.most_inline_bytes) ? encoder.encode(model) : whole;
-  // The data is looked for beside the name that is opened, so a link is replaced, lest its target be left without any.
+  const DraftMessage draft =
+      whole.size() > static_cast<double>(options.most_inline_bytes) ? encoder.encode(model) : whole;
+  // Readers look for external data beside the path that they open, so a symbolic link is replaced, not followed.
   const Path destination = encoder.has_external_data() ? path : follow_links(path);
   StagedFile file(destination);
   file.expect(whole.size());

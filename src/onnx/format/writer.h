@@ -23,7 +23,4 @@ struct WriteOptions {
 /// good for whoever has loaded it. Throws IoError if a file cannot be written.
 void write_onnx(const SourceModel& model, const Path& path, const WriteOptions& options = {});
 
-/// The `TensorProto.DataType` of a dtype.
-std::int64_t code_of_dtype(DType dtype);
-
 }  // namespace tenslet::detail::onnx

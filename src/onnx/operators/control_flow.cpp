@@ -4,7 +4,8 @@
 
 #include "base/fail.h"
 #include "core/trace.h"
-#include "onnx/runtime/program.h"
+#include "onnx/operators/operator.h"
+#include "onnx/operators/subgraph.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
 
@@ -21,7 +22,7 @@ TensorList lower_if(const NodeCall& node) {
   return node.subgraphs().at(is_true(node.input()) ? "then_branch" : "else_branch").run({});
 }
 
-/// The values of one output of a body, along a new first axis.
+/// A scan output: what one output of a body was in each iteration, stacked along a new first axis.
 class Collection {
  public:
   void add(Tensor value) {
@@ -56,24 +57,24 @@ void count_unrolled(const Subgraph& body) {
   // The exporter has no eager run to fall back on, and deferred ops run in pieces.
   if (!is_traced_by(Tracer::Kind::symbolic)) return;
   if (std::exchange(trace, active_tracer->number()) != active_tracer->number()) steps = 0;
-  steps += 1 + body.step_count();
+  steps += 1 + body.node_count;
   if (steps > most_unrolled_steps) active_tracer->abandon("runs a model's loop that is too long to unroll");
 }
 
-/// The runs of a body whose first outputs are carried into its next run, and whose others are collected.
+/// Runs a loop's body. Its first outputs are loop-carried, and the others are collected as scan outputs.
 class Iteration {
  public:
   Iteration(const Subgraph& body, TensorList carried) : body_(body), carried_(std::move(carried)) {
-    if (body.outputs().size() < carried_.size())
-      fail<FormatError>("expected a body of at least {} outputs, got {}", carried_.size(), body.outputs().size());
-    collected_.resize(body.outputs().size() - carried_.size());
+    if (body.outputs.size() < carried_.size())
+      fail<FormatError>("expected a body of at least {} outputs, got {}", carried_.size(), body.outputs.size());
+    collected_.resize(body.outputs.size() - carried_.size());
   }
 
   const TensorList& carried() const { return carried_; }
   std::size_t collected_count() const { return collected_.size(); }
   Tensor take_collected(std::size_t index) {
     const std::size_t output = carried_.size() + index;
-    return collected_[index].take(body_.outputs()[output], body_.output_dtype(output));
+    return collected_[index].take(body_.outputs[output], body_.output_dtypes[output]);
   }
 
   /// Runs the body on `before`, the carried values and `after`.
@@ -88,7 +89,7 @@ class Iteration {
   }
 
  private:
-  Subgraph body_;
+  const Subgraph& body_;
   TensorList carried_;
   std::vector<Collection> collected_;
 };
@@ -108,8 +109,8 @@ std::int64_t trip_count(const NodeCall& node) {
 
 /// The trip's number and the condition are scalars, which some bodies declare to have one axis.
 Shape scalar_shape(const Subgraph& body, std::size_t input) {
-  const bool is_declared = input < body.inputs().size() && body.inputs()[input].shape;
-  return is_declared && body.inputs()[input].shape->size() == 1 ? Shape{1} : Shape{};
+  const bool is_declared = input < body.inputs.size() && body.inputs[input].shape;
+  return is_declared && body.inputs[input].shape->size() == 1 ? Shape{1} : Shape{};
 }
 
 TensorList lower_loop(const NodeCall& node) {
@@ -160,7 +161,8 @@ std::int64_t common_extent(std::span<const Tensor> tensors, std::int64_t axis, s
 
 /// The final states and then the collected outputs, of a scan along the first axis of the sequences.
 TensorList scan(const NodeCall& node, TensorList states, const TensorList& sequences) {
-  Iteration iteration(node.subgraphs().at("body"), std::move(states));
+  const Subgraph body = node.subgraphs().at("body");
+  Iteration iteration(body, std::move(states));
   const std::int64_t length = common_extent(sequences, 0, "length");
   for (std::int64_t position = 0; position < length; ++position) {
     TensorList elements;

@@ -20,7 +20,7 @@ TensorList conv(const NodeCall& node) {
 }
 
 /// The spatial extents that a transposed convolution is asked for; none if its `pads` decide them.
-Shape wanted_extents(const NodeCall& node, const Windows& windows, const Shape& extents) {
+Shape wanted_extents(const NodeCall& node, const SlidingWindows& windows, const Shape& extents) {
   Shape wanted = node.integers("output_shape", Shape{});
   if (wanted.empty()) {
     if (windows.auto_pad == AutoPad::not_set || windows.auto_pad == AutoPad::valid) return {};
@@ -39,7 +39,7 @@ TensorList conv_transpose(const NodeCall& node) {
   const Tensor& x = node.input();
   const Tensor& weight = node.input(1);
   const Shape extents = spatial_extents(x.shape());
-  const Windows windows = convolution_windows(node, x.shape(), weight.shape());
+  const SlidingWindows windows = convolution_windows(node, x.shape(), weight.shape());
   const Shape output_padding = bounded_integers(node, "output_padding", extents.size(), 0);
   const Shape wanted = wanted_extents(node, windows, extents);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/immortal.h"
-#include "base/tailoring.h"  // It makes a tailored build define TENSLET_TAILORED here.
 
 namespace tenslet::detail::onnx {
 

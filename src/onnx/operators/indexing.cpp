@@ -62,7 +62,7 @@ TensorList lower_gather_nd(const NodeCall& node) {
 using Combine = Tensor (*)(Operand, Operand);
 
 /// Combines each row of `updates` into the row of `x` at its position. Sorting brings the updates of one row together,
-/// and a scan by doubling leaves their combination in the last of them, which is the one that a scatter stores.
+/// and a segmented prefix scan leaves their combination in the last of them, which is the one that a scatter stores.
 Tensor combined_rows(const Tensor& x, const Tensor& positions, const Tensor& updates, Combine combine) {
   const Tensor order = argsort(positions);
   const Tensor sorted = take(positions, order);

@@ -1,19 +1,12 @@
 #include "onnx/operators/operator.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/fail.h"
 #include "io/quoting.h"
 
 namespace tenslet::detail::onnx {
 namespace {
-
-/// By `TensorProto.DataType`. The codes past these are floats of 8 bits or fewer, and integers of 4 or fewer.
-constexpr std::array<std::optional<DType>, 17> dtypes_by_code{
-    std::nullopt,  DType::float32, DType::uint8,     DType::int8,       DType::uint16,  DType::int16,
-    DType::int32,  DType::int64,   std::nullopt,     DType::boolean,    DType::float16, DType::float64,
-    DType::uint32, DType::uint64,  DType::complex64, DType::complex128, DType::bfloat16};
 
 /// Null if the node has no such attribute.
 template <class T>
@@ -37,11 +30,6 @@ Result value_or(const Stored* value, std::string_view name, std::optional<Result
 }
 
 }  // namespace
-
-std::optional<DType> dtype_of_code(std::int64_t code) {
-  if (code < 0 || code >= std::ssize(dtypes_by_code)) return std::nullopt;
-  return dtypes_by_code[static_cast<std::size_t>(code)];
-}
 
 const Tensor& NodeCall::input(std::size_t index) const {
   if (!has_input(index)) fail<FormatError>("expected input {}, which is missing", index);

@@ -10,9 +10,12 @@
 
 #include "onnx/format/source.h"
 
-// An ONNX operator is a function that lowers a node to Tenslet's ops. The same function runs eagerly, under gradients
-// and under the tracer, so it writes to no tensor, and reads values only through `item`, `to_vector` and the `_input`
-// methods here, and only where they decide a shape or a choice.
+// onnx/operators/ implements the ONNX operators, a family to a file. An operator is a function from a node's attributes
+// and input tensors to its output tensors, written with Tenslet's ordinary ops, so it needs no kernel or gradient of
+// its own. families.h finds one by name.
+//
+// The same function runs eagerly, under autograd and under the tracer. So it writes to no tensor, and reads values only
+// through `item`, `to_vector` and the `_input` methods here, and only where they decide a shape or a branch.
 
 namespace tenslet {
 class Generator;
@@ -41,10 +44,10 @@ class NodeCall {
   std::optional<Tensor> optional_input(std::size_t index) const;
   /// The elements of an integer input, such as a shape or axes.
   Shape integers_input(std::size_t index) const;
-  /// Whether the node's opset takes this input, rather than the attribute that stood for it before the opset `since`.
-  /// Throws FormatError if the node has the one that its opset lacks.
+  /// For an attribute that became an input in the opset `since`, such as `axes`: whether this node takes the input.
+  /// Throws FormatError if the node uses the form that its opset lacks.
   bool takes_input(std::size_t index, std::int64_t since, std::string_view attribute) const;
-  /// The integers of whichever of those it takes; nothing if that is left out.
+  /// The integers from that input or that attribute, whichever the opset has; nothing if it is left out.
   std::optional<Shape> integers_from(std::size_t index, std::int64_t since, std::string_view attribute) const;
 
   /// How many outputs the node lists. An operator returns at least that many; one that is not wanted may be undefined.
@@ -70,7 +73,7 @@ class NodeCall {
 
   /// For the operators of control flow.
   const Subgraphs& subgraphs() const { return *subgraphs_; }
-  /// For a node that has a seed: it counts its draws, over all trips and runs.
+  /// For a random node that has a seed: its own counter of draws, which goes on across loop iterations and runs.
   Generator& draws() const { return *draws_; }
 
  private:

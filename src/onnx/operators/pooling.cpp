@@ -22,7 +22,7 @@ namespace {
 
 std::vector<PoolAxis> pool_axes(const NodeCall& node) {
   const Shape extents = spatial_extents(node.input().shape());
-  const Windows windows = windows_of(node, extents, node.integers("kernel_shape"));
+  const SlidingWindows windows = windows_of(node, extents, node.integers("kernel_shape"));
   // The specification's extents for `auto_pad` are the same in both modes.
   const bool ceil_mode = node.flag("ceil_mode") && windows.auto_pad == AutoPad::not_set;
   std::vector<PoolAxis> axes;
@@ -135,7 +135,7 @@ TensorList max_unpool(const NodeCall& node) {
   const Tensor& x = node.input();
   const Tensor& indices = shaped_input(node, 1, "I", x.shape());
   const Shape extents = spatial_extents(x.shape());
-  const Windows windows = windows_of(node, extents, node.integers("kernel_shape"));
+  const SlidingWindows windows = windows_of(node, extents, node.integers("kernel_shape"));
   Shape shape{x.size(0), x.size(1)};
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const std::int64_t stride = windows.strides[axis];

@@ -124,8 +124,8 @@ TensorList dynamic_quantize_linear(const NodeCall& node) {
 }
 
 /// The operands of a product as matrices, and the way back to the shape that vectors give.
-struct Matrices {
-  Matrices(const Tensor& a, const Tensor& b)
+struct MatrixOperands {
+  MatrixOperands(const Tensor& a, const Tensor& b)
       : left(a.ndim() == 1 ? a.unsqueeze(0) : a),
         right(b.ndim() == 1 ? b.unsqueeze(1) : b),
         has_rows(a.ndim() != 1),
@@ -154,7 +154,7 @@ struct Matrices {
 
   Tensor product(const Tensor& left_zero, const Tensor& right_zero) const {
     if (left_zero.size() == 1) return integer_matmul(left, right, left_zero, per_column(right_zero));
-    // A row's zero point takes so many times each column's sum away.
+    // Zero-point correction: subtract each row's zero point times each column's sum.
     const Tensor none = zeros({}, left_zero.dtype());
     const Tensor sums = integer_matmul(left, right, none, per_column(right_zero));
     const Tensor column_sums =
@@ -174,19 +174,19 @@ struct Matrices {
 };
 
 TensorList matmul_integer(const NodeCall& node) {
-  const Matrices matrices(node.input(0), node.input(1));
+  const MatrixOperands matrices(node.input(0), node.input(1));
   return {matrices.restore(matrices.product(zero_point_or_zero(node, 2, matrices.left.dtype()),
                                             zero_point_or_zero(node, 3, matrices.right.dtype())))};
 }
 
-/// The last step of QLinearMatMul and QLinearConv, whose inputs 6 and 7 are the result's parameters.
+/// Requantization: the last step of QLinearMatMul and QLinearConv, whose inputs 6 and 7 are the result's parameters.
 Tensor requantize(const NodeCall& node, const Tensor& sums, const Tensor& input_scale, const Tensor& weight_scale) {
   const Tensor factor = as_float(input_scale) * as_float(weight_scale) / as_float(single(node.input(6), "y_scale"));
   return quantize(as_float(sums) * factor, ones({}, DType::float32), single(node.input(7), "y_zero_point"));
 }
 
 TensorList qlinear_matmul(const NodeCall& node) {
-  const Matrices matrices(node.input(0), node.input(3));
+  const MatrixOperands matrices(node.input(0), node.input(3));
   const Tensor sums = matrices.product(node.input(2), node.input(5));
   return {
       matrices.restore(requantize(node, sums, matrices.per_row(node.input(1)), matrices.per_column(node.input(4))))};

@@ -1,5 +1,6 @@
-// RNN, GRU and LSTM. One product takes every step's input, and each step then adds that of its state. The
-// usual cells take all their steps in one op, unless gradients are recorded.
+// RNN, GRU and LSTM. The input projection of all time steps is one matrix product, and each step then adds the
+// projection of its hidden state. Cells with the default activations run as one fused op, unless gradients are
+// recorded.
 
 #include <algorithm>
 #include <array>
@@ -23,7 +24,7 @@ namespace {
 
 using nn::functional::linear;
 
-struct Activation {
+struct GateActivation {
   std::string_view name;
   Tensor (*function)(const Tensor& x, double alpha, double beta);
   /// How many of the two parameters it takes.
@@ -40,32 +41,33 @@ Tensor plain(const Tensor& x, double /*alpha*/, double /*beta*/) {
 }
 
 constexpr std::array activations{
-    Activation{"Sigmoid", plain<sigmoid>},
-    Activation{"Tanh", plain<tanh>},
-    Activation{"Relu", plain<relu>},
-    Activation{"Softplus", plain<softplus>},
-    Activation{"Softsign", [](const Tensor& x, double, double) { return x / (abs(x) + 1); }},
-    Activation{"Elu", [](const Tensor& x, double alpha, double) { return elu(x, alpha); }, 1},
-    Activation{"LeakyRelu", [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }, 1, 0.01},
-    Activation{"ThresholdedRelu", [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }, 1},
-    Activation{"Affine", [](const Tensor& x, double alpha, double beta) { return x * alpha + beta; }, 2},
-    Activation{"ScaledTanh", [](const Tensor& x, double alpha, double beta) { return tanh(x * beta) * alpha; }, 2, 1,
-               1},
-    Activation{"HardSigmoid", [](const Tensor& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); },
-               2, 0.2, 0.5},
+    GateActivation{"Sigmoid", plain<sigmoid>},
+    GateActivation{"Tanh", plain<tanh>},
+    GateActivation{"Relu", plain<relu>},
+    GateActivation{"Softplus", plain<softplus>},
+    GateActivation{"Softsign", [](const Tensor& x, double, double) { return x / (abs(x) + 1); }},
+    GateActivation{"Elu", [](const Tensor& x, double alpha, double) { return elu(x, alpha); }, 1},
+    GateActivation{"LeakyRelu", [](const Tensor& x, double alpha, double) { return leaky_relu(x, alpha); }, 1, 0.01},
+    GateActivation{"ThresholdedRelu", [](const Tensor& x, double alpha, double) { return where(x > alpha, x, 0); }, 1},
+    GateActivation{"Affine", [](const Tensor& x, double alpha, double beta) { return x * alpha + beta; }, 2},
+    GateActivation{"ScaledTanh", [](const Tensor& x, double alpha, double beta) { return tanh(x * beta) * alpha; }, 2,
+                   1, 1},
+    GateActivation{"HardSigmoid",
+                   [](const Tensor& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }, 2, 0.2,
+                   0.5},
 };
 
-Activation activation_named(std::string_view name) {
+GateActivation activation_named(std::string_view name) {
   const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
-  for (const Activation& each : activations) {
+  for (const GateActivation& each : activations) {
     if (std::ranges::equal(each.name, name, {}, lowered, lowered)) return each;
   }
   fail<FormatError>("expected an activation of the specification's, such as Tanh, got {}", in_quotes(name));
 }
 
 /// Those of each direction in turn. Only the activations that take parameters use up the lists of them.
-std::vector<Activation> activations_of(const NodeCall& node, std::span<const std::string_view> defaults,
-                                       std::size_t directions) {
+std::vector<GateActivation> activations_of(const NodeCall& node, std::span<const std::string_view> defaults,
+                                           std::size_t directions) {
   const std::span<const std::string> names = node.texts("activations");
   const std::size_t count = defaults.size() * directions;
   // RNN's default lists both directions, and is written out for one too.
@@ -78,9 +80,9 @@ std::vector<Activation> activations_of(const NodeCall& node, std::span<const std
     parameter = values.front();
     values = values.subspan(1);
   };
-  std::vector<Activation> result;
+  std::vector<GateActivation> result;
   for (std::size_t index = 0; index < count; ++index) {
-    Activation& each =
+    GateActivation& each =
         result.emplace_back(activation_named(names.empty() ? defaults[index % defaults.size()] : names[index]));
     if (each.parameters >= 1) take_first(alphas, each.alpha);
     if (each.parameters == 2) take_first(betas, each.beta);
@@ -89,13 +91,13 @@ std::vector<Activation> activations_of(const NodeCall& node, std::span<const std
 }
 
 /// One direction's weights and settings.
-struct Direction {
+struct RecurrentDirection {
   std::int64_t index = 0;
   std::int64_t hidden = 0;
   Tensor recurrence = {};
   std::optional<Tensor> input_bias = std::nullopt;
   std::optional<Tensor> state_bias = std::nullopt;
-  std::span<const Activation> activations = {};
+  std::span<const GateActivation> activations = {};
   std::optional<float> bound = std::nullopt;
 
   /// `count` neighbouring gates, of those that lie along an axis.
@@ -123,7 +125,7 @@ class SimpleCell {
 
   static bool is_usual(const NodeCall& /*node*/) { return false; }
 
-  SimpleCell(const NodeCall& /*node*/, const Direction& direction) : direction_(direction) {}
+  SimpleCell(const NodeCall& /*node*/, const RecurrentDirection& direction) : direction_(direction) {}
 
   std::optional<Tensor> bias() const { return direction_.both_biases(); }
 
@@ -132,7 +134,7 @@ class SimpleCell {
   }
 
  private:
-  const Direction& direction_;
+  const RecurrentDirection& direction_;
 };
 
 /// The gates are the update, the reset and the candidate.
@@ -144,7 +146,7 @@ class GruCell {
 
   static bool is_usual(const NodeCall& node) { return node.flag("linear_before_reset"); }
 
-  GruCell(const NodeCall& node, const Direction& direction)
+  GruCell(const NodeCall& node, const RecurrentDirection& direction)
       : direction_(direction), resets_product_(node.flag("linear_before_reset")) {
     if (resets_product_) return;
     gate_weights_ = direction.gates(direction.recurrence, 0, 2, 0);
@@ -154,7 +156,7 @@ class GruCell {
   std::optional<Tensor> bias() const { return resets_product_ ? direction_.input_bias : direction_.both_biases(); }
 
   TensorList step(const Tensor& input, const TensorList& states) const {
-    const Direction& own = direction_;
+    const RecurrentDirection& own = direction_;
     const Tensor& state = states[0];
     const Tensor product =
         resets_product_ ? linear(state, own.recurrence, own.state_bias) : linear(state, gate_weights_);
@@ -166,13 +168,13 @@ class GruCell {
   }
 
  private:
-  const Direction& direction_;
+  const RecurrentDirection& direction_;
   bool resets_product_;
   Tensor gate_weights_;
   Tensor candidate_weights_;
 };
 
-/// The gates are the input, the output, the forgetting and the candidate.
+/// The gates are in ONNX's order: input, output, forget and cell.
 class LstmCell {
  public:
   static constexpr std::int64_t gate_count = 4;
@@ -181,7 +183,7 @@ class LstmCell {
 
   static bool is_usual(const NodeCall& node) { return !node.flag("input_forget") && !node.has_input(7); }
 
-  LstmCell(const NodeCall& node, const Direction& direction)
+  LstmCell(const NodeCall& node, const RecurrentDirection& direction)
       : direction_(direction), is_coupled_(node.flag("input_forget")) {
     if (!node.has_input(7)) return;
     const Tensor& peepholes = shaped_input(node, 7, "P", {node.input(1).size(0), 3 * direction.hidden});
@@ -191,9 +193,9 @@ class LstmCell {
   std::optional<Tensor> bias() const { return direction_.both_biases(); }
 
   TensorList step(const Tensor& input, const TensorList& states) const {
-    const Direction& own = direction_;
+    const RecurrentDirection& own = direction_;
     const Tensor sums = linear(states[0], own.recurrence) + input;
-    // Without peepholes, three gates open in one op.
+    // Without peepholes, the three sigmoid gates are one op.
     const Tensor opened = peepholes_ ? Tensor() : own.activate(0, own.gates(sums, 0, 3));
     const auto gate = [&](std::int64_t which, const Tensor& cell) {
       if (!peepholes_) return own.gates(opened, which);
@@ -206,7 +208,7 @@ class LstmCell {
   }
 
  private:
-  const Direction& direction_;
+  const RecurrentDirection& direction_;
   bool is_coupled_;
   std::optional<Tensor> peepholes_;
 };
@@ -240,7 +242,7 @@ class Sequences {
     const Tensor weights = whole(1, "W", {directions(), width_, x_.size(2)}).flatten(0, 1);
     const Tensor biases =
         node_.has_input(3) ? whole(3, "B", {directions(), 2 * width_}) : zeros({directions(), 2 * width_});
-    // A GRU resets the bias of its last gate's product.
+    // A GRU's reset gate also multiplies the hidden bias of the candidate gate.
     const std::int64_t added = is_lstm ? width_ : 2 * hidden_;
     const Tensor bias =
         biases.slice(1, 0, width_) + pad_to(biases.slice(1, width_, width_ + added), {directions(), width_});
@@ -275,8 +277,8 @@ class Sequences {
   std::int64_t directions() const { return order_ == 2 ? 2 : 1; }
   bool is_reversed(std::int64_t direction) const { return order_ == 1 || direction == 1; }
 
-  Direction direction(std::int64_t index) const {
-    Direction result{index, hidden_, part(2, "R", {directions(), width_, hidden_}, index)};
+  RecurrentDirection direction(std::int64_t index) const {
+    RecurrentDirection result{index, hidden_, part(2, "R", {directions(), width_, hidden_}, index)};
     if (node_.has_input(3)) {
       const Tensor biases = part(3, "B", {directions(), 2 * width_}, index);
       result.input_bias = biases.slice(0, 0, width_);
@@ -348,7 +350,7 @@ TensorList recur(const NodeCall& node) {
   Sequences sequences(node, Cell::gate_count);
   const std::int64_t steps = sequences.steps();
   const std::int64_t directions = sequences.directions();
-  const std::vector<Activation> functions =
+  const std::vector<GateActivation> functions =
       activations_of(node, Cell::default_activations, static_cast<std::size_t>(directions));
   bool is_usual = Cell::is_usual(node) && !node.has("clip");
   for (std::size_t index = 0; index < functions.size(); ++index)
@@ -361,7 +363,7 @@ TensorList recur(const NodeCall& node) {
   if (node.wants_output(0)) outputs.resize(static_cast<std::size_t>(steps * directions));
   std::array<TensorList, Cell::state_count> last;
   for (std::int64_t index = 0; index < directions; ++index) {
-    Direction direction = sequences.direction(index);
+    RecurrentDirection direction = sequences.direction(index);
     direction.activations =
         std::span(functions).subspan(static_cast<std::size_t>(index) * Cell::default_activations.size());
     const Cell cell(node, direction);

@@ -23,7 +23,7 @@ namespace {
 
 enum class Mode : std::uint8_t { nearest, linear, cubic };
 
-enum class Coordinates : std::uint8_t {
+enum class CoordinateTransform : std::uint8_t {
   half_pixel,
   half_pixel_symmetric,
   pytorch_half_pixel,
@@ -36,9 +36,9 @@ enum class Coordinates : std::uint8_t {
 /// `by_scale` is the rule before opset 11: down when enlarging, and up when shrinking.
 enum class Rounding : std::uint8_t { prefer_floor, prefer_ceil, floor, ceil, by_scale };
 
-struct Method {
+struct ResizeMethod {
   Mode mode = Mode::nearest;
-  Coordinates coordinates = Coordinates::asymmetric;
+  CoordinateTransform coordinates = CoordinateTransform::asymmetric;
   Rounding rounding = Rounding::by_scale;
   double cubic_coefficient = -0.75;
   bool antialias = false;
@@ -62,21 +62,21 @@ using ResizedAxes = std::vector<Axis>;
 
 /// Where an element of the result lies in the input, in the arithmetic of `Real`.
 template <class Real>
-Real position_of(std::int64_t index, const Axis& axis, Coordinates coordinates) {
+Real position_of(std::int64_t index, const Axis& axis, CoordinateTransform coordinates) {
   constexpr Real half = 0.5;
   const auto x = static_cast<Real>(index);
   const auto scale = static_cast<Real>(axis.scale);
   const auto input = static_cast<Real>(axis.input);
   const auto output = static_cast<Real>(axis.output);
   switch (coordinates) {
-    case Coordinates::half_pixel: return (x + half) / scale - half;
-    case Coordinates::half_pixel_symmetric:
+    case CoordinateTransform::half_pixel: return (x + half) / scale - half;
+    case CoordinateTransform::half_pixel_symmetric:
       return input / 2 * (1 - output / (scale * input)) + (x + half) / scale - half;
-    case Coordinates::pytorch_half_pixel: return axis.output > 1 ? (x + half) / scale - half : 0;
-    case Coordinates::align_corners: return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
-    case Coordinates::asymmetric: return x / scale;
-    case Coordinates::tf_half_pixel_for_nn: return (x + half) / scale;
-    case Coordinates::tf_crop_and_resize: break;
+    case CoordinateTransform::pytorch_half_pixel: return axis.output > 1 ? (x + half) / scale - half : 0;
+    case CoordinateTransform::align_corners: return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
+    case CoordinateTransform::asymmetric: return x / scale;
+    case CoordinateTransform::tf_half_pixel_for_nn: return (x + half) / scale;
+    case CoordinateTransform::tf_crop_and_resize: break;
   }
   const auto start = static_cast<Real>(axis.start);
   const auto end = static_cast<Real>(axis.end);
@@ -86,7 +86,7 @@ Real position_of(std::int64_t index, const Axis& axis, Coordinates coordinates) 
 
 /// The element that is nearest to a position, which may lie outside the input. Positions between two elements fall to
 /// one side by rounding, so they are found in float32, as the runtimes that models are tested on find them.
-double nearest_to(std::int64_t index, const Axis& axis, const Method& method) {
+double nearest_to(std::int64_t index, const Axis& axis, const ResizeMethod& method) {
   constexpr std::int64_t float_extent_limit = std::int64_t{1} << 21U;
   const double position = std::max(axis.input, axis.output) <= float_extent_limit
                               ? position_of<float>(index, axis, method.coordinates)
@@ -111,10 +111,10 @@ std::int64_t clamped(double element, const Axis& axis) {
 // The fast path.
 
 /// The axis as "resample" takes it; nothing if that op cannot pick the same elements.
-std::optional<ResampleAxis> resample_axis(const Axis& axis, const Method& method) {
+std::optional<ResampleAxis> resample_axis(const Axis& axis, const ResizeMethod& method) {
   ResampleAxis result{{axis.input, axis.output}};
   if (axis.is_kept()) return result;
-  if (method.coordinates == Coordinates::tf_crop_and_resize) return std::nullopt;
+  if (method.coordinates == CoordinateTransform::tf_crop_and_resize) return std::nullopt;
   result.origin = position_of<double>(0, axis, method.coordinates);
   result.step = position_of<double>(1, axis, method.coordinates) - result.origin;
   if (method.mode == Mode::linear) return method.antialias && axis.scale < 1 ? std::nullopt : std::optional(result);
@@ -137,7 +137,7 @@ std::optional<ResampleAxis> resample_axis(const Axis& axis, const Method& method
 }
 
 /// Nothing unless one op can do it. Any two axes that stay as they are serve as its batch and channels.
-std::optional<Tensor> resampled(const Tensor& x, const ResizedAxes& axes, const Method& method) {
+std::optional<Tensor> resampled(const Tensor& x, const ResizedAxes& axes, const ResizeMethod& method) {
   constexpr std::array filters{ResampleFilter::nearest, ResampleFilter::linear, ResampleFilter::cubic};
   ResampleAttributes attributes{.filter = filters[static_cast<std::size_t>(method.mode)]};
   Axes leading;
@@ -158,7 +158,7 @@ std::optional<Tensor> resampled(const Tensor& x, const ResizedAxes& axes, const 
 
 // The general path.
 
-double weight_at(double distance, const Method& method) {
+double weight_at(double distance, const ResizeMethod& method) {
   if (method.mode == Mode::linear) return std::max(1 - distance, 0.0);
   const double a = method.cubic_coefficient;
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
@@ -171,14 +171,14 @@ Shape aligned(Shape shape, const Tensor& x, std::int64_t along) {
   return shape;
 }
 
-Tensor nearest_along(const Tensor& x, std::int64_t along, const Axis& axis, const Method& method) {
+Tensor nearest_along(const Tensor& x, std::int64_t along, const Axis& axis, const ResizeMethod& method) {
   std::vector<std::int64_t> elements(static_cast<std::size_t>(axis.output));
   for (std::int64_t index = 0; std::int64_t& element : elements)
     element = clamped(nearest_to(index++, axis, method), axis);
   return take(x, tensor(std::move(elements)), along);
 }
 
-Tensor weighed_along(const Tensor& x, std::int64_t along, const Axis& axis, const Method& method) {
+Tensor weighed_along(const Tensor& x, std::int64_t along, const Axis& axis, const ResizeMethod& method) {
   const double narrowing = method.antialias ? std::min(axis.scale, 1.0) : 1;
   const auto radius = static_cast<std::int64_t>(std::ceil((method.mode == Mode::cubic ? 2 : 1) / narrowing));
   const Shape table{axis.output, 2 * radius};
@@ -203,7 +203,7 @@ Tensor weighed_along(const Tensor& x, std::int64_t along, const Axis& axis, cons
 }
 
 /// Fills the elements whose positions along an axis lie outside the input.
-Tensor extrapolated(const Tensor& y, std::int64_t along, const Axis& axis, const Method& method) {
+Tensor extrapolated(const Tensor& y, std::int64_t along, const Axis& axis, const ResizeMethod& method) {
   std::vector<bool> outside(static_cast<std::size_t>(axis.output));
   for (std::int64_t index = 0; auto&& element : outside) {
     const auto position = position_of<float>(index++, axis, method.coordinates);
@@ -213,19 +213,19 @@ Tensor extrapolated(const Tensor& y, std::int64_t along, const Axis& axis, const
   return where(tensor(std::move(outside), aligned({axis.output}, y, along)), value, y);
 }
 
-Tensor gathered(const Tensor& x, const ResizedAxes& axes, const Method& method) {
+Tensor gathered(const Tensor& x, const ResizedAxes& axes, const ResizeMethod& method) {
   const bool is_nearest = method.mode == Mode::nearest;
   Tensor y = is_nearest ? x : x.astype(computed_dtype(x.dtype()));
   for (std::int64_t along = 0; along < x.ndim(); ++along) {
     const Axis& axis = axes[static_cast<std::size_t>(along)];
     if (axis.is_kept()) continue;
     y = is_nearest ? nearest_along(y, along, axis, method) : weighed_along(y, along, axis, method);
-    if (method.coordinates == Coordinates::tf_crop_and_resize) y = extrapolated(y, along, axis, method);
+    if (method.coordinates == CoordinateTransform::tf_crop_and_resize) y = extrapolated(y, along, axis, method);
   }
   return y.astype(x.dtype());
 }
 
-Tensor resized(const Tensor& x, const ResizedAxes& axes, const Method& method) {
+Tensor resized(const Tensor& x, const ResizedAxes& axes, const ResizeMethod& method) {
   if (std::ranges::all_of(axes, &Axis::is_kept)) return x;
   Shape shape;
   for (const Axis& axis : axes) shape.push_back(axis.output);
@@ -327,12 +327,13 @@ TensorList upsample(const NodeCall& node) {
   return {resized(node.input(), plan.axes(), {mode})};
 }
 
-Method method_of(const NodeCall& node) {
+ResizeMethod method_of(const NodeCall& node) {
   return {
       static_cast<Mode>(node.choice("mode", {"nearest", "linear", "cubic"})),
-      static_cast<Coordinates>(node.choice("coordinate_transformation_mode",
-                                           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                            "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+      static_cast<CoordinateTransform>(
+          node.choice("coordinate_transformation_mode",
+                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                       "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
       static_cast<Rounding>(node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
       node.real("cubic_coeff_a", -0.75F),
       node.flag("antialias"),
@@ -346,14 +347,14 @@ TensorList resize(const NodeCall& node) {
   const auto is_given = [&](std::size_t index) { return node.has_input(index) && node.input(index).size() != 0; };
   if (is_given(2) == is_given(3))
     fail<FormatError>("expected one of scales and sizes, got {}", is_given(2) ? "both" : "neither");
-  const Method method = method_of(node);
+  const ResizeMethod method = method_of(node);
   ResizePlan plan(node);
   if (is_given(2)) {
     plan.scale(node.input(2).to_vector<float>());
   } else {
     plan.fit(node.integers_input(3), node);
   }
-  if (method.coordinates == Coordinates::tf_crop_and_resize && is_given(1))
+  if (method.coordinates == CoordinateTransform::tf_crop_and_resize && is_given(1))
     plan.crop(node.input(1).to_vector<double>());
   return {resized(node.input(), plan.axes(), method)};
 }

@@ -49,7 +49,7 @@ TensorList affine_grid(const NodeCall& node) {
 }
 
 /// For each element of a window and each window, as a matrix, the position along an axis of the unpadded input.
-Tensor tap_positions(const Windows& windows, const Shape& counts, std::size_t axis) {
+Tensor tap_positions(const SlidingWindows& windows, const Shape& counts, std::size_t axis) {
   const auto indices = [&](const Shape& extents) {
     Shape along{extents[axis]};
     along.resize(extents.size() - axis, 1);
@@ -67,7 +67,7 @@ Shape joined(Shape leading, const Shape& extents) {
 TensorList deform_conv(const NodeCall& node) {
   const Tensor x = computed_input(node);
   const Tensor weight = computed_input(node, 1);
-  const Windows windows = convolution_windows(node, x.shape(), weight.shape());
+  const SlidingWindows windows = convolution_windows(node, x.shape(), weight.shape());
   const ConvAttributes attributes = convolution_attributes(node, x.shape(), weight.shape());
   const Shape shape = convolved_shape("deform_conv", x.shape(), weight.shape(), attributes, false);
   const Shape extents = spatial_extents(x.shape());
@@ -120,7 +120,7 @@ TensorList col2im(const NodeCall& node) {
   const Shape extents = node.integers_input(1);
   const std::int64_t pixels = checked_size("col2im", extents);
   if (extents.empty()) fail<ShapeError>("expected an image_shape with extents, got {}", extents);
-  const Windows windows = windows_of(node, extents, node.integers_input(2));
+  const SlidingWindows windows = windows_of(node, extents, node.integers_input(2));
   Shape counts;
   for (std::size_t axis = 0; axis < extents.size(); ++axis) counts.push_back(windows.count(axis, extents[axis]));
   const std::int64_t taps = checked_size("col2im", windows.kernel);

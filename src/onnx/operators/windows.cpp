@@ -20,7 +20,7 @@ AutoPad auto_pad_of(const NodeCall& node) {
 }
 
 /// The padding that leaves a window for each stride of the extent.
-std::int64_t same_padding(const Windows& windows, std::size_t axis, std::int64_t extent) {
+std::int64_t same_padding(const SlidingWindows& windows, std::size_t axis, std::int64_t extent) {
   const std::int64_t stride = windows.strides[axis];
   const std::int64_t total = (divide_up(extent, stride) - 1) * stride + windows.span(axis) - extent;
   if (total > INT32_MAX) fail<ShapeError>("expected a padding of at most {}, but auto_pad needs {}", INT32_MAX, total);
@@ -29,7 +29,7 @@ std::int64_t same_padding(const Windows& windows, std::size_t axis, std::int64_t
 
 }  // namespace
 
-std::int64_t Windows::count(std::size_t axis, std::int64_t extent, bool ceil_mode) const {
+std::int64_t SlidingWindows::count(std::size_t axis, std::int64_t extent, bool ceil_mode) const {
   const std::int64_t padded = padding_before[axis] + extent + padding_after[axis];
   const std::int64_t room = padded - span(axis) + (ceil_mode ? strides[axis] - 1 : 0);
   if (room < 0 || extent < 1) {
@@ -56,17 +56,17 @@ Shape bounded_integers(const NodeCall& node, std::string_view name, std::size_t 
   return values;
 }
 
-Windows windows_of(const NodeCall& node, const Shape& extents, const Shape& kernel) {
+SlidingWindows windows_of(const NodeCall& node, const Shape& extents, const Shape& kernel) {
   const std::size_t count = extents.size();
   if (!are_bounded(kernel, count, 1))
     fail<ShapeError>("expected a kernel with {} extents from 1 to {}, got {}", count, INT32_MAX, kernel);
   const Shape pads = bounded_integers(node, "pads", 2 * count, 0);
-  Windows windows{kernel,
-                  bounded_integers(node, "strides", count, 1),
-                  bounded_integers(node, "dilations", count, 1),
-                  Shape(pads.begin(), pads.begin() + count),
-                  Shape(pads.begin() + count, pads.end()),
-                  auto_pad_of(node)};
+  SlidingWindows windows{kernel,
+                         bounded_integers(node, "strides", count, 1),
+                         bounded_integers(node, "dilations", count, 1),
+                         Shape(pads.begin(), pads.begin() + count),
+                         Shape(pads.begin() + count, pads.end()),
+                         auto_pad_of(node)};
   for (std::size_t axis = 0; windows.auto_pad != AutoPad::not_set && axis < count; ++axis) {
     const std::int64_t total = windows.auto_pad == AutoPad::valid ? 0 : same_padding(windows, axis, extents[axis]);
     windows.padding_before[axis] = windows.auto_pad == AutoPad::same_upper ? total / 2 : total - total / 2;
@@ -75,7 +75,7 @@ Windows windows_of(const NodeCall& node, const Shape& extents, const Shape& kern
   return windows;
 }
 
-Windows convolution_windows(const NodeCall& node, const Shape& input, const Shape& weight) {
+SlidingWindows convolution_windows(const NodeCall& node, const Shape& input, const Shape& weight) {
   const Shape extents = spatial_extents(input);
   if (weight.size() != input.size())
     fail<ShapeError>("expected a weight with as many axes as the input of shape {}, got shape {}", input, weight);
@@ -86,7 +86,7 @@ Windows convolution_windows(const NodeCall& node, const Shape& input, const Shap
 }
 
 ConvAttributes convolution_attributes(const NodeCall& node, const Shape& input, const Shape& weight) {
-  const Windows windows = convolution_windows(node, input, weight);
+  const SlidingWindows windows = convolution_windows(node, input, weight);
   return {windows.strides, windows.dilations, windows.padding_before, windows.padding_after, node.integer("group", 1)};
 }
 

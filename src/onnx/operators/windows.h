@@ -14,7 +14,7 @@ namespace tenslet::detail::onnx {
 enum class AutoPad : std::uint8_t { not_set, same_upper, same_lower, valid };
 
 /// Each list has a value for each spatial axis, of at most INT32_MAX.
-struct Windows {
+struct SlidingWindows {
   Shape kernel;
   Shape strides;
   Shape dilations;
@@ -37,10 +37,10 @@ Shape spatial_extents(const Shape& shape);
 Shape bounded_integers(const NodeCall& node, std::string_view name, std::size_t count, std::int64_t least);
 
 /// Reads `strides`, `dilations`, `pads` and `auto_pad`, for windows of the extents `kernel` over `extents`.
-Windows windows_of(const NodeCall& node, const Shape& extents, const Shape& kernel);
+SlidingWindows windows_of(const NodeCall& node, const Shape& extents, const Shape& kernel);
 
 /// The same for a convolution, given the shapes of its input and its weight, with which `kernel_shape` has to agree.
-Windows convolution_windows(const NodeCall& node, const Shape& input, const Shape& weight);
+SlidingWindows convolution_windows(const NodeCall& node, const Shape& input, const Shape& weight);
 
 /// Those windows and `group`, as the op "conv" takes them.
 ConvAttributes convolution_attributes(const NodeCall& node, const Shape& input, const Shape& weight);

@@ -38,106 +38,108 @@ constexpr auto renamings = std::to_array<Renaming>({
     {"tanh", "Tanh"},
 });
 
-std::string onnx_name(const Translation& step) {
-  return std::string(std::ranges::find(renamings, step.type(), &Renaming::first)->second);
+std::string_view onnx_name(const OpTranslation& step) {
+  return std::ranges::find(renamings, step.type(), &Renaming::first)->second;
 }
 
-PaddleValue with_number(Translation& step, std::string op_type, const PaddleValue& x, double number) {
-  return step.emit(std::move(op_type), {x, step.scalar(number, x.dtype)});
+Term with_number(OpTranslation& step, std::string_view op_type, const Term& x, double number) {
+  return step.emit(op_type, {x, step.scalar(number, x.dtype)});
 }
 
-PaddleValue times(Translation& step, const PaddleValue& x, double factor) {
+Term times(OpTranslation& step, const Term& x, double factor) {
   return factor == 1 ? x : with_number(step, "Mul", x, factor);
 }
 
-PaddleValue plus(Translation& step, const PaddleValue& x, double term) {
-  return term == 0 ? x : with_number(step, "Add", x, term);
-}
+Term plus(OpTranslation& step, const Term& x, double term) { return term == 0 ? x : with_number(step, "Add", x, term); }
 
-PaddleValue clipped(Translation& step, const PaddleValue& x, double least, double most) {
+Term clipped(OpTranslation& step, const Term& x, double least, double most) {
   return step.emit("Clip", {x, step.scalar(least, x.dtype), step.scalar(most, x.dtype)});
 }
 
-void unary(Translation& step) { step.output("Out", step.emit(onnx_name(step), {step.input("X")})); }
+void unary(OpTranslation& step) { step.output("Out", step.emit(onnx_name(step), {step.input("X")})); }
 
 /// `axis` is where the operand of lower rank starts among the axes of the other; -1 lines up their last axes.
-void binary(Translation& step) {
-  PaddleValue x = step.input("X");
-  PaddleValue y = step.input("Y");
-  if (x.dtype != y.dtype) throw Refusal("operands of different types");
+void binary(OpTranslation& step) {
+  Term x = step.input("X");
+  Term y = step.input("Y");
+  if (x.dtype != y.dtype) throw UnsupportedUse("operands of different types");
   const std::int64_t rank = std::max(x.rank, y.rank);
-  PaddleValue& lower = x.rank < y.rank ? x : y;
+  Term& lower = x.rank < y.rank ? x : y;
   if (const std::int64_t axis = step.integer("axis", -1); axis != -1 && lower.rank < rank && lower.rank > 0) {
-    if (axis < 0 || axis > rank - lower.rank) throw Refusal(text("axis {} for ranks {} and {}", axis, x.rank, y.rank));
-    Axes added;
-    for (std::int64_t position = lower.rank; position < rank - axis; ++position) added.push_back(position);
-    if (!added.empty()) lower = step.emit("Unsqueeze", {lower, step.list(added)});
+    if (axis < 0 || axis > rank - lower.rank)
+      throw UnsupportedUse(text("axis {} for ranks {} and {}", axis, x.rank, y.rank));
+    const Axes added = onnx::axis_range(lower.rank, rank - axis);
+    if (!added.empty()) lower = step.emit("Unsqueeze", {lower, step.integers(added)});
   }
   step.output("Out", step.emit(onnx_name(step), {x, y}).with_rank(rank));
 }
 
-void scale(Translation& step) {
+void scale(OpTranslation& step) {
   const bool is_bias_last = step.flag("bias_after_scale", true);
   const double bias = step.real("bias", 0);
   const double factor = step.real("scale", 1);
-  const PaddleValue x = is_bias_last ? step.input("X") : plus(step, step.input("X"), bias);
-  PaddleValue scaled;
+  const Term x = is_bias_last ? step.input("X") : plus(step, step.input("X"), bias);
+  Term scaled;
   if (step.has_input("ScaleTensor")) {
     scaled =
-        step.emit("Mul", {x, step.emit("Reshape", {step.cast(step.input("ScaleTensor"), x.dtype), step.list({})})});
+        step.emit("Mul", {x, step.emit("Reshape", {step.cast(step.input("ScaleTensor"), x.dtype), step.integers({})})});
   } else {
     scaled = times(step, x, factor);
   }
   step.output("Out", is_bias_last ? plus(step, scaled, bias) : scaled);
 }
 
-void sum(Translation& step) {
-  const std::vector<PaddleValue> terms = step.inputs("X");
+void sum(OpTranslation& step) {
+  const std::vector<Term> terms = step.inputs("X");
   step.output("Out", step.emit("Sum", terms));
 }
 
-void power(Translation& step) { step.output("Out", with_number(step, "Pow", step.input("X"), step.real("factor", 1))); }
+void power(OpTranslation& step) {
+  step.output("Out", with_number(step, "Pow", step.input("X"), step.real("factor", 1)));
+}
 
-void square(Translation& step) { step.output("Out", step.emit("Mul", {step.input("X"), step.input("X")})); }
+void square(OpTranslation& step) { step.output("Out", step.emit("Mul", {step.input("X"), step.input("X")})); }
 
-void clip(Translation& step) { step.output("Out", clipped(step, step.input("X"), step.real("min"), step.real("max"))); }
+void clip(OpTranslation& step) {
+  step.output("Out", clipped(step, step.input("X"), step.real("min"), step.real("max")));
+}
 
-void relu6(Translation& step) { step.output("Out", clipped(step, step.input("X"), 0, step.real("threshold", 6))); }
+void relu6(OpTranslation& step) { step.output("Out", clipped(step, step.input("X"), 0, step.real("threshold", 6))); }
 
-void leaky_relu(Translation& step) {
+void leaky_relu(OpTranslation& step) {
   const auto slope = static_cast<float>(step.real("alpha", 0.02));
   step.output("Out", step.emit("LeakyRelu", {step.input("X")}, {{"alpha", slope}}));
 }
 
-void hard_sigmoid(Translation& step) {
+void hard_sigmoid(OpTranslation& step) {
   const auto slope = static_cast<float>(step.real("slope", 0.2));
   const auto offset = static_cast<float>(step.real("offset", 0.5));
   step.output("Out", step.emit("HardSigmoid", {step.input("X")}, {{"alpha", slope}, {"beta", offset}}));
 }
 
-void hard_swish(Translation& step) {
-  const PaddleValue x = step.input("X");
+void hard_swish(OpTranslation& step) {
+  const Term x = step.input("X");
   const double offset = step.real("offset", 3);
   const double threshold = step.real("threshold", 6);
   const double divisor = step.real("scale", 6);
   if (offset == 3 && threshold == 6 && divisor == 6) {
     step.output("Out", step.emit("HardSwish", {x}));
   } else {
-    const PaddleValue gate = clipped(step, plus(step, x, offset), 0, threshold);
+    const Term gate = clipped(step, plus(step, x, offset), 0, threshold);
     step.output("Out", with_number(step, "Div", step.emit("Mul", {x, gate}), divisor));
   }
 }
 
-void swish(Translation& step) {
-  const PaddleValue x = step.input("X");
+void swish(OpTranslation& step) {
+  const Term x = step.input("X");
   step.output("Out", step.emit("Mul", {x, step.emit("Sigmoid", {times(step, x, step.real("beta", 1))})}));
 }
 
-void gelu(Translation& step) {
-  const PaddleValue x = step.input("X");
-  PaddleValue curve;
+void gelu(OpTranslation& step) {
+  const Term x = step.input("X");
+  Term curve;
   if (step.flag("approximate")) {
-    const PaddleValue cubic = step.emit("Add", {x, times(step, with_number(step, "Pow", x, 3), 0.044715)});
+    const Term cubic = step.emit("Add", {x, times(step, with_number(step, "Pow", x, 3), 0.044715)});
     curve = step.emit("Tanh", {times(step, cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
   } else {
     curve = step.emit("Erf", {with_number(step, "Div", x, std::numbers::sqrt2)});
@@ -145,7 +147,7 @@ void gelu(Translation& step) {
   step.output("Out", times(step, step.emit("Mul", {x, plus(step, curve, 1)}), 0.5));
 }
 
-void dropout(Translation& step) {
+void dropout(OpTranslation& step) {
   const std::string mode = step.word("dropout_implementation", "downgrade_in_infer");
   if (mode != "downgrade_in_infer" && mode != "upscale_in_train") step.damaged("its dropout_implementation is unknown");
   const double kept = 1 - step.real("dropout_prob", 0.5);
@@ -153,21 +155,21 @@ void dropout(Translation& step) {
   step.output("Out", times(step, step.input("X"), mode == "upscale_in_train" ? 1 : kept));
 }
 
-void cast(Translation& step) {
+void cast(OpTranslation& step) {
   step.ignore({"in_dtype"});
   step.output("Out", step.cast(step.input("X"), step.dtype("out_dtype")));
 }
 
-void reduce(Translation& step) {
-  PaddleValue x = step.input("X");
+void reduce(OpTranslation& step) {
+  Term x = step.input("X");
   step.ignore({"in_dtype"});
   const bool is_sum = step.type() == "reduce_sum";
   if (step.integer("out_dtype", -1) >= 0) {
     x = step.cast(x, step.dtype("out_dtype"));
   } else if (is_sum && !is_floating(x.dtype) && x.dtype != DType::int64) {
-    throw Refusal("a narrow integer type and no out_dtype");
+    throw UnsupportedUse("a narrow integer type and no out_dtype");
   }
-  const Axes listed = step.integers("dim");
+  const Axes listed = step.integer_list("dim");
   const bool is_whole = step.flag("reduce_all") || listed.empty();
   Axes axes;
   for (std::int64_t axis = 0; axis < x.rank; ++axis) {
@@ -175,9 +177,9 @@ void reduce(Translation& step) {
       axes.push_back(axis);
   }
   const std::int64_t keeps = step.flag("keep_dim") ? 1 : 0;
-  PaddleValue result = x;
+  Term result = x;
   if (x.rank > 0 && is_sum) {
-    result = step.emit("ReduceSum", {x, step.list(axes)}, {{"keepdims", keeps}});
+    result = step.emit("ReduceSum", {x, step.integers(axes)}, {{"keepdims", keeps}});
   } else if (x.rank > 0) {
     result = step.emit(onnx_name(step), {x}, {{"axes", axes}, {"keepdims", keeps}});
   }

@@ -39,7 +39,7 @@ std::vector<Dimension> dimensions_of(const Shape& shape) {
 
 class ProgramTranslation {
  public:
-  ProgramTranslation(std::string_view origin, const Program& program) : origin_(origin), program_(&program) {}
+  ProgramTranslation(std::string_view origin, const ProgramDesc& program) : origin_(origin), program_(&program) {}
 
   onnx::SourceModel run() && {
     reserve_names();
@@ -51,7 +51,7 @@ class ProgramTranslation {
     const std::int64_t version = program_->version;
     if (version > 0)
       model_.producer_version = text("{}.{}.{}", version / 1'000'000, version / 1000 % 1000, version % 1000);
-    model_.graph = std::move(draft_.graph);
+    model_.graph = std::move(translated_.graph);
     model_.graph.name = "main";
     model_.graph.inputs = in_order(inputs_);
     model_.graph.outputs = in_order(outputs_);
@@ -63,15 +63,15 @@ class ProgramTranslation {
   void reserve_names() {
     for (const auto& [name, variable] : program_->variables) {
       if (!variable.is_weight) continue;
-      draft_.values[name] = declared_value(name);
-      draft_.names.emplace(name, 0);
+      translated_.values[name] = declared_value(name);
+      translated_.names.reserve(name);
     }
     for (const Operation& operation : program_->operations) {
-      if (operation.type == "feed" && !draft_.names.emplace(only(operation.outputs), 0).second)
+      if (operation.type == "feed" && !translated_.names.reserve(only(operation.outputs)))
         fail<FormatError>("{}: {} is fed, but has a value already", origin_, in_quotes(only(operation.outputs)));
     }
     for (const Operation& operation : program_->operations) {
-      if (operation.type == "fetch") fetched_names_.push_back(draft_.unique_name(only(operation.inputs)));
+      if (operation.type == "fetch") fetched_names_.push_back(translated_.names.unique(only(operation.inputs)));
     }
   }
 
@@ -86,29 +86,29 @@ class ProgramTranslation {
     return found == program_->variables.end() ? TensorType{} : found->second.type.value_or(TensorType{});
   }
 
-  PaddleValue declared_value(const std::string& name) {
+  Term declared_value(const std::string& name) {
     if (!program_->variables.contains(name)) fail<FormatError>("{}: {} is not declared", origin_, in_quotes(name));
     const TensorType type = declared_type(name);
     if (!type.dtype) unsupported_.insert(text("the type of {}", in_quotes(name)));
-    return {name, std::ssize(type.shape), type.dtype.value_or(DType::float32)};
+    return {name, type.dtype.value_or(DType::float32), std::ssize(type.shape)};
   }
 
-  void feed(Translation& step, const std::string& name) {
-    const PaddleValue value = declared_value(name);
+  void feed(OpTranslation& step, const std::string& name) {
+    const Term value = declared_value(name);
     Shape shape = declared_type(name).shape;
     // Paddle runs a model on images of any size, and published models rely on that: they declare one, and take another.
     for (std::size_t axis = 2; shape.size() == 4 && axis < 4; ++axis) {
       if (shape[axis] >= 0)
         model_.metadata[text("exported_extent:{}:{}", name, axis)] = std::to_string(std::exchange(shape[axis], -1));
     }
-    draft_.values[name] = value;
+    translated_.values[name] = value;
     inputs_.emplace(step.integer("col", 0), onnx::Declaration{name, value.dtype, dimensions_of(shape)});
   }
 
-  void fetch(Translation& step) {
-    const PaddleValue value = step.input("X");
+  void fetch(OpTranslation& step) {
+    const Term value = step.input("X");
     const std::string& name = fetched_names_[outputs_.size()];
-    draft_.graph.nodes.push_back({.op_type = "Identity", .inputs = {value.name}, .outputs = {name}, .name = name});
+    step.emit_as({name}, "Identity", {value});
     const std::vector<Dimension> unknown(static_cast<std::size_t>(value.rank));
     // The declared extents follow from those of the inputs, so they hold only if none of those was set free.
     const Shape declared = declared_type(name).shape;
@@ -118,7 +118,7 @@ class ProgramTranslation {
   }
 
   void translate(const Operation& operation) {
-    Translation step(origin_, *program_, operation, draft_);
+    OpTranslation step(origin_, *program_, operation, translated_);
     try {
       if (operation.type == "feed") {
         feed(step, only(operation.outputs));
@@ -131,7 +131,7 @@ class ProgramTranslation {
       } else {
         skip(operation, "");
       }
-    } catch (const Refusal& refusal) {
+    } catch (const UnsupportedUse& refusal) {
       skip(operation, text(" with {}", refusal.what()));
     } catch (const FormatError&) {
       // After a skipped operation ranks are only guesses, and the list of what is missing is the more useful error.
@@ -141,7 +141,7 @@ class ProgramTranslation {
 
   void note_auxiliary_outputs(const Operation& operation) {
     for (const auto& [slot, names] : operation.outputs) {
-      for (const std::string& name : names) draft_.values.emplace(name, PaddleValue{});
+      for (const std::string& name : names) translated_.values.emplace(name, Term{});
     }
   }
 
@@ -151,15 +151,15 @@ class ProgramTranslation {
     for (const auto& [slot, names] : operation.outputs) {
       for (const std::string& name : names) {
         const TensorType type = declared_type(name);
-        draft_.values[name] = {name, std::ssize(type.shape), type.dtype.value_or(DType::float32)};
+        translated_.values[name] = {name, type.dtype.value_or(DType::float32), std::ssize(type.shape)};
       }
     }
   }
 
   std::string_view origin_;
-  const Program* program_;
+  const ProgramDesc* program_;
   onnx::SourceModel model_{.opsets = {{"", emitted_opset}}, .producer = "Paddle"};
-  Draft draft_;
+  TranslatedGraph translated_;
   std::vector<std::string> fetched_names_;
   std::multimap<std::int64_t, onnx::Declaration> inputs_;
   std::multimap<std::int64_t, onnx::Declaration> outputs_;
@@ -188,7 +188,7 @@ onnx::SourceModel read_paddle(Source& program, Source& parameters) {
     fail<FormatError>("{}: expected a Paddle program, but it starts with {}", program.origin(),
                       in_quotes(program.read_text(0, std::min<std::int64_t>(program.size(), 32))));
   }
-  const Program description = read_program(program);
+  const ProgramDesc description = read_program(program);
   onnx::SourceModel model = ProgramTranslation(program.origin(), description).run();
   if (model.unsupported.empty()) model.graph.initializers = read_parameters(description, parameters);
   return model;

@@ -5,7 +5,8 @@
 #include "io/source.h"
 #include "onnx/format/source.h"
 
-// Paddle inference models: a program in a .pdmodel file, and its weights in a .pdiparams file.
+// onnx/paddle/ imports Paddle inference models: a program in a .pdmodel file, and its weights in a .pdiparams file.
+// It translates each operation into standard ONNX nodes, so the result runs, trains and saves as an ONNX model does.
 
 namespace tenslet::detail::paddle {
 

@@ -70,7 +70,7 @@ class ParameterReader {
 
 }  // namespace
 
-std::vector<onnx::Initializer> read_parameters(const Program& program, Source& source) {
+std::vector<onnx::Initializer> read_parameters(const ProgramDesc& program, Source& source) {
   onnx::WeightQueue queue;
   ParameterReader reader(source, queue);
   std::vector<onnx::Initializer> weights;

@@ -9,6 +9,6 @@
 namespace tenslet::detail::paddle {
 
 /// The program's weights. The file names none of them, so each is checked against the type that the program declares.
-std::vector<onnx::Initializer> read_parameters(const Program& program, Source& source);
+std::vector<onnx::Initializer> read_parameters(const ProgramDesc& program, Source& source);
 
 }  // namespace tenslet::detail::paddle

@@ -34,7 +34,7 @@ TensorType read_tensor_description(Message message) {
   return type;
 }
 
-void read_variable(const std::string& origin, Message message, Program& program) {
+void read_variable(const std::string& origin, Message message, ProgramDesc& program) {
   std::string name;
   Variable variable;
   std::int64_t kind = 0;
@@ -133,9 +133,9 @@ Operation read_operation(Message message) {
 
 }  // namespace
 
-Program read_program(const Source& source) {
-  onnx::Window window(source);
-  Program program;
+ProgramDesc read_program(const Source& source) {
+  onnx::ReadBuffer window(source);
+  ProgramDesc program;
   bool has_block = false;
   for (Message message(window); message.next();) {
     if (message.number() == 4)
@@ -152,7 +152,7 @@ Program read_program(const Source& source) {
 
 TensorType read_tensor_type(std::string_view origin, std::string_view bytes) {
   const Source source(origin, bytes_of(bytes));
-  onnx::Window window(source);
+  onnx::ReadBuffer window(source);
   return read_tensor_description(Message(window));
 }
 

@@ -48,14 +48,14 @@ struct Operation {
   ByName<AttributeValue> attributes;
 };
 
-struct Program {
+struct ProgramDesc {
   ByName<Variable> variables;
   std::vector<Operation> operations;
   /// The release that wrote it, as 2004001 for 2.4.1; 0 if it does not say.
   std::int64_t version = 0;
 };
 
-Program read_program(const Source& source);
+ProgramDesc read_program(const Source& source);
 
 /// Reads a TensorDesc. `origin` opens the message of an error.
 TensorType read_tensor_type(std::string_view origin, std::string_view bytes);

@@ -23,38 +23,38 @@ struct ListSources {
 
 /// An int64 vector, whose length is unknown if it was given as one tensor.
 struct IntegerList {
-  PaddleValue value;
+  Term value;
   std::optional<std::int64_t> length;
 };
 
-IntegerList read_list(Translation& step, const ListSources& sources) {
-  const Shape fixed = step.integers(sources.attribute);
+IntegerList read_list(OpTranslation& step, const ListSources& sources) {
+  const Shape fixed = step.integer_list(sources.attribute);
   if (step.has_input(sources.pieces))
     return {step.joined_input(sources.pieces), std::ssize(step.inputs(sources.pieces))};
   if (step.has_input(sources.whole)) return {step.joined_input(sources.whole), std::nullopt};
-  return {step.list(fixed), std::ssize(fixed)};
+  return {step.integers(fixed), std::ssize(fixed)};
 }
 
-std::int64_t rank_of_result(const Translation& step, const IntegerList& shape) {
+std::int64_t rank_of_result(const OpTranslation& step, const IntegerList& shape) {
   return shape.length ? *shape.length : step.declared_rank("Out");
 }
 
-PaddleValue squeezed(Translation& step, const PaddleValue& x, const Axes& axes) {
+Term squeezed(OpTranslation& step, const Term& x, const Axes& axes) {
   if (std::ssize(axes) > x.rank) step.damaged(text("a tensor of rank {} cannot lose the axes {}", x.rank, axes));
   if (axes.empty()) return x;
   // Before Paddle 2.5, the last axis to go stays.
   if (std::ssize(axes) == x.rank && step.declared_rank("Out") > 0)
-    return x.rank == 1 ? x : step.emit("Reshape", {x, step.list({1})}).with_rank(1);
-  return step.emit("Squeeze", {x, step.list(axes)}).with_rank(x.rank - std::ssize(axes));
+    return x.rank == 1 ? x : step.emit("Reshape", {x, step.integers({1})}).with_rank(1);
+  return step.emit("Squeeze", {x, step.integers(axes)}).with_rank(x.rank - std::ssize(axes));
 }
 
-void shape(Translation& step) {
-  const PaddleValue x = step.input("Input");
+void shape(OpTranslation& step) {
+  const Term x = step.input("Input");
   step.output("Out", step.cast(step.extents(x, 0, x.rank), DType::int32));
 }
 
 /// The text is exact, and the number is only a float.
-Tensor fill_value(Translation& step) {
+Tensor fill_value(OpTranslation& step) {
   const double rounded = step.real("value", 0);
   const std::string exact = step.word("str_value");
   const auto parses_as = [&](auto& number) {
@@ -67,29 +67,29 @@ Tensor fill_value(Translation& step) {
   step.damaged(text("its value {} is not a number", in_quotes(exact)));
 }
 
-void fill_constant(Translation& step) {
+void fill_constant(OpTranslation& step) {
   const DType dtype = step.dtype("dtype", 5);
   const Tensor value = fill_value(step).astype(dtype);
-  if (!step.has_input("ShapeTensorList") && !step.has_input("ShapeTensor") && step.integers("shape") == Shape{1}) {
+  if (!step.has_input("ShapeTensorList") && !step.has_input("ShapeTensor") && step.integer_list("shape") == Shape{1}) {
     step.output("Out", step.constant(value));
     return;
   }
   const IntegerList shape = read_list(step, {"ShapeTensorList", "ShapeTensor", "shape"});
-  step.output("Out", {step.emit("ConstantOfShape", {shape.value}, {{"value", value}}).name, rank_of_result(step, shape),
-                      dtype});
+  step.output("Out", {step.emit("ConstantOfShape", {shape.value}, {{"value", value}}).name, dtype,
+                      rank_of_result(step, shape)});
 }
 
-void reshape(Translation& step) {
+void reshape(OpTranslation& step) {
   const IntegerList shape = read_list(step, {"ShapeTensor", "Shape", "shape"});
   step.output("Out", step.emit("Reshape", {step.input("X"), shape.value}).with_rank(rank_of_result(step, shape)));
 }
 
-void flatten_to_matrix(Translation& step) {
+void flatten_to_matrix(OpTranslation& step) {
   step.output("Out", step.emit("Flatten", {step.input("X")}, {{"axis", step.integer("axis", 1)}}).with_rank(2));
 }
 
-void flatten_range(Translation& step) {
-  const PaddleValue x = step.input("X");
+void flatten_range(OpTranslation& step) {
+  const Term x = step.input("X");
   const std::int64_t first = step.axis(step.integer("start_axis", 1), x.rank);
   const std::int64_t last = step.axis(step.integer("stop_axis", 1), x.rank);
   if (first > last) step.damaged("its start_axis comes after its stop_axis");
@@ -100,86 +100,87 @@ void flatten_range(Translation& step) {
   // A 0 keeps the extent at its position.
   Shape leading;
   for (std::int64_t axis = 0; axis <= first; ++axis) leading.push_back(axis < first ? 0 : -1);
-  PaddleValue shape = step.list(leading);
+  Term shape = step.integers(leading);
   if (last < x.rank - 1)
     shape = step.emit("Concat", {shape, step.extents(x, last + 1, x.rank)}, {{"axis", std::int64_t{0}}});
   step.output("Out", step.emit("Reshape", {x, shape}).with_rank(x.rank - (last - first)));
 }
 
-void transpose(Translation& step) {
-  const PaddleValue x = step.input("X");
+void transpose(OpTranslation& step) {
+  const Term x = step.input("X");
   step.ignore({"data_format"});
-  Axes axes = step.integers("axis");
+  Axes axes = step.integer_list("axis");
   for (std::int64_t& axis : axes) axis = step.axis(axis, x.rank);
-  step.output("Out", axes.empty() ? x : step.transpose(x, axes));
+  if (!axes.empty() && std::ssize(axes) != x.rank) step.damaged(text("expected {} axes, got {}", x.rank, axes));
+  step.output("Out", step.transpose(x, axes));
 }
 
 /// Paddle keeps a listed axis whose extent is not 1, so only the declared rank tells whether they all go.
-void squeeze(Translation& step) {
-  const PaddleValue x = step.input("X");
-  const Axes axes = step.integers("axes");
+void squeeze(OpTranslation& step) {
+  const Term x = step.input("X");
+  const Axes axes = step.integer_list("axes");
   const std::int64_t rank = step.declared_rank("Out");
   if (axes.empty()) {
     step.output("Out", step.emit("Squeeze", {x}).with_rank(rank));
   } else if (rank == x.rank) {
-    throw Refusal("axes that it keeps");
+    throw UnsupportedUse("axes that it keeps");
   } else {
     step.output("Out", squeezed(step, x, axes));
   }
 }
 
 /// Each axis counts in the result of adding those before it.
-void unsqueeze(Translation& step) {
-  PaddleValue x = step.input("X");
-  for (const std::int64_t axis : step.integers("axes"))
-    x = step.emit("Unsqueeze", {x, step.list({step.axis(axis, x.rank + 1)})}).with_rank(x.rank + 1);
+void unsqueeze(OpTranslation& step) {
+  Term x = step.input("X");
+  for (const std::int64_t axis : step.integer_list("axes"))
+    x = step.emit("Unsqueeze", {x, step.integers({step.axis(axis, x.rank + 1)})}).with_rank(x.rank + 1);
   step.output("Out", x);
 }
 
-void slice(Translation& step) {
+void slice(OpTranslation& step) {
   step.ignore({"infer_flags"});
-  const PaddleValue x = step.input("Input");
-  const PaddleValue starts = read_list(step, {"StartsTensorList", "StartsTensor", "starts"}).value;
-  const PaddleValue ends = read_list(step, {"EndsTensorList", "EndsTensor", "ends"}).value;
-  const PaddleValue part = step.emit("Slice", {x, starts, ends, step.list(step.integers("axes"))});
-  step.output("Out", squeezed(step, part, step.integers("decrease_axis")));
+  const Term x = step.input("Input");
+  const Term starts = read_list(step, {"StartsTensorList", "StartsTensor", "starts"}).value;
+  const Term ends = read_list(step, {"EndsTensorList", "EndsTensor", "ends"}).value;
+  const Term part = step.emit("Slice", {x, starts, ends, step.integers(step.integer_list("axes"))});
+  step.output("Out", squeezed(step, part, step.integer_list("decrease_axis")));
 }
 
-void concat(Translation& step) {
-  const std::vector<PaddleValue> pieces = step.inputs("X");
+void concat(OpTranslation& step) {
+  const std::vector<Term> pieces = step.inputs("X");
   step.output("Out", step.emit("Concat", pieces, {{"axis", step.axis(step.integer("axis", 0), pieces.front().rank)}}));
 }
 
-void stack(Translation& step) {
-  std::vector<PaddleValue> pieces = step.inputs("X");
+void stack(OpTranslation& step) {
+  std::vector<Term> pieces = step.inputs("X");
   const std::int64_t axis = step.axis(step.integer("axis", 0), pieces.front().rank + 1);
-  for (PaddleValue& piece : pieces)
-    piece = step.emit("Unsqueeze", {piece, step.list({axis})}).with_rank(piece.rank + 1);
+  for (Term& piece : pieces) piece = step.emit("Unsqueeze", {piece, step.integers({axis})}).with_rank(piece.rank + 1);
   step.output("Y", step.emit("Concat", pieces, {{"axis", axis}}));
 }
 
-void split(Translation& step) {
-  const PaddleValue x = step.input("X");
+void split(OpTranslation& step) {
+  const Term x = step.input("X");
   const std::int64_t axis = step.axis(step.integer("axis", 0), x.rank);
-  std::vector<PaddleValue> inputs{x};
+  std::vector<Term> inputs{x};
   if (step.integer("num", 0) <= 0) {
     // A section of -1 takes what the others leave.
-    Shape sections = step.integers("sections");
+    Shape sections = step.integer_list("sections");
     Shape is_open;
     for (std::int64_t& section : sections) {
       is_open.push_back(section == -1 ? 1 : 0);
       section += is_open.back();
     }
-    PaddleValue sizes = step.list(sections);
+    Term sizes = step.integers(sections);
     if (std::ranges::count(is_open, 1) > 0) {
-      const PaddleValue rest = step.emit("Sub", {step.extents(x, axis, axis + 1), step.emit("ReduceSum", {sizes})});
-      sizes = step.emit("Add", {sizes, step.emit("Mul", {step.list(is_open), rest})});
+      const Term rest = step.emit("Sub", {step.extents(x, axis, axis + 1), step.emit("ReduceSum", {sizes})});
+      sizes = step.emit("Add", {sizes, step.emit("Mul", {step.integers(is_open), rest})});
     }
     inputs.push_back(sizes);
   } else {
     step.ignore({"sections"});
   }
-  step.outputs("Out", step.emit_many("Split", inputs, step.output_count("Out"), {{"axis", axis}}));
+  step.outputs(
+      "Out", step.emit_several("Split", inputs, static_cast<std::size_t>(step.output_count("Out")), {{"axis", axis}}));
 }
 
 constexpr auto translators = std::to_array<Translator>({

@@ -76,7 +76,8 @@ void fold_constants(Editor& editor) {
     const std::optional<TensorList> results = is_output ? std::nullopt : evaluate(editor, node);
     if (!results) return editor.append(std::move(node));
     for (std::size_t index = 0; index < node.outputs.size(); ++index) {
-      if (!node.outputs[index].empty()) editor.set_constant(node.outputs[index], (*results)[index].contiguous());
+      if (!node.outputs[index].empty())
+        editor.build().named_constant(node.outputs[index], (*results)[index].contiguous());
     }
   });
 }

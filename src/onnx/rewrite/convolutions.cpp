@@ -69,11 +69,11 @@ bool fold(Editor& editor, const Node& node, std::size_t side) {
     while (factors.ndim() < weight->ndim() - axis) factors = factors.unsqueeze(-1);
     const Tensor scaled = (*weight * factors).astype(dtype).contiguous();
     if (!all(isfinite(scaled)).item<bool>()) return false;
-    conv->inputs[1] = editor.add_constant(node.outputs[0] + "_weight", scaled);
+    conv->inputs[1] = editor.build(node.outputs[0] + "_weight").constant(scaled).name;
   }
   if (bias) {
     conv->inputs.resize(3);
-    conv->inputs[2] = editor.add_constant(node.outputs[0] + "_bias", bias->astype(dtype).contiguous());
+    conv->inputs[2] = editor.build(node.outputs[0] + "_bias").constant(bias->astype(dtype).contiguous()).name;
   }
   editor.rename_output(*conv, node.outputs[0]);
   return true;

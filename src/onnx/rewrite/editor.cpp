@@ -1,6 +1,7 @@
 #include "onnx/rewrite/editor.h"
 
 #include <algorithm>
+
 #include "onnx/format/extraction.h"
 
 namespace tenslet::detail::rewrite {
@@ -29,7 +30,7 @@ void add_names(const Graph& graph, Names& names) {
   }
 }
 
-void edit_subgraphs(Graph& graph, std::int64_t opset, Names& names, FunctionRef<void(Editor&)> edit) {
+void edit_subgraphs(Graph& graph, std::int64_t opset, onnx::ValueNames& names, FunctionRef<void(Editor&)> edit) {
   for (Node& node : graph.nodes) {
     for (onnx::Attribute& attribute : node.attributes) {
       auto* const subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
@@ -45,8 +46,10 @@ void edit_subgraphs(Graph& graph, std::int64_t opset, Names& names, FunctionRef<
 }  // namespace
 
 void edit_graphs(onnx::SourceModel& model, FunctionRef<void(Editor&)> edit) {
-  Names names;
-  add_names(model.graph, names);
+  Names taken;
+  add_names(model.graph, taken);
+  onnx::ValueNames names;
+  for (const std::string& name : taken) names.reserve(name);
   const auto standard = model.opsets.find("");
   const std::int64_t opset = standard != model.opsets.end() ? standard->second : 0;
   edit_subgraphs(model.graph, opset, names, edit);
@@ -55,10 +58,10 @@ void edit_graphs(onnx::SourceModel& model, FunctionRef<void(Editor&)> edit) {
   edit(editor);
 }
 
-Editor::Editor(Graph& graph, std::int64_t opset, Names& names) : graph_(graph), opset_(opset), names_(names) {
-  index_constants();
+Editor::Editor(Graph& graph, std::int64_t opset, onnx::ValueNames& names)
+    : graph_(graph), opset_(opset), names_(names) {
   // Old files list their weights among the inputs, which would let a run replace what is folded away.
-  std::erase_if(graph.inputs, [&](const onnx::Declaration& input) { return constants_.contains(input.name); });
+  std::erase_if(graph.inputs, [&](const onnx::Declaration& input) { return constant(input.name) != nullptr; });
 }
 
 void Editor::count_reads() {
@@ -71,17 +74,13 @@ void Editor::count_reads() {
   }
 }
 
-void Editor::index_constants() {
-  constants_.clear();
-  for (const onnx::Initializer& initializer : graph_.initializers) constants_[initializer.name] = initializer.value;
-}
-
 void Editor::rewrite(FunctionRef<void(Node)> visit) {
   count_reads();
   producers_.clear();
   for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node));
   onnx::drop_unneeded(graph_);
-  index_constants();
+  constants_.clear();
+  indexed_ = 0;
 }
 
 void Editor::append(Node node) {
@@ -89,38 +88,15 @@ void Editor::append(Node node) {
   graph_.nodes.push_back(std::move(node));
 }
 
-std::string Editor::append(std::string op_type, std::vector<std::string> inputs, const std::string& hint,
-                           std::vector<onnx::Attribute> attributes) {
-  std::string output = fresh_name(hint);
-  append({std::move(op_type), std::move(inputs), {output}, std::move(attributes)});
-  return output;
-}
-
 bool Editor::is_output(const std::string& name) const {
   return is_pinned(name) && std::ranges::find(graph_.outputs, name, &onnx::Declaration::name) != graph_.outputs.end();
 }
 
-std::string Editor::fresh_name(const std::string& hint) {
-  std::string name = hint;
-  for (std::size_t number = names_.size(); !names_.insert(name).second; ++number)
-    name = hint + "_" + std::to_string(number);
-  return name;
-}
-
 const Tensor* Editor::constant(const std::string& name) const {
+  for (; indexed_ < graph_.initializers.size(); ++indexed_)
+    constants_[graph_.initializers[indexed_].name] = graph_.initializers[indexed_].value;
   const auto found = constants_.find(name);
   return found == constants_.end() ? nullptr : &found->second;
-}
-
-std::string Editor::add_constant(const std::string& hint, Tensor value) {
-  std::string name = fresh_name(hint);
-  set_constant(name, std::move(value));
-  return name;
-}
-
-void Editor::set_constant(const std::string& name, Tensor value) {
-  graph_.initializers.push_back({name, value});
-  constants_[name] = std::move(value);
 }
 
 bool Editor::is_shared(const std::string& name) const {

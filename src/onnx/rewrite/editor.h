@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "onnx/format/source.h"
+#include "onnx/format/builder.h"
 #include "tenslet/detail/function_ref.h"
 
 namespace tenslet::detail::rewrite {
@@ -18,7 +18,7 @@ using onnx::Node;
 class Editor {
  public:
   /// `names` holds every name of the model, and gets the new ones.
-  Editor(Graph& graph, std::int64_t opset, std::unordered_set<std::string>& names);
+  Editor(Graph& graph, std::int64_t opset, onnx::ValueNames& names);
 
   std::int64_t opset() const { return opset_; }
   bool is_main() const { return is_main_; }
@@ -27,40 +27,38 @@ class Editor {
   /// Calls `visit` with each node, which has to `append` those that are to stay. Then it drops what is not read.
   void rewrite(FunctionRef<void(Node)> visit);
   void append(Node node);
-  /// Appends a node of one output, which is named after `hint`.
-  std::string append(std::string op_type, std::vector<std::string> inputs, const std::string& hint,
-                     std::vector<onnx::Attribute> attributes = {});
+  /// A builder that appends to this graph, and names the new values after `name`.
+  onnx::Builder build(std::string name = {}) const {
+    return {graph_, names_, {.name = std::move(name), .names_nodes = false}};
+  }
 
   /// An initializer of this graph; null for any other value.
   const Tensor* constant(const std::string& name) const;
-  /// Adds an initializer, named after `hint`.
-  std::string add_constant(const std::string& hint, Tensor value);
-  /// Makes a value an initializer, in place of the node that computed it.
-  void set_constant(const std::string& name, Tensor value);
 
-  /// The node of this rewrite that computes a value, if just one input reads that value; otherwise null.
+  /// The node given to `append` that computes a value, if just one input reads that value; otherwise null.
   Node* sole_producer(const std::string& name);
   /// Lets that node compute `name` instead.
   void rename_output(Node& producer, const std::string& name);
   /// Whether a value has to keep its name, as an output of the graph or one that a subgraph reads.
   bool is_pinned(const std::string& name) const { return pinned_.contains(name); }
 
-  /// Whether a value stays when one of its readers goes.
+  /// Whether a value is still needed if one node that reads it is removed.
   bool is_shared(const std::string& name) const;
   bool is_output(const std::string& name) const;
 
   /// A name that the model does not have yet, and now has.
-  std::string fresh_name(const std::string& hint);
+  std::string fresh_name(const std::string& hint) { return names_.unique(hint); }
 
  private:
   void count_reads();
-  void index_constants();
 
   Graph& graph_;
   std::int64_t opset_;
   bool is_main_ = false;
-  std::unordered_set<std::string>& names_;
-  std::unordered_map<std::string, Tensor> constants_;
+  onnx::ValueNames& names_;
+  /// An index of the first `indexed_` initializers, which `constant` extends to those that builders have added.
+  mutable std::unordered_map<std::string, Tensor> constants_;
+  mutable std::size_t indexed_ = 0;
   std::unordered_map<std::string, std::size_t> producers_;
   std::unordered_map<std::string, std::int64_t> reads_;
   std::unordered_set<std::string> pinned_;

@@ -3,7 +3,6 @@
 #include <tuple>
 
 #include "base/fail.h"
-#include "onnx/format/writer.h"
 #include "onnx/operators/operator.h"
 #include "onnx/rewrite/rewrites.h"
 #include "tenslet/binary.h"
@@ -13,6 +12,8 @@
 
 namespace tenslet::detail::rewrite {
 namespace {
+
+using onnx::Term;
 
 /// A smaller weight would save less than the nodes that restore it take.
 constexpr std::int64_t least_weight_size = 128;
@@ -31,15 +32,15 @@ constexpr std::int64_t dynamic_opset = 11;
 constexpr std::int64_t per_channel_opset = 13;
 
 /// An input of a node that is a float32 weight.
-struct Weight {
+struct WeightInput {
   std::size_t input = 0;
   Tensor values;
   /// The axis that gets a scale for each position.
   std::int64_t axis = 0;
 };
 
-std::vector<Weight> weights_of(const Editor& editor, const Node& node) {
-  std::vector<Weight> weights;
+std::vector<WeightInput> weights_of(const Editor& editor, const Node& node) {
+  std::vector<WeightInput> weights;
   const auto add = [&](std::size_t input, std::int64_t axis) {
     const Tensor* const values = input < node.inputs.size() ? editor.constant(node.inputs[input]) : nullptr;
     if (values == nullptr || values->dtype() != DType::float32 || values->ndim() < 2) return;
@@ -62,7 +63,7 @@ std::vector<Weight> weights_of(const Editor& editor, const Node& node) {
   return weights;
 }
 
-bool suits_integer_kernels(const Node& node, const Weight& weight) {
+bool suits_integer_kernels(const Node& node, const WeightInput& weight) {
   const bool is_product = (node.op_type == "MatMul" || node.op_type == "Gemm") && weight.values.ndim() == 2;
   return weight.input == 1 && (is_product || node.op_type == "Conv") &&
          weight.values.size() / weight.values.size(weight.axis) >= least_integer_depth;
@@ -75,7 +76,11 @@ float scale_of(Range range) {
   return std::isnormal(step) ? step : 1;
 }
 
-onnx::Attribute cast_to_float() { return {"to", onnx::code_of_dtype(DType::float32)}; }
+/// Gives a new node the name and the metadata of the one that it replaces.
+void inherit(Node& node, const Node& replaced) {
+  node.name = replaced.name;
+  node.notes = replaced.notes;
+}
 
 class Quantizer {
  public:
@@ -87,7 +92,7 @@ class Quantizer {
   }
 
   void visit(Node node) {
-    for (const Weight& weight : weights_of(editor_, node)) {
+    for (const WeightInput& weight : weights_of(editor_, node)) {
       const onnx::NodeCall call(node, editor_.opset(), {});
       if (node.op_type == "Gather" && call.integer("axis", 0) == 0) return gather_rows(node, weight);
       const auto range = ranges_.find(node.inputs[0]);
@@ -110,10 +115,10 @@ class Quantizer {
   }
 
  private:
-  /// The names of a weight's integers and scales.
-  struct Stored {
-    std::string integers;
-    std::string scales;
+  /// A weight's int8 values and their scales.
+  struct StoredWeight {
+    Term integers;
+    Term scales;
   };
 
   /// A weight's name, and the axis of its channels.
@@ -125,8 +130,8 @@ class Quantizer {
     float input_scale = 1;
   };
 
-  /// Symmetric, so that zero stays zero. The scales broadcast against the weight, unless they are to be a vector.
-  Stored store(const std::string& name, const Weight& weight, std::int64_t limit, bool as_vector) {
+  /// Symmetric per-channel quantization. The scales broadcast against the weight, unless they are to be a vector.
+  StoredWeight store(const std::string& name, const WeightInput& weight, std::int64_t limit, bool as_vector) {
     const auto [entry, is_new] = stored_.try_emplace({name, weight.values.strides()[0], weight.axis, limit, as_vector});
     if (!is_new) return entry->second;
     Axes others;
@@ -139,23 +144,24 @@ class Quantizer {
       steps = maximum(steps, least->second.reshape(steps.shape()));
     const Tensor scales = where(steps >= least_scale, steps, 1);
     const Tensor integers = round(weight.values / scales).astype(DType::int8).contiguous();
-    return entry->second = {editor_.add_constant(name + "_int8", integers),
-                            editor_.add_constant(name + "_scale", as_vector ? scales.flatten() : scales)};
+    return entry->second = {editor_.build(name + "_int8").constant(integers),
+                            editor_.build(name + "_scale").constant(as_vector ? scales.flatten() : scales)};
   }
 
-  /// Every opset has these two operators, and runtimes fold them as they load the model.
-  std::string restored(const std::string& name, const Weight& weight) {
-    const Stored stored = store(name, weight, stored_limit, false);
-    std::string& result = made_[stored.integers];
+  /// WeightInput-only quantization: Cast and Mul restore the floats. Every opset has them, and runtimes fold them on
+  /// loading.
+  std::string restored(const std::string& name, const WeightInput& weight) {
+    const StoredWeight stored = store(name, weight, stored_limit, false);
+    std::string& result = made_[stored.integers.name];
     if (result.empty()) {
-      const std::string widened = editor_.append("Cast", {stored.integers}, name + "_widened", {cast_to_float()});
-      result = editor_.append("Mul", {widened, stored.scales}, name + "_restored");
+      const Term widened = editor_.build(name + "_widened").cast(stored.integers, DType::float32);
+      result = editor_.build(name + "_restored").emit("Mul", {widened, stored.scales}).name;
     }
     return result;
   }
 
-  /// Runtimes turn a product's bias into an int32 at the scale of the sums, which a channel of tiny weights would
-  /// overflow. They take a constant that is added afterwards for a bias too.
+  /// Runtimes quantize a product's bias, or a constant added after it, to int32 at the scale of input times weight.
+  /// That overflows in a channel of tiny weights, so this sets a least scale for each channel.
   void make_room_for_bias(const Node& node) {
     const auto raise = [&](const Product& product, const std::string& name) {
       const Tensor* const bias = editor_.constant(name);
@@ -168,7 +174,7 @@ class Quantizer {
       if (const auto found = products_.find(node.inputs[side]); found != products_.end())
         raise(found->second, node.inputs[1 - side]);
     }
-    for (const Weight& weight : weights_of(editor_, node)) {
+    for (const WeightInput& weight : weights_of(editor_, node)) {
       const auto range = ranges_.find(node.inputs[0]);
       if (range == ranges_.end() || !suits_integer_kernels(node, weight)) continue;
       const Product product{{node.inputs[1], weight.axis}, weight.values.size(weight.axis), scale_of(range->second)};
@@ -177,72 +183,80 @@ class Quantizer {
     }
   }
 
-  std::string dequantized(const std::string& name, const Weight& weight) {
-    const Stored stored = store(name, weight, multiplied_limit, true);
-    std::string& result = made_[stored.integers];
+  std::string dequantized(const std::string& name, const WeightInput& weight) {
+    const StoredWeight stored = store(name, weight, multiplied_limit, true);
+    std::string& result = made_[stored.integers.name];
     if (result.empty()) {
-      const std::string zero =
-          editor_.add_constant(name + "_zero", zeros({weight.values.size(weight.axis)}, DType::int8));
-      result = editor_.append("DequantizeLinear", {stored.integers, stored.scales, zero}, name + "_dequantized",
-                              {{"axis", weight.axis}});
+      const Term zero = editor_.build(name + "_zero").constant(zeros({weight.values.size(weight.axis)}, DType::int8));
+      const onnx::Terms inputs{stored.integers, stored.scales, zero};
+      result = editor_.build(name + "_dequantized").emit("DequantizeLinear", inputs, {{"axis", weight.axis}}).name;
     }
     return result;
   }
 
   /// Older opsets dequantize with one scale, so the scales of the channels are applied to the result.
-  void scale_afterwards(Node node, const Weight& weight) {
+  void scale_afterwards(Node node, const WeightInput& weight) {
     const std::string name = node.inputs[1];
-    const Stored stored = store(name, weight, multiplied_limit, true);
-    const std::string one = editor_.add_constant(name + "_one", ones({}));
-    const std::string zero = editor_.add_constant(name + "_zero", zeros({}, DType::int8));
-    node.inputs[1] = editor_.append("DequantizeLinear", {stored.integers, one, zero}, name + "_dequantized");
-    Tensor scales = *editor_.constant(stored.scales);
-    if (has_bias(node))
-      node.inputs[2] = editor_.add_constant(node.inputs[2] + "_unscaled", *editor_.constant(node.inputs[2]) / scales);
+    const StoredWeight stored = store(name, weight, multiplied_limit, true);
+    const Term one = editor_.build(name + "_one").number(1, DType::float32);
+    const Term zero = editor_.build(name + "_zero").number(0, DType::int8);
+    node.inputs[1] = editor_.build(name + "_dequantized").emit("DequantizeLinear", {stored.integers, one, zero}).name;
+    Tensor scales = *editor_.constant(stored.scales.name);
+    if (has_bias(node)) {
+      const Tensor bias = *editor_.constant(node.inputs[2]) / scales;
+      node.inputs[2] = editor_.build(node.inputs[2] + "_unscaled").constant(bias).name;
+    }
     while (node.op_type == "Conv" && scales.ndim() + 1 < weight.values.ndim()) scales = scales.unsqueeze(-1);
-    const std::string output = std::exchange(node.outputs[0], editor_.fresh_name(node.outputs[0] + "_unscaled"));
-    Node product{"Mul", {node.outputs[0], editor_.add_constant(output + "_scale", scales)}, {output}};
+    const Term unscaled{editor_.fresh_name(node.outputs[0] + "_unscaled")};
+    const std::string output = std::exchange(node.outputs[0], unscaled.name);
     editor_.append(std::move(node));
-    editor_.append(std::move(product));
+    editor_.build().emit_as({output}, "Mul", {unscaled, editor_.build(output + "_scale").constant(scales)});
   }
 
+  /// Static quantization: a QuantizeLinear and DequantizeLinear pair, which runtimes fuse into the product after it.
   std::string through_bytes(const std::string& name, Range range) {
     std::string& result = made_[name];
     if (!result.empty()) return result;
-    const float scale = scale_of(range);
-    const std::string scale_name = editor_.add_constant(name + "_scale", full({}, scale));
-    const std::string zero =
-        editor_.add_constant(name + "_zero", full({}, std::lround(-range.low / scale), DType::uint8));
-    const std::string bytes = editor_.append("QuantizeLinear", {name, scale_name, zero}, name + "_uint8");
-    return result = editor_.append("DequantizeLinear", {bytes, scale_name, zero}, name + "_dequantized");
+    const float step = scale_of(range);
+    const Term scale = editor_.build(name + "_scale").number(step, DType::float32);
+    const Term zero = editor_.build(name + "_zero").number(std::lround(-range.low / step), DType::uint8);
+    const Term bytes = editor_.build(name + "_uint8").emit("QuantizeLinear", {{name}, scale, zero});
+    return result = editor_.build(name + "_dequantized").emit("DequantizeLinear", {bytes, scale, zero}).name;
   }
 
-  void gather_rows(const Node& node, const Weight& table) {
-    const Stored stored = store(node.inputs[0], table, stored_limit, false);
+  /// An embedding table stays int8, and only the rows that are looked up are dequantized.
+  void gather_rows(const Node& node, const WeightInput& table) {
+    const StoredWeight stored = store(node.inputs[0], table, stored_limit, false);
     const std::string& output = node.outputs[0];
-    const std::string rows = editor_.append("Gather", {stored.integers, node.inputs[1]}, output + "_int8");
-    const std::string scales = editor_.append("Gather", {stored.scales, node.inputs[1]}, output + "_scale");
-    const std::string widened = editor_.append("Cast", {rows}, output + "_widened", {cast_to_float()});
-    editor_.append({"Mul", {widened, scales}, {output}, {}, node.name, {}, {}, node.notes});
+    const Term indices{node.inputs[1]};
+    const Term rows = editor_.build(output + "_int8").emit("Gather", {stored.integers, indices});
+    const Term scales = editor_.build(output + "_scale").emit("Gather", {stored.scales, indices});
+    const Term widened = editor_.build(output + "_widened").cast(rows, DType::float32);
+    inherit(editor_.build().emit_as({output}, "Mul", {widened, scales}), node);
   }
 
-  void multiply_dynamically(const Node& node, const Weight& weight) {
-    const Weight columns{1, weight.axis == 0 ? weight.values.t() : weight.values, 1};
-    const Stored stored = store(node.inputs[1], columns, multiplied_limit, true);
+  /// Dynamic quantization: the input's scale and zero point are found in each run.
+  void multiply_dynamically(const Node& node, const WeightInput& weight) {
+    const WeightInput columns{1, weight.axis == 0 ? weight.values.t() : weight.values, 1};
+    const StoredWeight stored = store(node.inputs[1], columns, multiplied_limit, true);
+    onnx::Builder out = editor_.build();
     std::vector<std::string>& input = dynamic_inputs_[node.inputs[0]];
     if (input.empty()) {
       for (const char* const suffix : {"_uint8", "_scale", "_zero"})
         input.push_back(editor_.fresh_name(node.inputs[0] + suffix));
-      editor_.append({"DynamicQuantizeLinear", {node.inputs[0]}, input});
+      out.emit_as(input, "DynamicQuantizeLinear", {Term{node.inputs[0]}});
     }
     const std::string& output = node.outputs[0];
-    const std::string sums = editor_.fresh_name(output + "_int32");
-    editor_.append({"MatMulInteger", {input[0], stored.integers, input[2]}, {sums}, {}, node.name, {}, {}, node.notes});
-    const std::string widened = editor_.append("Cast", {sums}, output + "_widened", {cast_to_float()});
-    const std::string scales = editor_.append("Mul", {input[1], stored.scales}, output + "_scale");
-    if (!has_bias(node)) return editor_.append({"Mul", {widened, scales}, {output}});
-    const std::string scaled = editor_.append("Mul", {widened, scales}, output + "_scaled");
-    editor_.append({"Add", {scaled, node.inputs[2]}, {output}});
+    const Term sums{editor_.fresh_name(output + "_int32"), DType::int32};
+    inherit(out.emit_as({sums.name}, "MatMulInteger", {{input[0]}, stored.integers, {input[2]}}), node);
+    const Term widened = editor_.build(output + "_widened").cast(sums, DType::float32);
+    const Term scales = editor_.build(output + "_scale").emit("Mul", {{input[1]}, stored.scales});
+    if (has_bias(node)) {
+      const Term scaled = editor_.build(output + "_scaled").emit("Mul", {widened, scales});
+      out.emit_as({output}, "Add", {scaled, {node.inputs[2]}});
+    } else {
+      out.emit_as({output}, "Mul", {widened, scales});
+    }
   }
 
   Editor& editor_;
@@ -250,7 +264,7 @@ class Quantizer {
   /// By the name of the result.
   std::map<std::string, Product> products_;
   std::map<Channels, Tensor> least_scales_;
-  std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::int64_t, bool>, Stored> stored_;
+  std::map<std::tuple<std::string, std::int64_t, std::int64_t, std::int64_t, bool>, StoredWeight> stored_;
   /// By the name of a value or of stored integers: the float value that stands for it.
   std::map<std::string, std::string> made_;
   std::map<std::string, std::vector<std::string>> dynamic_inputs_;
@@ -261,7 +275,7 @@ class Quantizer {
 std::vector<std::string> values_to_calibrate(Editor& editor) {
   std::vector<std::string> names;
   editor.rewrite([&](Node node) {
-    const auto suits = [&](const Weight& weight) { return suits_integer_kernels(node, weight); };
+    const auto suits = [&](const WeightInput& weight) { return suits_integer_kernels(node, weight); };
     if (std::ranges::any_of(weights_of(editor, node), suits) && std::ranges::find(names, node.inputs[0]) == names.end())
       names.push_back(node.inputs[0]);
     editor.append(std::move(node));
@@ -279,27 +293,28 @@ void quantize_to_int8(Editor& editor, const Ranges& ranges) {
 }
 
 void narrow_to_float16(Editor& editor) {
-  std::map<std::string, std::string> narrowed;
+  std::map<std::string, Term> narrowed;
   std::map<std::string, std::string> widened;
   editor.rewrite([&](Node node) {
-    for (const Weight& weight : weights_of(editor, node)) {
+    for (const WeightInput& weight : weights_of(editor, node)) {
       const std::string name = node.inputs[weight.input];
       if (!narrowed.contains(name)) {
         const Tensor values = weight.values.astype(DType::float16);
         // The least normal float16.
         if (const auto largest = max(abs(values)).item<float>(); !std::isfinite(largest) || largest < 0x1p-14F)
           continue;
-        narrowed[name] = editor.add_constant(name + "_float16", values);
+        narrowed[name] = editor.build(name + "_float16").constant(values);
       }
       if (node.op_type == "Gather") {
-        node.inputs[0] = narrowed[name];
-        const std::string output = std::exchange(node.outputs[0], editor.fresh_name(node.outputs[0] + "_float16"));
-        Node cast{"Cast", node.outputs, {output}, {cast_to_float()}};
+        node.inputs[0] = narrowed[name].name;
+        const Term rows{editor.fresh_name(node.outputs[0] + "_float16")};
+        const std::string output = std::exchange(node.outputs[0], rows.name);
         editor.append(std::move(node));
-        return editor.append(std::move(cast));
+        editor.build().emit_as({output}, "Cast", {rows}, {{"to", onnx::code_of_dtype(DType::float32)}});
+        return;
       }
       if (!widened.contains(name))
-        widened[name] = editor.append("Cast", {narrowed[name]}, name + "_widened", {cast_to_float()});
+        widened[name] = editor.build(name + "_widened").cast(narrowed[name], DType::float32).name;
       node.inputs[weight.input] = widened[name];
     }
     editor.append(std::move(node));

@@ -12,8 +12,8 @@ namespace {
 constexpr std::uint8_t no_input = 0xFF;
 constexpr std::uint8_t last_output = 0xFF;
 
-/// Some outputs of some operators have the dtype that an attribute gives, else that of an input, else a fixed one.
-struct Rule {
+/// Where an output's dtype comes from: an attribute if the node has it, else an input, else a fixed dtype.
+struct DTypeRule {
   NameList operators;
   DType dtype = DType::float32;
   std::uint8_t input = no_input;
@@ -22,8 +22,8 @@ struct Rule {
   std::uint8_t last = last_output;
 };
 
-/// The first that fits holds. An output that none fits has the dtype of input 0.
-constexpr auto rules = std::to_array<Rule>({
+/// The first matching rule applies. An output with none has the dtype of input 0.
+constexpr auto rules = std::to_array<DTypeRule>({
     {{"And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor"}, DType::boolean},
     {{"ArgMax ArgMin NonMaxSuppression NonZero Shape Size"}, DType::int64},
     {{"ConvInteger MatMulInteger"}, DType::int32},
@@ -56,18 +56,18 @@ std::optional<DType> dtype_in(const Node& node, std::string_view name) {
   return code != nullptr ? dtype_of_code(*code) : std::nullopt;
 }
 
-class Inference {
+class DTypeInference {
  public:
-  explicit Inference(const std::vector<Tensor>& constants) {
+  explicit DTypeInference(const std::vector<Tensor>& constants) {
     dtypes_.reserve(constants.size());
     for (const Tensor& constant : constants) dtypes_.push_back(constant.defined() ? constant.dtype() : DType::float32);
   }
 
   void set(Slot slot, DType dtype) { dtypes_[slot] = dtype; }
 
-  void follow(Block& block) {
-    for (Step& step : block.steps) {
-      for (Block& subgraph : step.subgraphs) enter(step, subgraph);
+  void follow(ProgramBlock& block) {
+    for (ProgramStep& step : block.steps) {
+      for (ProgramBlock& subgraph : step.subgraphs) enter(step, subgraph);
       for (std::size_t index = 0; index < step.outputs.size(); ++index) {
         if (step.outputs[index] != no_slot) set(step.outputs[index], of_output(step, index));
       }
@@ -76,11 +76,11 @@ class Inference {
   }
 
  private:
-  DType of_input(const Step& step, std::size_t index, DType fallback = DType::float32) const {
+  DType of_input(const ProgramStep& step, std::size_t index, DType fallback = DType::float32) const {
     return index < step.inputs.size() && step.inputs[index] != no_slot ? dtypes_[step.inputs[index]] : fallback;
   }
 
-  void enter(const Step& step, Block& body) {
+  void enter(const ProgramStep& step, ProgramBlock& body) {
     // The Scan of opset 8 has the lengths in front. A Loop may leave out its count and its condition.
     const std::size_t skipped = step.op->name == "Scan" && step.opset < 9 ? 1 : 0;
     for (std::size_t index = 0; index < body.inputs.size(); ++index)
@@ -88,7 +88,7 @@ class Inference {
     follow(body);
   }
 
-  DType of_output(const Step& step, std::size_t index) const {
+  DType of_output(const ProgramStep& step, std::size_t index) const {
     const std::string_view op = step.op->name;
     if (!step.subgraphs.empty()) {
       const std::vector<DType>& results = step.subgraphs.front().output_dtypes;
@@ -97,7 +97,7 @@ class Inference {
     }
     if (op == "Dropout" && step.opset < 10) return of_input(step, 0);
     if (op == "LinearAttention" && index == 1) return of_input(step, 3, of_input(step, 0));
-    const auto* const rule = std::ranges::find_if(rules, [&](const Rule& each) {
+    const auto* const rule = std::ranges::find_if(rules, [&](const DTypeRule& each) {
       return index >= each.first && index <= each.last && each.operators.contains(op);
     });
     if (rule == rules.end()) return of_input(step, 0);
@@ -109,8 +109,8 @@ class Inference {
 
 }  // namespace
 
-void infer_dtypes(Block& main, const std::vector<Tensor>& constants, std::span<const Program::Input> inputs) {
-  Inference inference(constants);
+void infer_dtypes(ProgramBlock& main, const std::vector<Tensor>& constants, std::span<const Program::Input> inputs) {
+  DTypeInference inference(constants);
   for (const auto& [declaration, slot, is_required] : inputs) {
     if (declaration->dtype) inference.set(slot, *declaration->dtype);
   }

@@ -12,7 +12,7 @@
 namespace tenslet::detail::onnx {
 namespace {
 
-struct Search {
+struct LeftOutSearch {
   void note(std::optional<DType> dtype) {
     if (dtype && !keeps_dtype(*dtype)) missing.insert(text("the type {}", *dtype));
   }
@@ -45,7 +45,7 @@ struct Search {
 }  // namespace
 
 void refuse_left_out(const SourceModel& model, std::string_view origin) {
-  Search search{&model};
+  LeftOutSearch search{&model};
   search.note(model.graph);
   for (const Function& function : model.functions) {
     for (const Attribute& attribute : function.defaults) search.note(attribute);

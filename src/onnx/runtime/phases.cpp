@@ -16,22 +16,22 @@ constexpr Operator phase{"Atan2", [](const NodeCall& node) { return TensorList{a
 constexpr NameList transforms{"DFT STFT"};
 constexpr NameList selections{"Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze"};
 
-class Matcher {
+class PhaseMatcher {
  public:
-  Matcher(const std::vector<Step>& steps, const std::vector<Tensor>& constants) : constants_(&constants) {
-    for (const Step& step : steps) {
+  PhaseMatcher(const std::vector<ProgramStep>& steps, const std::vector<Tensor>& constants) : constants_(&constants) {
+    for (const ProgramStep& step : steps) {
       for (const Slot slot : step.outputs) producers_[slot] = &step;
     }
     producers_.erase(no_slot);
   }
 
   /// y and x, if the step is `where(x < 0, where(y > 0, a + pi, a - pi), a)` for `a = atan(y / x)`; otherwise nothing.
-  SlotList parts_of(const Step& step) const {
+  SlotList parts_of(const ProgramStep& step) const {
     if (step.op->name != "Where" || step.inputs.size() != 3) return {};
     const Slot angle = step.inputs[2];
-    const Step* const arc = producer(angle, {"Atan"}, 1);
-    const Step* const slope = arc != nullptr ? producer(arc->inputs[0], {"Div"}, 2) : nullptr;
-    const Step* const turn = producer(step.inputs[1], {"Where"}, 3);
+    const ProgramStep* const arc = producer(angle, {"Atan"}, 1);
+    const ProgramStep* const slope = arc != nullptr ? producer(arc->inputs[0], {"Div"}, 2) : nullptr;
+    const ProgramStep* const turn = producer(step.inputs[1], {"Where"}, 3);
     if (slope == nullptr || turn == nullptr) return {};
     const Slot y = slope->inputs[0];
     const Slot x = slope->inputs[1];
@@ -42,16 +42,16 @@ class Matcher {
   }
 
  private:
-  const Step* producer(Slot slot, NameList operators, std::size_t least_inputs) const {
+  const ProgramStep* producer(Slot slot, NameList operators, std::size_t least_inputs) const {
     const auto found = producers_.find(slot);
     if (found == producers_.end()) return nullptr;
-    const Step& step = *found->second;
+    const ProgramStep& step = *found->second;
     return operators.contains(step.op->name) && step.inputs.size() >= least_inputs ? &step : nullptr;
   }
 
   /// Whether the slot is made by one of these operators from the operand and the number.
   bool is(Slot slot, NameList operators, Slot operand, double number) const {
-    const Step* const step = producer(slot, operators, 2);
+    const ProgramStep* const step = producer(slot, operators, 2);
     if (step == nullptr || step->inputs[0] != operand) return false;
     const Tensor& constant = (*constants_)[step->inputs[1]];
     // The nearest float16 is within this of pi.
@@ -64,7 +64,7 @@ class Matcher {
     // The steps may still hold a cycle.
     constexpr int most_selections = 16;
     for (int count = 0; count < most_selections; ++count) {
-      const Step* const step = producer(slot, selections, 1);
+      const ProgramStep* const step = producer(slot, selections, 1);
       if (step == nullptr) break;
       slot = step->inputs[0];
     }
@@ -72,15 +72,15 @@ class Matcher {
   }
 
   const std::vector<Tensor>* constants_;
-  std::unordered_map<Slot, const Step*> producers_;
+  std::unordered_map<Slot, const ProgramStep*> producers_;
 };
 
 }  // namespace
 
-void use_atan2_for_phases(std::vector<Step>& steps, const std::vector<Tensor>& constants) {
-  if (std::ranges::none_of(steps, [](const Step& step) { return transforms.contains(step.op->name); })) return;
-  const Matcher matcher(steps, constants);
-  for (Step& step : steps) {
+void use_atan2_for_phases(std::vector<ProgramStep>& steps, const std::vector<Tensor>& constants) {
+  if (std::ranges::none_of(steps, [](const ProgramStep& step) { return transforms.contains(step.op->name); })) return;
+  const PhaseMatcher matcher(steps, constants);
+  for (ProgramStep& step : steps) {
     SlotList parts = matcher.parts_of(step);
     if (parts.empty()) continue;
     step.op = &phase;

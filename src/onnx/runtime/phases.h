@@ -9,8 +9,8 @@ namespace tenslet::detail::onnx {
 /// Finds where the steps, which are not scheduled yet, take the phase of an STFT or a DFT, and has atan2 compute it.
 ///
 /// ONNX has no atan2, so PyTorch exports a division, an Atan and a choice of quadrant. That is atan2 unless the
-/// imaginary part is exactly 0, where it gives -pi for pi, or NaN. A transform whose rounding leaves some noise there
-/// never meets the case; an exact one does in the first bin of every frame.
-void use_atan2_for_phases(std::vector<Step>& steps, const std::vector<Tensor>& constants);
+/// imaginary part is exactly 0, where it gives -pi for pi, or NaN. An FFT that leaves rounding noise in the imaginary
+/// part hides this. Tenslet's gives an exact 0 in the first bin of every frame.
+void use_atan2_for_phases(std::vector<ProgramStep>& steps, const std::vector<Tensor>& constants);
 
 }  // namespace tenslet::detail::onnx

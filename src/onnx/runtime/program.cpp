@@ -7,6 +7,7 @@
 #include "base/interruption.h"
 #include "compile/recorder.h"
 #include "io/quoting.h"
+#include "onnx/operators/subgraph.h"
 
 namespace tenslet::detail::onnx {
 namespace {
@@ -18,10 +19,45 @@ template <class... Kinds>
   throw;
 }
 
-void run_step(const Step& step, std::span<Tensor> slots) {
+void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, std::string_view opening);
+
+TensorList run_block(const ProgramBlock& block, std::span<Tensor> slots, TensorList inputs) {
+  if (inputs.size() != block.inputs.size()) {
+    fail<FormatError>("expected the graph {} to take {} inputs, but it takes {}", in_quotes(block.attribute),
+                      inputs.size(), block.inputs.size());
+  }
+  for (std::size_t index = 0; index < inputs.size(); ++index) slots[block.inputs[index]] = std::move(inputs[index]);
+  // The body of a loop may have no steps.
+  check_interruption();
+  run_steps(block.steps, slots, "");
+  TensorList outputs;
+  for (const Slot slot : block.outputs) outputs.push_back(slots[slot]);
+  for (const Slot slot : block.leftovers) slots[slot] = Tensor();
+  return outputs;
+}
+
+/// Runs a step's subgraphs over the same slots as the step itself.
+class StepSubgraphs final : public Subgraphs {
+ public:
+  StepSubgraphs(const ProgramStep& step, std::span<Tensor> slots) : step_(&step), slots_(slots) {}
+
+  Subgraph at(std::string_view attribute) const override {
+    const auto block = std::ranges::find(step_->subgraphs, attribute, &ProgramBlock::attribute);
+    if (block == step_->subgraphs.end())
+      fail<FormatError>("expected a graph as the attribute {}", in_quotes(attribute));
+    return {block->graph->inputs, block->graph->outputs, block->output_dtypes, block->steps.size(),
+            [this, block](TensorList inputs) { return run_block(*block, slots_, std::move(inputs)); }};
+  }
+
+ private:
+  const ProgramStep* step_;
+  std::span<Tensor> slots_;
+};
+
+void run_step(const ProgramStep& step, std::span<Tensor> slots) {
   SmallVector<Tensor, 9> inputs;
   for (const Slot slot : step.inputs) inputs.push_back(slots[slot]);
-  const Subgraphs subgraphs(step, slots);
+  const StepSubgraphs subgraphs(step, slots);
   TensorList results = step.op->lower(NodeCall(*step.node, step.opset, inputs, &subgraphs, step.draws.get()));
   for (std::size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index] == no_slot) continue;
@@ -32,8 +68,8 @@ void run_step(const Step& step, std::span<Tensor> slots) {
   for (const Slot slot : step.releases) slots[slot] = Tensor();
 }
 
-void run_steps(std::span<const Step> steps, std::span<Tensor> slots, std::string_view opening) {
-  for (const Step& step : steps) {
+void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, std::string_view opening) {
+  for (const ProgramStep& step : steps) {
     check_interruption();
     if (active_tracer != nullptr) graph::label_nodes(label_of(*step.node));
     try {
@@ -54,27 +90,6 @@ std::string_view label_of(const Node& node) {
 std::string describe(const Node& node) {
   return text("the {} node {}{}", legible(node.op_type), node.name.empty() ? "that makes " : "",
               in_quotes(label_of(node)));
-}
-
-TensorList Subgraph::run(TensorList inputs) const {
-  if (inputs.size() != block_->inputs.size()) {
-    fail<FormatError>("expected the graph {} to take {} inputs, but it takes {}", in_quotes(block_->attribute),
-                      inputs.size(), block_->inputs.size());
-  }
-  for (std::size_t index = 0; index < inputs.size(); ++index) slots_[block_->inputs[index]] = std::move(inputs[index]);
-  // The body of a loop may have no steps.
-  check_interruption();
-  run_steps(block_->steps, slots_, "");
-  TensorList outputs;
-  for (const Slot slot : block_->outputs) outputs.push_back(slots_[slot]);
-  for (const Slot slot : block_->leftovers) slots_[slot] = Tensor();
-  return outputs;
-}
-
-Subgraph Subgraphs::at(std::string_view attribute) const {
-  const auto found = std::ranges::find(step_->subgraphs, attribute, &Block::attribute);
-  if (found == step_->subgraphs.end()) fail<FormatError>("expected a graph as the attribute {}", in_quotes(attribute));
-  return {*found, slots_};
 }
 
 void Program::run(std::span<Tensor> slots, std::size_t first, std::size_t last) const {

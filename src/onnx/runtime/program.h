@@ -13,9 +13,10 @@
 #include "onnx/operators/operator.h"
 #include "tenslet/random.h"
 
-// A source model made ready to run: functions are inlined, nodes are sorted, dead ones are dropped, and every name has
-// become a slot, which is a position in one vector of tensors. Subgraphs use that vector too, so they find the values
-// that they capture in place.
+// onnx/runtime/ is the interpreter. It checks a SourceModel once and turns it into a Program: functions are inlined,
+// nodes are sorted topologically, dead ones are dropped, and every name becomes a slot, which is an index into one
+// vector of tensors. A run then calls each node's operator in turn, and frees each value after its last use. Subgraphs
+// use the same vector, so they find the values that they capture in place. A compiled Model traces such a run.
 
 namespace tenslet::detail::onnx {
 
@@ -25,31 +26,31 @@ using SlotList = SmallVector<Slot, 4>;
 /// Stands for an input that is left out, and for an output that nothing uses. Its tensor is always undefined.
 inline constexpr Slot no_slot = 0;
 
-struct Step;
+struct ProgramStep;
 
-/// One graph.
-struct Block {
+/// The main graph or a subgraph, as a list of steps.
+struct ProgramBlock {
   const Graph* graph = nullptr;
   /// The attribute that holds a subgraph.
   std::string_view attribute;
   /// The inputs that have no initializer, and the outputs, in the graph's order.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
-  /// Those of the outputs, as the nodes give them.
+  /// Inferred from the nodes, not taken from the declarations.
   std::vector<DType> output_dtypes;
-  std::vector<Step> steps;
+  std::vector<ProgramStep> steps;
   /// The constants, and the values of enclosing graphs, that it uses.
   std::vector<Slot> captures;
   /// The slots of its own that may still be filled when its steps have run.
   std::vector<Slot> leftovers;
 };
 
-/// One node.
-struct Step {
+/// One node, with its operator found and its names resolved to slots.
+struct ProgramStep {
   const Node* node = nullptr;
   const Operator* op = nullptr;
   std::int64_t opset = 0;
-  /// Whether its operator does, or that of any step in its subgraphs.
+  /// `Operator::depends_on_data` of its own operator, or of any in its subgraphs.
   bool depends_on_data = false;
   /// By the node's positions, so either may hold `no_slot`.
   SlotList inputs = {};
@@ -58,41 +59,11 @@ struct Step {
   SlotList reads = {};
   /// The slots that it empties, since no later step reads them. Constants and outputs are never among them.
   SlotList releases = {};
-  std::vector<Block> subgraphs = {};
+  std::vector<ProgramBlock> subgraphs = {};
   /// For a node of a function: the node outside all functions that calls it.
   const Node* call = nullptr;
   /// Counts the draws of a node that has a seed.
   std::unique_ptr<Generator> draws = nullptr;
-};
-
-/// A subgraph of a running node.
-class Subgraph {
- public:
-  Subgraph(const Block& block, std::span<Tensor> slots) : block_(&block), slots_(slots) {}
-
-  const std::vector<Declaration>& inputs() const { return block_->graph->inputs; }
-  const std::vector<Declaration>& outputs() const { return block_->graph->outputs; }
-  DType output_dtype(std::size_t index) const { return block_->output_dtypes[index]; }
-  std::size_t step_count() const { return block_->steps.size(); }
-  /// Throws FormatError for the wrong number of inputs.
-  TensorList run(TensorList inputs) const;
-
- private:
-  const Block* block_;
-  std::span<Tensor> slots_;
-};
-
-/// The subgraphs of a running node.
-class Subgraphs {
- public:
-  Subgraphs(const Step& step, std::span<Tensor> slots) : step_(&step), slots_(slots) {}
-
-  /// Throws FormatError unless the attribute holds a graph.
-  Subgraph at(std::string_view attribute) const;
-
- private:
-  const Step* step_;
-  std::span<Tensor> slots_;
 };
 
 /// Any number of threads may run one at once, each over slots of its own.
@@ -117,7 +88,7 @@ class Program {
   const std::vector<Slot>& outputs() const { return main_.outputs; }
   const std::vector<DType>& output_dtypes() const { return main_.output_dtypes; }
   /// The steps of the main graph, in an order in which they can run.
-  const std::vector<Step>& steps() const { return main_.steps; }
+  const std::vector<ProgramStep>& steps() const { return main_.steps; }
 
   /// What a run starts from: a tensor in each slot that holds an initializer or a Constant, and nothing in the others.
   const std::vector<Tensor>& constants() const { return constants_; }
@@ -131,7 +102,7 @@ class Program {
   friend class ProgramBuilder;
 
   std::vector<Input> inputs_;
-  Block main_;
+  ProgramBlock main_;
   std::vector<Tensor> constants_;
   /// The nodes of functions whose attributes have been filled in from their callers.
   std::deque<Node> bound_nodes_;

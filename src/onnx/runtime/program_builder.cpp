@@ -23,33 +23,33 @@ namespace {
 /// would otherwise fill any memory.
 constexpr std::size_t most_inlined = 4'000'000;
 
-struct Scope;
+struct NameScope;
 
 /// An attribute, and where it was written, which is where a graph in it finds its outer names.
-struct Binding {
+struct BoundAttribute {
   const Attribute* attribute;
-  const Scope* scope;
+  const NameScope* scope;
 };
 
 /// One call of a function.
-struct Frame {
+struct CallFrame {
   const Function* function;
-  const Frame* caller;
+  const CallFrame* caller;
   const Node* outermost_call;
-  std::unordered_map<std::string_view, Binding> attributes = {};
+  std::unordered_map<std::string_view, BoundAttribute> attributes = {};
 };
 
 /// The names of one graph, or of one call.
-struct Scope {
-  const Scope* outer = nullptr;
+struct NameScope {
+  const NameScope* outer = nullptr;
   /// Null outside functions.
-  const Frame* frame = nullptr;
+  const CallFrame* frame = nullptr;
   std::unordered_map<std::string_view, Slot> slots = {};
 };
 
 /// The block that steps are being added to.
-struct Destination {
-  Block* block;
+struct OpenBlock {
+  ProgramBlock* block;
   std::uint32_t number;
   int depth;
   bool is_inlined;
@@ -108,20 +108,20 @@ class ProgramBuilder {
     program_->constants_[slot] = std::move(value);
   }
 
-  Slot define(Scope& scope, std::string_view name, Slot slot) const {
+  Slot define(NameScope& scope, std::string_view name, Slot slot) const {
     if (!scope.slots.try_emplace(name, slot).second)
       fail<FormatError>("{}: the value {} is defined twice", origin_, in_quotes(name));
     return slot;
   }
 
-  static std::optional<Slot> find(const Scope& innermost, std::string_view name) {
-    for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+  static std::optional<Slot> find(const NameScope& innermost, std::string_view name) {
+    for (const NameScope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->slots.find(name); found != scope->slots.end()) return found->second;
     }
     return std::nullopt;
   }
 
-  SlotList resolve(const Scope& scope, const Node& node, const std::vector<std::string>& names) const {
+  SlotList resolve(const NameScope& scope, const Node& node, const std::vector<std::string>& names) const {
     SlotList slots;
     for (const std::string& name : names) {
       const std::optional<Slot> slot = name.empty() ? no_slot : find(scope, name);
@@ -142,7 +142,7 @@ class ProgramBuilder {
       fail<FormatError>("{}: its functions expand to more than {} nodes, names and values", origin_, most_inlined);
   }
 
-  void define_inputs(const Graph& graph, Scope& scope, const Destination& destination) {
+  void define_inputs(const Graph& graph, NameScope& scope, const OpenBlock& destination) {
     std::unordered_map<std::string_view, bool> is_listed;
     for (const Initializer& initializer : graph.initializers) {
       make_constant(define(scope, initializer.name, new_slot(0)), initializer.value);
@@ -156,12 +156,12 @@ class ProgramBuilder {
     }
   }
 
-  Block build_block(const Graph& graph, Scope scope, int depth, bool is_inlined) {
+  ProgramBlock build_block(const Graph& graph, NameScope scope, int depth, bool is_inlined) {
     check_depth(depth);
     if (is_inlined) count_inlined(1 + graph.inputs.size() + graph.outputs.size() + graph.initializers.size());
-    Block block;
+    ProgramBlock block;
     block.graph = &graph;
-    const Destination destination{&block, ++block_count_, depth, is_inlined};
+    const OpenBlock destination{&block, ++block_count_, depth, is_inlined};
     scope.slots.reserve(graph.nodes.size() + graph.initializers.size());
     block.steps.reserve(graph.nodes.size());
     define_inputs(graph, scope, destination);
@@ -178,7 +178,7 @@ class ProgramBuilder {
   }
 
   /// All outputs are defined first, since the nodes may come in any order. Those in `given` have their slots already.
-  void add_nodes(const std::vector<Node>& nodes, Scope& scope, const Destination& destination,
+  void add_nodes(const std::vector<Node>& nodes, NameScope& scope, const OpenBlock& destination,
                  const std::unordered_map<std::string_view, Slot>& given) {
     for (const Node& node : nodes) {
       if (destination.is_inlined) count_inlined(1 + node.inputs.size() + node.outputs.size() + node.attributes.size());
@@ -192,9 +192,9 @@ class ProgramBuilder {
   }
 
   /// Nothing for a reference to an attribute that the caller left out.
-  std::optional<Binding> bind(const Attribute& attribute, const Scope& scope) const {
+  std::optional<BoundAttribute> bind(const Attribute& attribute, const NameScope& scope) const {
     const auto* const reference = std::get_if<AttributeReference>(&attribute.value);
-    if (reference == nullptr) return Binding{&attribute, &scope};
+    if (reference == nullptr) return BoundAttribute{&attribute, &scope};
     if (scope.frame == nullptr)
       fail<FormatError>("{}: the attribute {} is a reference, outside any function", origin_,
                         in_quotes(attribute.name));
@@ -202,11 +202,11 @@ class ProgramBuilder {
     return found != scope.frame->attributes.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  const Node* with_bound_attributes(const Node& node, const Scope& scope) {
+  const Node* with_bound_attributes(const Node& node, const NameScope& scope) {
     if (std::ranges::none_of(node.attributes, is_reference)) return &node;
     Node& bound = program_->bound_nodes_.emplace_back(Node{node.op_type, node.inputs, node.outputs, {}, node.name});
     for (const Attribute& attribute : node.attributes) {
-      if (const std::optional<Binding> binding = bind(attribute, scope)) {
+      if (const std::optional<BoundAttribute> binding = bind(attribute, scope)) {
         count_inlined(length_of(*binding->attribute));
         bound.attributes.push_back({attribute.name, binding->attribute->value});
       }
@@ -214,7 +214,7 @@ class ProgramBuilder {
     return &bound;
   }
 
-  std::int64_t standard_opset(const Scope& scope) const {
+  std::int64_t standard_opset(const NameScope& scope) const {
     const bool has_own = scope.frame != nullptr && scope.frame->function->opsets.contains("");
     const Opsets& opsets = has_own ? scope.frame->function->opsets : model_->opsets;
     const auto found = opsets.find("");
@@ -222,11 +222,11 @@ class ProgramBuilder {
     return found->second;
   }
 
-  void add_node(const Node& node, const Scope& scope, const Destination& destination) {
-    Step step{.op = node.domain.empty() ? find_operator(node.op_type) : nullptr,
-              .inputs = resolve(scope, node, node.inputs),
-              .outputs = resolve(scope, node, node.outputs),
-              .call = scope.frame != nullptr ? scope.frame->outermost_call : nullptr};
+  void add_node(const Node& node, const NameScope& scope, const OpenBlock& destination) {
+    ProgramStep step{.op = node.domain.empty() ? find_operator(node.op_type) : nullptr,
+                     .inputs = resolve(scope, node, node.inputs),
+                     .outputs = resolve(scope, node, node.outputs),
+                     .call = scope.frame != nullptr ? scope.frame->outermost_call : nullptr};
     if (step.op == nullptr) {
       const auto found = functions_.find({node.domain, node.op_type, node.overload});
       if (found != functions_.end()) return inline_call(*found->second, node, step, scope, destination);
@@ -238,10 +238,10 @@ class ProgramBuilder {
       note_unsupported(*step.node, step.opset, missing_);
     }
     for (const Attribute& attribute : node.attributes) {
-      const std::optional<Binding> binding = bind(attribute, scope);
+      const std::optional<BoundAttribute> binding = bind(attribute, scope);
       const auto* const graph = binding ? std::get_if<std::shared_ptr<Graph>>(&binding->attribute->value) : nullptr;
       if (graph == nullptr) continue;
-      const Scope inner{binding->scope, binding->scope->frame};
+      const NameScope inner{binding->scope, binding->scope->frame};
       step.subgraphs.push_back(build_block(**graph, inner, destination.depth + 1, destination.is_inlined));
       step.subgraphs.back().attribute = attribute.name;
     }
@@ -251,7 +251,7 @@ class ProgramBuilder {
     destination.block->steps.push_back(std::move(step));
   }
 
-  void evaluate_constant(const Step& step) {
+  void evaluate_constant(const ProgramStep& step) {
     try {
       if (step.outputs.size() != 1) fail<FormatError>("expected one output, got {}", step.outputs.size());
       if (step.outputs[0] != no_slot) make_constant(step.outputs[0], step.op->lower({*step.node, step.opset, {}})[0]);
@@ -260,8 +260,8 @@ class ProgramBuilder {
     }
   }
 
-  void check_call(const Function& function, const Node& node, const Scope& scope) const {
-    for (const Frame* frame = scope.frame; frame != nullptr; frame = frame->caller) {
+  void check_call(const Function& function, const Node& node, const NameScope& scope) const {
+    for (const CallFrame* frame = scope.frame; frame != nullptr; frame = frame->caller) {
       if (frame->function == &function)
         fail<FormatError>("{}: the function {} is recursive", origin_, in_quotes(function.name));
     }
@@ -271,20 +271,21 @@ class ProgramBuilder {
     }
   }
 
-  void inline_call(const Function& function, const Node& node, const Step& call, const Scope& scope,
-                   const Destination& outer) {
+  void inline_call(const Function& function, const Node& node, const ProgramStep& call, const NameScope& scope,
+                   const OpenBlock& outer) {
     check_call(function, node, scope);
-    const Destination destination{outer.block, outer.number, outer.depth + 1, true};
+    const OpenBlock destination{outer.block, outer.number, outer.depth + 1, true};
     check_depth(destination.depth);
     count_inlined(function.inputs.size() + function.defaults.size());
 
-    Frame frame{&function, scope.frame, scope.frame != nullptr ? scope.frame->outermost_call : &node};
-    Scope inner{nullptr, &frame};
+    CallFrame frame{&function, scope.frame, scope.frame != nullptr ? scope.frame->outermost_call : &node};
+    NameScope inner{nullptr, &frame};
     for (const Attribute& attribute : node.attributes) {
-      if (const std::optional<Binding> binding = bind(attribute, scope)) frame.attributes[attribute.name] = *binding;
+      if (const std::optional<BoundAttribute> binding = bind(attribute, scope))
+        frame.attributes[attribute.name] = *binding;
     }
     for (const Attribute& attribute : function.defaults)
-      frame.attributes.try_emplace(attribute.name, Binding{&attribute, &inner});
+      frame.attributes.try_emplace(attribute.name, BoundAttribute{&attribute, &inner});
     for (std::size_t index = 0; index < function.inputs.size(); ++index)
       define(inner, function.inputs[index], index < call.inputs.size() ? call.inputs[index] : no_slot);
     std::unordered_map<std::string_view, Slot> results;

@@ -8,12 +8,12 @@
 namespace tenslet::detail::onnx {
 namespace {
 
-void gather_reads(Step& step) {
+void gather_reads(ProgramStep& step) {
   step.reads = step.inputs;
   step.depends_on_data = step.op->depends_on_data;
-  for (const Block& subgraph : step.subgraphs) {
+  for (const ProgramBlock& subgraph : step.subgraphs) {
     for (const Slot slot : subgraph.captures) step.reads.push_back(slot);
-    step.depends_on_data = step.depends_on_data || std::ranges::any_of(subgraph.steps, &Step::depends_on_data);
+    step.depends_on_data = step.depends_on_data || std::ranges::any_of(subgraph.steps, &ProgramStep::depends_on_data);
   }
   std::ranges::sort(step.reads);
   step.reads.resize(static_cast<std::size_t>(std::unique(step.reads.begin(), step.reads.end()) - step.reads.begin()));
@@ -21,7 +21,7 @@ void gather_reads(Step& step) {
 }
 
 /// A depth-first search from each step in turn, on a stack of its own.
-std::vector<std::uint32_t> sorted_order(const std::vector<Step>& steps, std::uint32_t number,
+std::vector<std::uint32_t> sorted_order(const std::vector<ProgramStep>& steps, std::uint32_t number,
                                         std::span<const SlotFacts> facts, std::string_view origin) {
   enum class Mark : std::uint8_t { unseen, open, placed };
   struct Visit {
@@ -56,9 +56,9 @@ std::vector<std::uint32_t> sorted_order(const std::vector<Step>& steps, std::uin
 
 }  // namespace
 
-void schedule(Block& block, std::uint32_t number, std::span<SlotFacts> facts, std::string_view origin) {
+void schedule(ProgramBlock& block, std::uint32_t number, std::span<SlotFacts> facts, std::string_view origin) {
   std::uint32_t count = 0;
-  for (Step& step : block.steps) {
+  for (ProgramStep& step : block.steps) {
     gather_reads(step);
     ++count;
     for (const Slot slot : step.outputs) facts[slot].producer = count;
@@ -75,14 +75,14 @@ void schedule(Block& block, std::uint32_t number, std::span<SlotFacts> facts, st
   for (const Slot slot : block.outputs) need(slot, block.leftovers);
   std::vector<std::uint32_t> live;
   for (const std::uint32_t index : std::views::reverse(order)) {
-    Step& step = block.steps[index];
+    ProgramStep& step = block.steps[index];
     for (Slot& slot : step.outputs) slot = facts[slot].needed_by == number ? slot : no_slot;
     if (std::ranges::all_of(step.outputs, [](Slot slot) { return slot == no_slot; })) continue;
     for (const Slot slot : step.reads) need(slot, step.releases);
     live.push_back(index);
   }
 
-  std::vector<Step> steps;
+  std::vector<ProgramStep> steps;
   steps.reserve(live.size());
   for (const std::uint32_t index : std::views::reverse(live)) steps.push_back(std::move(block.steps[index]));
   block.steps = std::move(steps);

@@ -18,10 +18,10 @@ struct SlotFacts {
   std::uint32_t needed_by = 0;
 };
 
-/// Puts the steps of the block with that number in an order in which they can run, as near their own as may be, and
+/// Sorts the steps of the block with that number topologically, keeping the file's order where it is valid, and
 /// drops those that its outputs do not need. It fills in what each step reads and releases, and the block's captures
 /// and leftovers; the block's subgraphs have theirs already. Throws FormatError, which opens with `origin`, for a
 /// cycle.
-void schedule(Block& block, std::uint32_t number, std::span<SlotFacts> facts, std::string_view origin);
+void schedule(ProgramBlock& block, std::uint32_t number, std::span<SlotFacts> facts, std::string_view origin);
 
 }  // namespace tenslet::detail::onnx

@@ -6,7 +6,7 @@
 
 #include "onnx/format/source.h"
 
-// The words for what a model needs and Tenslet lacks.
+// Finds and describes the operators, opsets and types that Tenslet does not support, for one error that lists them all.
 
 namespace tenslet::detail::onnx {
 

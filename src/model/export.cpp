@@ -1,21 +1,21 @@
+// `export_onnx`: traces a function and translates it with onnx/export/. A graph with a dynamic batch is then run as a
+// Model at other batch sizes, and compared with the function, before it is written.
+
 #include "tenslet/export.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/fail.h"
 #include "core/trace.h"
 #include "io/quoting.h"
+#include "model/state.h"
 #include "onnx/export/batches.h"
 #include "onnx/export/dynamic_batch.h"
 #include "onnx/export/pruning.h"
 #include "onnx/export/translation.h"
-
-#include "model/state.h"
 #include "onnx/format/writer.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
-
 #include "tenslet/nn/module.h"
 #include "tenslet/reduction.h"
 #include "tenslet/unary.h"
@@ -27,7 +27,7 @@ using namespace detail;
 using namespace detail::exporting;
 using Names = std::vector<std::string>;
 
-/// It is past the bounds that functions commonly put on a batch, as in `x[:32]`, and has no factor in common with them.
+/// The batch size of the third trace. It is prime, and above the bounds that functions commonly use, as in `x[:32]`.
 constexpr std::int64_t least_distant_size = 37;
 
 Names names_of(std::string_view role, Names given, std::size_t count) {
@@ -52,7 +52,7 @@ double tolerance_of(const Trace& trace) {
   return std::ranges::any_of(trace.values, is_half) ? 5e-2 : 1e-3;
 }
 
-/// Withdraws what the outputs declare about an extent that these shapes contradict, as that of `x[3:]` may be.
+/// Declares an output's extent as unknown if these shapes contradict it, as they may for `x[3:]`.
 void loosen(std::vector<onnx::Declaration>& outputs, const std::vector<Shape>& shapes, std::int64_t batch_size) {
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     auto& shape = outputs[index].shape;
@@ -69,6 +69,11 @@ std::vector<Shape> shapes_of(const Trace& trace) {
   for (const ValueId output : trace.outputs) shapes.push_back(trace.values[output].shape);
   return shapes;
 }
+
+struct NamedGraph {
+  onnx::Graph graph = {};
+  onnx::ValueNames names;
+};
 
 class Exporter {
  public:
@@ -99,10 +104,11 @@ class Exporter {
     Trace distant = trace_at(distant_size);
     // What differs only at the distant size has to be unfolded in all three.
     for (Trace* const other : {&next, &distant, &next}) unfold_differences(trace, *other);
-    Builder builder = translated(trace);
+    NamedGraph first = translated(trace);
+    Builder builder(first.graph, first.names);
     generalize(builder, translated(next).graph, translated(distant).graph,
                batches.source(input_names_, size, distant_size));
-    onnx::SourceModel source = model_of(std::move(builder.graph));
+    onnx::SourceModel source = model_of(std::move(first.graph));
 
     const Model model = ModelAccess::make(source, "export", {.compile = false});
     Shape sizes{third_size};
@@ -124,7 +130,7 @@ class Exporter {
     }
   }
 
-  /// A function may need several samples, or have a table with a row for each.
+  /// Whether the function runs at this batch size. It may need several samples, or have a table with a row for each.
   bool takes(const Batches& batches, std::int64_t size) const {
     try {
       function_(batches.of_size(size));
@@ -140,7 +146,7 @@ class Exporter {
     output_names_ = names_of("output", options_.output_names, trace.outputs.size());
     const auto reserve = [&](const std::string& name) {
       if (name.empty()) fail<ArgumentError>("export: expected names that are not empty");
-      if (!reserved_.insert(name).second) {
+      if (!reserved_.reserve(name)) {
         fail<ArgumentError>("export: expected distinct names for the inputs, outputs and parameters, got {} twice",
                             in_quotes(name));
       }
@@ -151,10 +157,11 @@ class Exporter {
     return trace;
   }
 
-  Builder translated(const Trace& trace) const {
-    Builder builder(reserved_);
+  NamedGraph translated(const Trace& trace) const {
+    NamedGraph result{.names = reserved_};
+    Builder builder(result.graph, result.names);
     translate(trace, input_names_, output_names_, builder);
-    return builder;
+    return result;
   }
 
   onnx::SourceModel model_of(onnx::Graph graph) const {
@@ -194,7 +201,7 @@ class Exporter {
   const ExportOptions& options_;
   Names input_names_;
   Names output_names_;
-  std::set<std::string> reserved_;
+  onnx::ValueNames reserved_;
 };
 
 /// Runs `work` with a module in evaluation mode. A destructor could not set the modes back, since that may throw.

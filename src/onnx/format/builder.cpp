@@ -1,12 +1,11 @@
-#include "onnx/export/builder.h"
+#include "onnx/format/builder.h"
 
 #include <algorithm>
 
 #include "base/fail.h"
-#include "onnx/format/writer.h"
 #include "tenslet/creation.h"
 
-namespace tenslet::detail::exporting {
+namespace tenslet::detail::onnx {
 namespace {
 
 DType result_dtype(std::string_view op, const Terms& inputs) {
@@ -20,20 +19,30 @@ DType result_dtype(std::string_view op, const Terms& inputs) {
 
 }  // namespace
 
-std::string Builder::fresh_name(std::string_view stem) {
-  std::string name = text("{}_{}", stem, count_++);
-  while (taken_.contains(name)) name += '_';
+std::string ValueNames::unique(const std::string& wanted) {
+  std::string name = wanted;
+  while (!reserve(name)) name = text("{}_{}", wanted, ++last_suffixes_[wanted]);
   return name;
 }
 
-Terms Builder::emit_several(std::string_view op, const Terms& inputs, std::size_t count, NodeAttributes attributes) {
-  onnx::Node node{.op_type = std::string(op), .attributes = std::move(attributes)};
+std::string ValueNames::numbered(std::string_view stem) { return unique(text("{}_{}", stem, count_++)); }
+
+Node& Builder::emit_as(std::vector<std::string> outputs, std::string_view op, const Terms& inputs,
+                       NodeAttributes attributes) {
+  Node node{.op_type = std::string(op), .outputs = std::move(outputs), .attributes = std::move(attributes)};
   for (const Term& input : inputs) node.inputs.push_back(input.name);
+  if (options_.names_nodes) node.name = node.outputs[0];
+  return graph_->nodes.emplace_back(std::move(node));
+}
+
+Terms Builder::emit_several(std::string_view op, const Terms& inputs, std::size_t count, NodeAttributes attributes) {
+  std::vector<std::string> names;
   Terms outputs;
-  while (outputs.size() < count)
-    outputs.push_back({node.outputs.emplace_back(fresh_name(op)), result_dtype(op, inputs)});
-  node.name = node.outputs[0];
-  graph.nodes.push_back(std::move(node));
+  while (outputs.size() < count) {
+    names.push_back(options_.name.empty() ? names_->numbered(op) : names_->unique(options_.name));
+    outputs.push_back({names.back(), result_dtype(op, inputs), inputs[0].rank});
+  }
+  emit_as(std::move(names), op, inputs, std::move(attributes));
   return outputs;
 }
 
@@ -42,11 +51,19 @@ Term Builder::emit(std::string_view op, const Terms& inputs, NodeAttributes attr
 }
 
 Term Builder::named_constant(std::string name, const Tensor& value) {
-  graph.initializers.push_back({name, value.detach()});
-  return {std::move(name), value.dtype()};
+  if (options_.constants_are_nodes) {
+    emit_as({name}, "Constant", {}, {{"value", value.detach()}});
+  } else {
+    graph_->initializers.push_back({name, value.detach()});
+  }
+  return {std::move(name), value.dtype(), value.ndim()};
 }
 
-Term Builder::constant(const Tensor& value, std::string_view stem) { return named_constant(fresh_name(stem), value); }
+Term Builder::constant(const Tensor& value, std::string_view stem) {
+  if (options_.name.empty()) return named_constant(names_->numbered(stem), value);
+  // The suffix leaves the plain name to the node that reads the constant.
+  return named_constant(names_->unique(options_.name + (options_.constants_are_nodes ? "_constant" : "")), value);
+}
 
 Term Builder::integers(const Shape& values) {
   return constant(tensor(std::vector<std::int64_t>(values.begin(), values.end()), {std::ssize(values)}));
@@ -55,11 +72,11 @@ Term Builder::integers(const Shape& values) {
 Term Builder::number(const Scalar& value, DType dtype) { return constant(full({}, value, dtype)); }
 
 Term Builder::cast(const Term& x, DType dtype) {
-  return x.dtype == dtype ? x : Term{emit("Cast", {x}, {{"to", onnx::code_of_dtype(dtype)}}).name, dtype};
+  return x.dtype == dtype ? x : Term{emit("Cast", {x}, {{"to", code_of_dtype(dtype)}}).name, dtype, x.rank};
 }
 
 Term Builder::transpose(const Term& x, const Axes& order) {
-  return std::ranges::is_sorted(order) ? x : emit("Transpose", {x}, {{"perm", order}});
+  return order == axis_range(0, std::ssize(order)) ? x : emit("Transpose", {x}, {{"perm", order}});
 }
 
 Term Builder::reduce(std::string_view op, const Term& x, const Axes& axes, bool keepdims) {
@@ -86,4 +103,4 @@ Axes axis_range(std::int64_t begin, std::int64_t end) {
   return axes;
 }
 
-}  // namespace tenslet::detail::exporting
+}  // namespace tenslet::detail::onnx
