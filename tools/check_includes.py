@@ -1,8 +1,13 @@
-"""Checks that includes point one way, down the layers that docs/architecture.md describes."""
+"""Checks that includes point one way, down the layers that docs/architecture.md describes.
+
+It also checks that those layers have no cycle, and that only src/base/platform/ includes the system's headers.
+"""
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -24,13 +29,16 @@ BELOW = {
     "backends/cpu": {"base", "layout"},
     "backends/cpu/registration": {*TO_OPS, "backends/cpu"},
     "onnx/format": {*TO_OPS, "io"},
-    "onnx/operators": {*ONNX_FORMAT, "onnx/runtime"},
+    "onnx/operators": ONNX_FORMAT,
     "onnx/runtime": {*ONNX_FORMAT, "compile", "onnx/operators"},
     "onnx/rewrite": {*ONNX_FORMAT, "onnx/operators"},
     "onnx/paddle": ONNX_FORMAT,
-    "onnx/export": {*ONNX_FORMAT, "model"},
-    "model": {*ONNX_FORMAT, "nn", "compile", "onnx/operators", "onnx/runtime", "onnx/paddle", "onnx/rewrite"},
+    "onnx/export": ONNX_FORMAT,
+    "model": {*ONNX_FORMAT, "nn", "compile", "onnx/runtime", "onnx/paddle", "onnx/rewrite", "onnx/export"},
 }
+
+# Any other header in angle brackets is the standard library's, whose names have no dot, or the system's.
+LIBRARIES = ("Eigen/", "fmt/", "hwy/", "mpi.h", "nlohmann/", "protozero/", "zlib.h")
 
 # CMake writes it for a tailored build.
 GENERATED = {"tailored_choices.h"}
@@ -58,7 +66,29 @@ def layer_of(path: str) -> str:
     return max((layer for layer in BELOW if path.startswith(f"{layer}/")), key=len, default=path)
 
 
+def find_cycle(below: dict[str, set[str]]) -> list[str]:
+    """Folders that include each other in a ring, or none.
+
+    An edge joins the two folders at which its paths part, so "a/x" -> "b" and "b" -> "a/y" is a cycle of "a" and "b".
+    """
+    edges = defaultdict(set)
+    for layer, targets in below.items():
+        for target in targets - {layer}:
+            source, destination = layer.split("/"), target.split("/")
+            depth = 1
+            while source[:depth] == destination[:depth]:
+                depth += 1
+            edges["/".join(source[:depth])].add("/".join(destination[:depth]))
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
 def faults() -> Iterator[str]:
+    if cycle := find_cycle(BELOW):
+        yield f"the layers have a cycle: {' -> '.join(cycle)}"
     for path, bracket, header in includes("include"):
         is_standard = bracket == "<" and re.fullmatch(r"[a-z_]+", header)
         if not is_standard and not header.startswith("tenslet/"):
@@ -70,7 +100,10 @@ def faults() -> Iterator[str]:
         elif header.startswith("tenslet/"):
             if layer in PUBLIC and header.removeprefix("tenslet/") not in PUBLIC[layer]:
                 yield f"{path}: {layer} may not include {header}"
-        elif bracket == '"' and target != layer and target not in BELOW[layer] | GENERATED:
+        elif bracket == "<":
+            if "." in header and not header.startswith(LIBRARIES) and not path.is_relative_to("src/base/platform"):
+                yield f"{path}: only base/platform may include the system's {header}"
+        elif target != layer and target not in BELOW[layer] | GENERATED:
             yield f"{path}: {layer} may not include {header}"
 
 
