@@ -29,10 +29,8 @@ inline constexpr std::uint32_t dtypes = @dtype_bits@;
 
 # A family's file is compiled inside one that gives only the kept rows of its table, or not at all.
 get_target_property(sources tenslet SOURCES)
-file(STRINGS onnx/operators/family_list.h families REGEX "^TENSLET_OPERATOR_FAMILY")
-list(TRANSFORM families REPLACE ".*\\((.*)\\)" "\\1")
 set(empty_tables "")
-foreach(family IN LISTS families)
+foreach(family IN LISTS tailored_all_families)
   list(FILTER sources EXCLUDE REGEX "/onnx/operators/${family}\\.cpp$")
   if(NOT family IN_LIST tailored_families)
     string(APPEND empty_tables "OperatorTable kept_${family}_operators() { return {}; }\n")
@@ -56,32 +54,30 @@ namespace tenslet::detail::onnx {
 ]])
 list(APPEND sources "${generated}/left_out_families.cpp")
 
-# Code that only prepares work for the kernels is half the size when it is compiled for that.
+# The code that a compiled model spends its time in is compiled for speed. The rest only prepares work for it, and is
+# half the size when it is compiled for that.
+set(working ${sources})
+list(FILTER working INCLUDE REGEX "/src/((base|layout|core|backends/cpu)/.*|compile/plan)\\.cpp$")
+list(FILTER working EXCLUDE REGEX "/src/(base/platform|backends/cpu/(registration|reference|passes))/")
+list(FILTER working EXCLUDE REGEX "/src/(base/fail|backends/cpu/index/gather)\\.cpp$")
+list(FILTER working EXCLUDE REGEX "/src/core/(device|printing|registry|saved|tape|trace|transfer)\\.cpp$")
 set(preparing ${sources})
-list(FILTER preparing INCLUDE REGEX
-     "/src/((tailored|compile|io|model|onnx/[a-z]+|ops|backends/cpu/(registration|reference))/.*|base/fail|backends/cpu/index/gather)\\.cpp$")
-list(FILTER preparing EXCLUDE REGEX "/compile/plan\\.cpp$")
+list(REMOVE_ITEM preparing ${working})
 set_property(SOURCE ${preparing} APPEND PROPERTY COMPILE_OPTIONS -Os)
-# The kernels' inner loops are unrolled by hand, so the rest of -O3 mostly copies their edges. The
-# families that few small models have stay as they are.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(working ${sources})
-  list(REMOVE_ITEM working ${preparing})
+  # Link-time optimisation merges and inlines across those files. Fat objects still link where it is turned off.
+  set_property(SOURCE ${preparing} APPEND PROPERTY COMPILE_OPTIONS -flto=auto -ffat-lto-objects)
+  # The kernels' inner loops are unrolled by hand, so the rest of -O3 mostly copies their edges. The families that few
+  # small models have stay as they are.
   list(FILTER working EXCLUDE REGEX "/cpu/(fft|linalg|sort|optim|attention|products/int8)/")
   set_property(SOURCE ${working} APPEND PROPERTY COMPILE_OPTIONS -O2 -fvect-cost-model=dynamic -falign-jumps=1)
 endif()
 
-# Only the files that ask see the choices, so a compiler cache has the others from any earlier build.
-foreach(source IN LISTS sources)
-  file(STRINGS "${source}" asks REGEX "^#include \"(base/tailoring|onnx/operators/kept_operators)\\.h\"")
-  if(source MATCHES "/cpu/elementwise/[a-z]+_rows\\.cpp$")
-    set_property(SOURCE "${source}" APPEND PROPERTY COMPILE_OPTIONS -include backends/cpu/elementwise/kept_functors.h)
-  elseif(NOT asks)
-    continue()
-  endif()
-  set_property(SOURCE "${source}" APPEND PROPERTY COMPILE_DEFINITIONS TENSLET_TAILORED)
-  set_property(SOURCE "${source}" APPEND PROPERTY INCLUDE_DIRECTORIES "${generated}")
-endforeach()
+set(rows ${sources})
+list(FILTER rows INCLUDE REGEX "/cpu/elementwise/[a-z]+_rows\\.cpp$")
+set_property(SOURCE ${rows} APPEND PROPERTY COMPILE_OPTIONS -include backends/cpu/elementwise/kept_functors.h)
 
+target_compile_definitions(tenslet PRIVATE TENSLET_TAILORED)
+target_include_directories(tenslet PRIVATE "${generated}")
 set_property(TARGET tenslet PROPERTY SOURCES ${sources})
 target_link_options(tenslet INTERFACE "LINKER:$<IF:$<PLATFORM_ID:Darwin>,-dead_strip,--gc-sections>")

@@ -3,7 +3,13 @@
 include("${CMAKE_CURRENT_LIST_DIR}/ScanOnnx.cmake")
 
 set(tenslet_needs_file "${CMAKE_CURRENT_LIST_DIR}/operator_needs.txt")
-set(tenslet_paddle_folder "${CMAKE_CURRENT_LIST_DIR}/../src/onnx/paddle")
+
+# The operators that src/onnx/paddle/ emits. tests/python/test_paddle.py checks the list against its translations.
+set(tenslet_paddle_operators
+    Abs Add ArgMax AveragePool BatchNormalization Cast Ceil Clip Concat ConstantOfShape Conv ConvTranspose Div Erf Exp
+    Expand Flatten Floor GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LayerNormalization LeakyRelu Log
+    LogSoftmax MatMul Max MaxPool Min Mul Pow ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid
+    Slice Softmax Split Sqrt Squeeze Sub Sum Tanh Transpose Unsqueeze)
 
 # The dtypes that a family computes in, whatever the model's are.
 set(tenslet_dtypes_of_quantization uint8 int8)
@@ -22,7 +28,7 @@ macro(tenslet_derive made)
   endif()
 endmacro()
 
-# From the items of TENSLET_TAILOR, sets tailored_operators, _families, _ops, _dtypes, _files and _paddle.
+# From the items of TENSLET_TAILOR, sets tailored_operators, _families, _all_families, _ops, _dtypes, _files and _paddle.
 function(tenslet_choose)
   file(STRINGS "${tenslet_needs_file}" rows REGEX "^[A-Z]")
   foreach(row IN LISTS rows)
@@ -30,6 +36,7 @@ function(tenslet_choose)
     list(POP_FRONT needs name family)
     set(family_of_${name} ${family})
     set(ops_of_${name} ${needs})
+    list(APPEND all_families ${family})
   endforeach()
 
   set(operators Constant)
@@ -49,20 +56,10 @@ function(tenslet_choose)
     elseif(NOT EXISTS "${file}" OR IS_DIRECTORY "${file}")
       message(FATAL_ERROR "TENSLET_TAILOR: ${item} is not a file, a dtype, or an operator that Tenslet has")
     elseif(file MATCHES "\\.(pdmodel|PDMODEL)$")
-      # Only the translator knows what a program becomes, so every operator that it names is kept.
+      # Only the translator knows what a program becomes, so every operator that it can emit is kept.
       set(paddle true)
       list(APPEND dtypes int32)
-      file(GLOB translator "${tenslet_paddle_folder}/*.cpp")
-      foreach(source IN LISTS translator)
-        file(READ "${source}" code)
-        string(REGEX MATCHALL "\"[A-Z][A-Za-z]*\"" names "${code}")
-        string(REPLACE "\"" "" names "${names}")
-        foreach(name IN LISTS names)
-          if(DEFINED family_of_${name})
-            list(APPEND operators ${name})
-          endif()
-        endforeach()
-      endforeach()
+      list(APPEND operators ${tenslet_paddle_operators})
     else()
       tenslet_scan_onnx("${file}" found types)
       list(APPEND operators ${found})
@@ -120,7 +117,7 @@ function(tenslet_choose)
     list(APPEND dtypes float64)
   endif()
 
-  foreach(name IN ITEMS operators families ops dtypes files paddle)
+  foreach(name IN ITEMS operators families all_families ops dtypes files paddle)
     list(REMOVE_DUPLICATES ${name})
     list(SORT ${name})
     set(tailored_${name} ${${name}} PARENT_SCOPE)

@@ -1,106 +1,106 @@
 """Writes cmake/operator_needs.txt, which tells a tailored build what ops each ONNX operator may apply.
 
-It follows the references in the library's object files, from each operator's function to the ops that it can reach. So
-it sees every branch, where running the operator would see only those that the inputs take.
+The library is compiled with an ELF section for each function and variable, so its relocations are a call graph. This
+searches that graph from each operator's function for the OpDefs that it can reach. So it sees every branch, where
+running the operator would see only those that the inputs take.
 """
 
 import argparse
-import struct
+import io
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+from elftools.elf.sections import SymbolTableSection
 
 ROOT = Path(__file__).parent.parent
 TABLE = ROOT / "cmake" / "operator_needs.txt"
 HEADER = "# Operator, its family, and the ops that it may apply. tools/write_operator_needs.py writes this file.\n"
 
-SYMBOL_TABLE = 2
-RELOCATIONS = 4
+# All the code between an operator and the ops that it applies is in these folders of src/.
+FOLDERS = ("core", "ops", "onnx/format", "onnx/operators")
 POINTER_BYTES = 8
 
 
-@dataclass(eq=False)
-class Section:
-    """One function or variable, since the library is compiled with a section for each."""
+class Definition:
+    """One function or variable of an object file."""
 
-    name: str
-    data: bytes
-    # By offset: a symbol of another file, or a place in this one.
-    references: dict[int, "str | tuple[Section, int]"] = field(default_factory=dict)
+    def __init__(self, file: "ObjectFile", index: int) -> None:
+        self.file, self.index, self.section = file, index, file.sections[index]
 
-    def texts(self) -> Iterator[tuple[int, str]]:
-        """Each std::string_view in the section, with the offset at which it ends."""
-        for offset, target in self.references.items():
-            if isinstance(target, tuple) and ".str" in target[0].name:
-                text = text_at(target[0].data, target[1])
-                if self.data[offset - POINTER_BYTES : offset] == struct.pack("<Q", len(text)):
-                    yield offset + POINTER_BYTES, text
+    @cached_property
+    def pointers(self) -> dict[int, tuple["Definition", int]]:
+        """By its offset here, what each pointer or call refers to, and the offset in that."""
+        found = {}
+        table = self.file.relocations.get(self.index)
+        for relocation in table.iter_relocations() if table else []:
+            symbol = self.file.symbols[relocation["r_info_sym"]]
+            if target := self.file.definitions.get(symbol["st_shndx"]) or self.file.exported.get(symbol.name):
+                found[relocation["r_offset"]] = target, symbol["st_value"] + relocation["r_addend"]
+        return found
 
+    def names(self) -> Iterator[tuple[int, str]]:
+        """Each std::string_view in a variable, which is a length and then a pointer, with the offset behind it."""
+        for offset, (target, start) in self.pointers.items():
+            if ".str" in target.section.name:
+                text = target.section.data()[start:].partition(b"\0")[0]
+                if self.section.data()[offset - POINTER_BYTES : offset] == len(text).to_bytes(POINTER_BYTES, "little"):
+                    yield offset + POINTER_BYTES, text.decode()
 
-def text_at(data: bytes, start: int) -> str:
-    return data[start : data.index(b"\0", start)].decode(errors="replace")
-
-
-def read_object(path: Path, exported: dict[str, Section]) -> list[Section]:
-    """The sections of a 64-bit ELF object file. Its global symbols are added to `exported`."""
-    data = path.read_bytes()
-    (start,) = struct.unpack_from("<Q", data, 0x28)
-    size, count, names = struct.unpack_from("<HHH", data, 0x3A)
-    headers = [struct.unpack_from("<IIQQQQII", data, start + index * size) for index in range(count)]
-    contents = [data[header[4] : header[4] + header[5]] for header in headers]
-    sections = [Section(text_at(contents[names], each[0]), body) for each, body in zip(headers, contents, strict=True)]
-
-    table = next(index for index, header in enumerate(headers) if header[1] == SYMBOL_TABLE)
-    symbols: list[str | tuple[Section, int]] = []
-    for name_start, info, _, home, value, _ in struct.iter_unpack("<IBBHQQ", contents[table]):
-        name = text_at(contents[headers[table][6]], name_start)
-        symbols.append((sections[home], value) if 0 < home < count else name)
-        if 0 < home < count and info >> 4 != 0:
-            exported.setdefault(name, sections[home])
-    for header, body in zip(headers, contents, strict=True):
-        for offset, _, index, addend in struct.iter_unpack("<QIIq", body if header[1] == RELOCATIONS else b""):
-            symbol = symbols[index]
-            target = symbol if isinstance(symbol, str) else (symbol[0], symbol[1] + addend)
-            sections[header[7]].references[offset] = target
-    return sections
+    @cached_property
+    def op_names(self) -> list[str]:
+        """Empty unless it holds OpDefs, which are the variables whose names end with _op."""
+        is_op = self.section.name.startswith(".data.") and self.section.name.endswith("_opE")
+        return [name for _, name in self.names()] if is_op else []
 
 
-def reachable_ops(start: "str | tuple[Section, int]", exported: dict[str, Section]) -> list[str]:
+class ObjectFile:
+    """`exported` has the global definitions of all files, by symbol, and gets those of this one."""
+
+    def __init__(self, path: Path, exported: dict[str, Definition]) -> None:
+        self.exported = exported
+        self.sections = list(ELFFile(io.BytesIO(path.read_bytes())).iter_sections())
+        self.definitions = {index: Definition(self, index) for index in range(len(self.sections))}
+        self.relocations = {each["sh_info"]: each for each in self.sections if isinstance(each, RelocationSection)}
+        (table,) = (each for each in self.sections if isinstance(each, SymbolTableSection))
+        self.symbols = list(table.iter_symbols())
+        for symbol in self.symbols:
+            if symbol["st_info"]["bind"] != "STB_LOCAL" and symbol["st_shndx"] in self.definitions:
+                exported.setdefault(symbol.name, self.definitions[symbol["st_shndx"]])
+
+
+def reachable_ops(start: Definition) -> list[str]:
     """The search stops at each op, since only its gradient lies beyond."""
-    ops: set[str] = set()
-    seen: set[Section] = set()
-    pending = [start]
+    seen, pending = {start}, [start]
     while pending:
-        target = pending.pop()
-        section = exported.get(target) if isinstance(target, str) else target[0]
-        if section is None or section in seen:
-            continue
-        seen.add(section)
-        # Every OpDef is a variable whose name ends with _op.
-        is_op = section.name.startswith(".data.") and section.name.endswith("_opE")
-        names = [text for _, text in section.texts()] if is_op else []
-        ops.update(names)
-        if not names:
-            pending.extend(section.references.values())
-    return sorted(ops)
+        definition = pending.pop()
+        if not definition.op_names:
+            found = {target for target, _ in definition.pointers.values()} - seen
+            seen |= found
+            pending += found
+    return sorted({name for definition in seen for name in definition.op_names})
 
 
 def find_needs(build: Path) -> dict[str, list[str]]:
     """By operator: its family, and then its ops."""
     objects = build / "src" / "CMakeFiles" / "tenslet.dir"
-    exported: dict[str, Section] = {}
-    starts: dict[str, tuple[str, str | tuple[Section, int]]] = {}
-    for folder in ("core", "ops", "onnx/format", "onnx/operators", "onnx/runtime"):
-        for source in sorted((ROOT / "src" / folder).rglob("*.cpp")):
-            for section in read_object(objects / f"{source.relative_to(ROOT / 'src')}.o", exported):
-                if source.parent.name == "operators" and section.name.endswith("9operatorsE"):
-                    starts |= {name: (source.stem, section.references[end]) for end, name in section.texts()}
-    return {name: [family, *reachable_ops(start, exported)] for name, (family, start) in sorted(starts.items())}
+    exported: dict[str, Definition] = {}
+    sources = [path.relative_to(ROOT / "src") for each in FOLDERS for path in (ROOT / "src" / each).rglob("*.cpp")]
+    files = {source: ObjectFile(objects / f"{source}.o", exported) for source in sorted(sources)}
+    needs = {}
+    for source, file in files.items():
+        for table in file.definitions.values():
+            # A family's table is its variable `operators`, in whose rows a function follows the name.
+            if table.section.name.startswith(".data.") and table.section.name.endswith("9operatorsE"):
+                needs |= {name: [source.stem, *reachable_ops(table.pointers[end][0])] for end, name in table.names()}
+    return dict(sorted(needs.items()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="a build of the whole library, such as build/dev")
+    parser.add_argument("build", type=Path, help="an optimised build of the whole library, such as build/dev")
     needs = find_needs(parser.parse_args().build)
     TABLE.write_text(HEADER + "".join(" ".join([name, *words]) + "\n" for name, words in needs.items()))
 

@@ -10,6 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx_graphs import run_ort
 from paddle_models import Program, field
+from tailored_choices import choose
 
 import tenslet as tl
 
@@ -376,6 +377,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         ("pool2d", {"pooling_type": "avg", "ksize": [2**30, 1], "adaptive": True}, "adaptive windows"),
         ("pool2d", {"pooling_type": "max", "ksize": [2, 2], "adaptive": True}, "adaptive maxima"),
         ("pool2d", {"pooling_type": "max", "ksize": [2]}, "two positive ksize"),
+        ("transpose2", {"axis": [0, 1]}, r"expected 4 axes, got \[0, 1\]"),
         ("softmax", {"axis": 4}, "no axis 4"),
         ("softmax", {"axis": "last"}, "expected integers as its axis"),
         ("clip", {"min": 0.0}, "one number as its max"),
@@ -461,3 +463,11 @@ def test_a_translation_is_standard_onnx(program, expected, tmp_path):
     onnx.checker.check_model(model, full_check=True)
     for result, wanted in zip(run_ort(model, program.feeds), expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-4, strict=True)
+
+
+def test_a_build_that_is_tailored_to_a_program_keeps_just_the_operators_that_translations_have(tmp_path):
+    emitted = set()
+    for program, _ in (each.values for each in CASES):
+        tl.Model.load(*program.files()).save(tmp_path / "saved.onnx")
+        emitted |= {node.op_type for node in onnx.load(tmp_path / "saved.onnx").graph.node}
+    assert choose(small_network().save(tmp_path))["operators"] == emitted

@@ -1,14 +1,15 @@
 """What a tailored build chooses to keep. tests/tailored tests such a build itself."""
 
 import runpy
-import subprocess
 from pathlib import Path
 
 import onnx
 import onnx.parser
 import pytest
+from tailored_choices import choose
 
 import tenslet as tl
+from tenslet import _core
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(tl.__file__).parents[2]
@@ -25,26 +26,16 @@ Halved (x) => (y) { h = Cast <to = 10> (x) y = Erf (h) }
 """
 
 
-def choose(*items):
-    """The kept names of each kind, or the message of a failure."""
-    command = ["cmake", f"-DITEMS={';'.join(map(str, items))}", "-P", ROOT / "tests/tailored/choose.cmake"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0:
-        return " ".join(done.stderr.split())
-    return {kind: set(names) for kind, *names in (line.split(";") for line in done.stderr.splitlines())}
-
-
 def test_the_table_has_every_op_that_an_operator_can_reach():
     tool = runpy.run_path(ROOT / "tools/write_operator_needs.py")
     if not (BUILD / "src/CMakeFiles").exists():
         pytest.skip("the package was not imported from its build folder")
     table = {name: set(words) for name, *words in map(str.split, tool["TABLE"].read_text().splitlines()[1:])}
     needs = tool["find_needs"](BUILD)
+    assert needs.keys() == _core._onnx_operators().keys()
     assert needs.keys() == table.keys(), "run `make reference`"
     assert [name for name in needs if not table[name].issuperset(needs[name])] == [], "run `make reference`"
     assert {"max_pool", "floor_divide"} <= set(needs["MaxPool"])
-    families = (ROOT / "src/onnx/operators/family_list.h").read_text().count("\nTENSLET_OPERATOR_FAMILY")
-    assert len({words[0] for words in needs.values()}) == families
 
 
 def test_subgraphs_functions_and_attributes_are_searched(tmp_path):

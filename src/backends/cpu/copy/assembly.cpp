@@ -9,6 +9,7 @@
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/kernel_list.h"
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "layout/shape.h"
 #include "layout/view_algebra.h"
 #include "tenslet/op_attributes.h"
@@ -120,8 +121,8 @@ void pad_kernel(const KernelCall& call) {
 }  // namespace
 
 void list_simd_assembly(KernelList& list) {
-  add_kernels(list, "concat", all_dtypes, concat_kernel);
-  add_kernels(list, "pad", all_dtypes, pad_kernel);
+  add_kernels(list, "concat", all_dtypes, if_kept({"concat"}, concat_kernel));
+  add_kernels(list, "pad", all_dtypes, if_kept({"pad"}, pad_kernel));
 }
 
 }  // namespace tenslet::detail

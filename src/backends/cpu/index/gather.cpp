@@ -12,6 +12,7 @@
 #include "backends/cpu/kernel_list.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "layout/loop.h"
 #include "layout/overlap.h"
 
@@ -285,9 +286,9 @@ void scatter_add_kernel(const KernelCall& call) {
 }  // namespace
 
 void list_simd_gather(KernelList& list) {
-  add_kernels(list, "gather", all_dtypes, gather_kernel);
-  add_kernels(list, "scatter", all_dtypes, scatter_kernel);
-  add_kernels(list, "scatter_add", all_dtypes, scatter_add_kernel);
+  add_kernels(list, "gather", all_dtypes, if_kept({"gather"}, gather_kernel));
+  add_kernels(list, "scatter", all_dtypes, if_kept({"scatter"}, scatter_kernel));
+  add_kernels(list, "scatter_add", all_dtypes, if_kept({"scatter_add"}, scatter_add_kernel));
 }
 
 }  // namespace tenslet::detail

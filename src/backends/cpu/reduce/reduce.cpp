@@ -11,6 +11,7 @@
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/reduce/reducer.h"
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "layout/loop.h"
 #include "layout/shape.h"
 #include "tenslet/op_attributes.h"
@@ -271,18 +272,18 @@ void reduce_kernel(const KernelCall& call) {
 
 void list_simd_reductions(KernelList& list) {
   using enum Reduction;
-  add_kernels(list, "sum", all_dtypes, reduce_kernel<sum>);
-  add_kernels(list, "prod", all_dtypes, reduce_kernel<prod>);
-  add_kernels(list, "mean", all_dtypes, reduce_kernel<mean>);
-  add_kernels(list, "var", real_dtypes, reduce_kernel<var>);
-  add_kernels(list, "std", real_dtypes, reduce_kernel<Reduction::std>);
-  add_kernels(list, "vector_norm", real_dtypes, reduce_kernel<norm>);
-  add_kernels(list, "max", real_dtypes, reduce_kernel<max>);
-  add_kernels(list, "min", real_dtypes, reduce_kernel<min>);
-  add_kernels(list, "argmax", real_dtypes, reduce_kernel<argmax>);
-  add_kernels(list, "argmin", real_dtypes, reduce_kernel<argmin>);
-  add_kernels(list, "any", all_dtypes, reduce_kernel<any>);
-  add_kernels(list, "all", all_dtypes, reduce_kernel<all>);
+  add_kernels(list, "sum", all_dtypes, if_kept({"sum"}, reduce_kernel<sum>));
+  add_kernels(list, "prod", all_dtypes, if_kept({"prod"}, reduce_kernel<prod>));
+  add_kernels(list, "mean", all_dtypes, if_kept({"mean"}, reduce_kernel<mean>));
+  add_kernels(list, "var", real_dtypes, if_kept({"var"}, reduce_kernel<var>));
+  add_kernels(list, "std", real_dtypes, if_kept({"std"}, reduce_kernel<Reduction::std>));
+  add_kernels(list, "vector_norm", real_dtypes, if_kept({"vector_norm"}, reduce_kernel<norm>));
+  add_kernels(list, "max", real_dtypes, if_kept({"max"}, reduce_kernel<max>));
+  add_kernels(list, "min", real_dtypes, if_kept({"min"}, reduce_kernel<min>));
+  add_kernels(list, "argmax", real_dtypes, if_kept({"argmax"}, reduce_kernel<argmax>));
+  add_kernels(list, "argmin", real_dtypes, if_kept({"argmin"}, reduce_kernel<argmin>));
+  add_kernels(list, "any", all_dtypes, if_kept({"any"}, reduce_kernel<any>));
+  add_kernels(list, "all", all_dtypes, if_kept({"all"}, reduce_kernel<all>));
 }
 
 }  // namespace tenslet::detail

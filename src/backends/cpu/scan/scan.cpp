@@ -7,6 +7,7 @@
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/scan/scanner.h"
 #include "base/integer_math.h"
+#include "base/tailoring.h"
 #include "layout/loop.h"
 #include "layout/shape.h"
 #include "tenslet/op_attributes.h"
@@ -119,10 +120,10 @@ void scan_kernel(const KernelCall& call) {
 }  // namespace
 
 void list_simd_scans(KernelList& list) {
-  add_kernels(list, "cumulative_sum", all_dtypes, scan_kernel<Scan::cumulative_sum>);
-  add_kernels(list, "cumulative_prod", all_dtypes, scan_kernel<Scan::cumulative_prod>);
-  add_kernels(list, "softmax", floating_dtypes, scan_kernel<Scan::softmax>);
-  add_kernels(list, "log_softmax", floating_dtypes, scan_kernel<Scan::log_softmax>);
+  add_kernels(list, "cumulative_sum", all_dtypes, if_kept({"cumulative_sum"}, scan_kernel<Scan::cumulative_sum>));
+  add_kernels(list, "cumulative_prod", all_dtypes, if_kept({"cumulative_prod"}, scan_kernel<Scan::cumulative_prod>));
+  add_kernels(list, "softmax", floating_dtypes, if_kept({"softmax"}, scan_kernel<Scan::softmax>));
+  add_kernels(list, "log_softmax", floating_dtypes, if_kept({"log_softmax"}, scan_kernel<Scan::log_softmax>));
 }
 
 }  // namespace tenslet::detail
