@@ -30,7 +30,7 @@ nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPR
 tenslet_set_warnings(_core)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE tenslet_cli tenslet tenslet_internals)
-set_source_files_properties(src/dlpack.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${TENSLET_DLPACK_DIR}")
+set_source_files_properties(src/dlpack.cpp PROPERTIES INCLUDE_DIRECTORIES "${TENSLET_DLPACK_DIR}")
 set_source_files_properties(src/command.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cli")
 
 nanobind_add_module(_codecs NB_DOMAIN tenslet NB_STATIC NB_SUPPRESS_WARNINGS src/codecs_module.cpp)

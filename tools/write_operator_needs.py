@@ -89,7 +89,7 @@ def find_needs(build: Path) -> dict[str, list[str]]:
     exported: dict[str, Definition] = {}
     sources = [path.relative_to(ROOT / "src") for each in FOLDERS for path in (ROOT / "src" / each).rglob("*.cpp")]
     files = {source: ObjectFile(objects / f"{source}.o", exported) for source in sorted(sources)}
-    needs = {}
+    needs: dict[str, list[str]] = {}
     for source, file in files.items():
         for table in file.definitions.values():
             # A family's table is its variable `operators`, in whose rows a function follows the name.

@@ -11,8 +11,7 @@
 #include "base/platform/files.h"
 
 // Reading files, and replacing them atomically: a save writes a temporary file and renames it, so a crash leaves either
-// the old file or the new one. A failure is an IoError that names the file. base/platform/files.h makes the system
-// calls.
+// the old file or the new one. A failure is an IoError that names the file.
 
 namespace tenslet::detail {
 

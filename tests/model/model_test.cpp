@@ -114,7 +114,7 @@ TEST(Program, AStepAnswersForItsSubgraphs) {
                   .outputs = {{"y"}},
                   .nodes = {{"If", {"c"}, {"y"}, {{"then_branch", branch("Abs")}, {"else_branch", branch(op)}}}}}};
     const Program program(source, "test");
-    const Step& step = program.steps().at(0);
+    const ProgramStep& step = program.steps().at(0);
     EXPECT_EQ(step.depends_on_data, std::string_view(op) == "NonZero");
     EXPECT_EQ(step.reads, (SlotList{program.inputs()[0].slot, program.inputs()[1].slot}));
   }

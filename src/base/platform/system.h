@@ -7,8 +7,7 @@
 #include <typeinfo>
 
 // base/platform/ holds every call to the operating system, so a port changes this folder alone, and
-// tools/check_includes.py refuses system headers elsewhere. This file has memory, CPUs and the process; files.h has
-// files.
+// tools/check_includes.py refuses system headers elsewhere. This file covers memory, CPUs and the process.
 
 namespace tenslet::detail {
 

@@ -1,6 +1,5 @@
 // RNN, GRU and LSTM. The input projection of all time steps is one matrix product, and each step then adds the
-// projection of its hidden state. Cells with the default activations run as one fused op, unless gradients are
-// recorded.
+// projection of its hidden state. Without gradients, cells with the default activations run as one fused op.
 
 #include <algorithm>
 #include <array>

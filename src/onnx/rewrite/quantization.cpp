@@ -148,8 +148,7 @@ class Quantizer {
                             editor_.build(name + "_scale").constant(as_vector ? scales.flatten() : scales)};
   }
 
-  /// WeightInput-only quantization: Cast and Mul restore the floats. Every opset has them, and runtimes fold them on
-  /// loading.
+  /// Weight-only quantization: Cast and Mul restore the floats. Every opset has them, and runtimes fold them.
   std::string restored(const std::string& name, const WeightInput& weight) {
     const StoredWeight stored = store(name, weight, stored_limit, false);
     std::string& result = made_[stored.integers.name];
