@@ -81,7 +81,7 @@ Term convolve(OpTranslation& step, const Term& x) {
 
 void convolution(OpTranslation& step) { step.output("Output", on_images(step, "Input", "data_format", convolve)); }
 
-/// Averages one axis, of extent n, in `count` windows. ReadBuffer i runs from floor(i n / count) to ceil((i + 1) n /
+/// Averages one axis, of extent n, in `count` windows. Window i runs from floor(i n / count) to ceil((i + 1) n /
 /// count).
 Term pool_axis(OpTranslation& step, const Term& x, std::int64_t axis, std::int64_t count) {
   if (count > most_adaptive_windows) throw UnsupportedUse(text("more than {} adaptive windows", most_adaptive_windows));
