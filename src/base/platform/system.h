@@ -6,7 +6,8 @@
 #include <string>
 #include <typeinfo>
 
-// Every call to the operating system, but for those on files, which io/file_system.h has.
+// base/platform/ holds every call to the operating system, so a port changes this folder alone, and
+// tools/check_includes.py refuses system headers elsewhere. This file covers memory, CPUs and the process.
 
 namespace tenslet::detail {
 
