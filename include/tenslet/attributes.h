@@ -74,7 +74,8 @@ bool same_field(const T& first, const T& second) {
   } else {
     auto other = std::begin(second);
     for (const auto& item : first) {
-      if (other == std::end(second) || !same_field(item, *other++)) return false;
+      if (other == std::end(second) || !same_field(item, *other)) return false;
+      ++other;
     }
     return other == std::end(second);
   }
