@@ -47,4 +47,18 @@ struct AdamStepAttributes {
   }
 };
 
+/// For "clip_by_norm", whose inputs are a gradient of any inexact dtype and a norm, float32 or float64 of rank 0. The
+/// output is the gradient times `factor(norm)`. A kernel must allow it to be the gradient itself, with any strides, and
+/// then has nothing to do if the factor is 1.
+struct ClipByNormAttributes {
+  double max_norm = 1;
+
+  /// As in PyTorch, a small term keeps the divisor from 0, and a norm that is NaN spreads to every gradient.
+  double factor(double norm) const {
+    const double ratio = max_norm / (norm + 1e-6);
+    return ratio >= 1 ? 1 : ratio;
+  }
+  auto fields() const { return std::tie(max_norm); }
+};
+
 }  // namespace tenslet

@@ -1,6 +1,8 @@
+#include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/write.h"
 #include "nn/construction.h"
+#include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/nn/layers/normalization.h"
 #include "tenslet/nn/normalization.h"
@@ -65,8 +67,8 @@ Tensor BatchNormLayer::forward(const Tensor& input) {
   check_channels(name_, input, num_features_);
   const bool counts = training() && track_running_stats && num_batches_tracked.defined();
   if (counts) check_writable(name_, num_batches_tracked);
-  double share = momentum.value_or(0);
-  if (counts && !momentum) share = 1 / (num_batches_tracked.item<double>() + 1);
+  Operand share = momentum.value_or(0);
+  if (counts && !momentum) share = 1 / (num_batches_tracked + 1).astype(computed_dtype(input.dtype()));
   const bool has_running = !training() || track_running_stats;
   Tensor output = nn::functional::batch_norm(
       input, has_running ? if_defined(running_mean) : std::nullopt,

@@ -11,6 +11,7 @@
 #include "layout/overlap.h"
 #include "layout/selection.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/families.h"
 #include "ops/in_place.h"
 #include "ops/partial_gradient.h"
@@ -196,7 +197,7 @@ void Selector::write(Tensor x, Operand values) const {
 }
 
 void register_gather_ops(KernelRegistry& registry) {
-  for (const OpDef* op : {&gather_op, &scatter_op, &scatter_add_op}) registry.add(*op);
+  for (const OpDef* op : {&gather_op, &scatter_op, &scatter_add_op, &check_range_op}) registry.add(*op);
 }
 
 }  // namespace tenslet::detail

@@ -6,9 +6,9 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
-#include "core/value_check.h"
 #include "core/write.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/gather.h"
 #include "ops/in_place.h"
 #include "tenslet/binary.h"
@@ -121,9 +121,13 @@ Tensor stretched(std::string_view op, const Tensor& tensor, const Tensor& other,
   return shape == tensor.shape() ? tensor : tensor.broadcast_to(shape);
 }
 
+void check_integers(std::string_view op, const Tensor& x) {
+  if (!is_integer(x.dtype())) fail<DTypeError>("{}: expected integers, got {}", op, x.dtype());
+}
+
 /// Checks that a tensor holds integers that are not negative, and returns one more than the greatest.
 std::int64_t class_count(std::string_view op, const Tensor& x) {
-  if (!is_integer(x.dtype())) fail<DTypeError>("{}: expected integers, got {}", op, x.dtype());
+  check_integers(op, x);
   if (x.size() == 0) return 0;
   if (const Scalar least = min(x).item(); least.as<double>() < 0)
     fail<IndexError>("{}: expected no negative integer, got {}", op, least);
@@ -203,15 +207,13 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
 }
 
 Tensor one_hot(const Tensor& x, std::optional<std::int64_t> num_classes, DType dtype) {
-  if (num_classes) {
-    const ValueCheck check;
-    class_count("one_hot", x);
-  }
+  check_integers("one_hot", x);
+  const Tensor classes = num_classes ? checked_not_negative(x, "one_hot: expected no negative integer, got {}") : x;
   Shape shape = x.shape();
   shape.push_back(num_classes ? *num_classes : class_count("one_hot", x));
   checked_size("one_hot", shape);
   Tensor result = zeros(shape, dtype);
-  along("one_hot", result, x.unsqueeze(-1), -1).write(result, 1);
+  along("one_hot", result, classes.unsqueeze(-1), -1).write(result, 1);
   return result;
 }
 

@@ -7,6 +7,13 @@
 namespace tenslet::detail {
 namespace {
 
+/// Checks an input that holds one real number.
+void check_number(const ShapeContext& context, std::string_view name, const TensorSpec& input) {
+  if (input.dtype != DType::float32 && input.dtype != DType::float64)
+    fail<DTypeError>("{}: expected a {} of float32 or float64, got {}", context.op(), name, input.dtype);
+  if (!input.shape.empty()) fail<ShapeError>("{}: expected a {} of rank 0, got shape {}", context.op(), name, input.shape);
+}
+
 void declare_updates(ShapeContext& context, std::size_t state_count) {
   const std::size_t width = 2 + state_count;
   if (context.input_count() % width != 0) {
@@ -41,14 +48,25 @@ void adam_step_rule(ShapeContext& context) {
   declare_updates(context, attributes.state_count());
 }
 
+void clip_by_norm_rule(ShapeContext& context) {
+  const TensorSpec& gradient = context.input(0);
+  if (!is_inexact(gradient.dtype))
+    fail<DTypeError>("clip_by_norm: expected a floating or complex gradient, got {}", gradient.dtype);
+  check_number(context, "norm", context.input(1));
+  context.add_output(gradient.dtype, gradient.shape, gradient.strides);
+}
+
 }  // namespace
 
 constinit const OpDef sgd_step_op{.name = "sgd_step", .input_count = OpDef::variadic, .shape_rule = sgd_step_rule};
 constinit const OpDef adam_step_op{.name = "adam_step", .input_count = OpDef::variadic, .shape_rule = adam_step_rule};
+constinit const OpDef clip_by_norm_op{
+    .name = "clip_by_norm", .input_count = 2, .shape_rule = clip_by_norm_rule, .flags = {.updates_input = true}};
 
 void register_optimizer_step_ops(KernelRegistry& registry) {
   registry.add(sgd_step_op);
   registry.add(adam_step_op);
+  registry.add(clip_by_norm_op);
 }
 
 }  // namespace tenslet::detail

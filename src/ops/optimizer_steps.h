@@ -8,6 +8,7 @@ namespace tenslet::detail {
 /// optim_attributes.h describes these.
 extern const OpDef sgd_step_op;
 extern const OpDef adam_step_op;
+extern const OpDef clip_by_norm_op;
 
 void register_optimizer_step_ops(KernelRegistry& registry);
 

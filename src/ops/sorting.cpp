@@ -8,12 +8,12 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/elementwise.h"
 #include "ops/families.h"
 #include "tenslet/creation.h"
 #include "tenslet/indexing.h"
 #include "tenslet/manipulation.h"
-#include "tenslet/reduction.h"
 #include "tenslet/sorting_attributes.h"
 
 namespace tenslet {
@@ -81,11 +81,11 @@ Tensor in_order_of(const Tensor& x, const Tensor& sorter) {
   if (sorter.shape() != x.shape())
     fail<ShapeError>("searchsorted: expected a sorter of shape {}, got {}", x.shape(), sorter.shape());
   if (x.size() == 0) return x;
-  for (const Scalar& index : {min(sorter).item(), max(sorter).item()}) {
-    if (index.as<std::uint64_t>() >= static_cast<std::uint64_t>(x.size()))
-      fail<IndexError>("searchsorted: expected a sorter with indices from 0 to {}, got {}", x.size() - 1, index);
-  }
-  return take(x.detach(), sorter, 0);
+  const CheckRangeAttributes range{
+      .high = static_cast<double>(x.size() - 1),
+      .error = CheckRangeAttributes::Error::index,
+      .message = text("searchsorted: expected a sorter with indices from 0 to {}, got {{}}", x.size() - 1)};
+  return take(x.detach(), checked_range(sorter, range), 0);
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
 #include "tenslet/nn/clip_grad.h"
 
 #include <cmath>
-#include <vector>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
+#include "core/call.h"
+#include "core/saved.h"
 #include "core/write.h"
+#include "ops/optimizer_steps.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
+#include "tenslet/manipulation.h"
+#include "tenslet/optim_attributes.h"
 #include "tenslet/reduction.h"
 
 namespace tenslet::nn::utils {
@@ -26,8 +30,16 @@ TensorList writable_gradients(std::string_view op, const TensorList& parameters)
   return gradients;
 }
 
-/// The norm of a 16-bit gradient, and the factor that scales it, may both be out of that dtype's range.
-Tensor widened(const Tensor& gradient) { return gradient.astype(computed_dtype(gradient.dtype())); }
+/// The norm of all the gradients, taken as one vector.
+Tensor total_norm(const TensorList& gradients, double order) {
+  TensorList norms;
+  for (const Tensor& gradient : gradients) {
+    if (gradient.size() == 0) continue;
+    // The norm of a 16-bit gradient may be out of that dtype's range.
+    norms.push_back(vector_norm(gradient.astype(computed_dtype(gradient.dtype())), all_axes, {.ord = order}));
+  }
+  return norms.empty() ? zeros({}) : vector_norm(stack(norms), all_axes, {.ord = order});
+}
 
 }  // namespace
 
@@ -35,26 +47,21 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm, const Clip
   if (!(max_norm >= 0)) fail<ArgumentError>("clip_grad_norm_: expected a max_norm of at least 0, got {}", max_norm);
   if (!(options.norm_type > 0))
     fail<ArgumentError>("clip_grad_norm_: expected a norm_type above 0, got {}", options.norm_type);
-  TensorList gradients = writable_gradients("clip_grad_norm_", parameters);
+  register_optim();
+  const TensorList gradients = writable_gradients("clip_grad_norm_", parameters);
+  Tensor total = total_norm(gradients, options.norm_type);
+  // This read waits for a device, so that the error comes before any gradient has changed.
+  if (options.error_if_nonfinite && !std::isfinite(total.item<double>()))
+    fail<AutogradError>("clip_grad_norm_: expected gradients with a finite norm, got {}", total.item<double>());
 
-  std::vector<double> norms{0};
-  DType dtype = DType::float32;
+  const Attributes attributes = ClipByNormAttributes{max_norm};
   for (const Tensor& gradient : gradients) {
-    if (gradient.size() == 0) continue;
-    const Tensor norm = vector_norm(widened(gradient), all_axes, {.ord = options.norm_type});
-    norms.push_back(norm.item<double>());
-    if (norm.dtype() == DType::float64) dtype = DType::float64;
+    const TensorList inputs = list_of(gradient, total);
+    spare_saved_neighbours(gradient);
+    Call(clip_by_norm_op, attributes, inputs).run(list_of(gradient));
+    gradient.mark_changed();
   }
-  const auto total = vector_norm(tensor(std::move(norms)), all_axes, {.ord = options.norm_type}).item<double>();
-  if (options.error_if_nonfinite && !std::isfinite(total))
-    fail<AutogradError>("clip_grad_norm_: expected gradients with a finite norm, got {}", total);
-
-  // As in PyTorch, a small term keeps the divisor from 0, and a norm that is NaN spreads to every gradient.
-  const double factor = max_norm / (total + 1e-6);
-  if (!(factor >= 1)) {
-    for (Tensor& gradient : gradients) gradient.assign(widened(gradient) *= factor);
-  }
-  return full({}, total, dtype);
+  return total;
 }
 
 void clip_grad_value_(const TensorList& parameters, double clip_value) {

@@ -31,6 +31,13 @@ OpRow step(const char* name, const OpDef& op, StepAttributes attributes) {
           .takes_complex = false};
 }
 
+OpRow clip(const char* name, double norm) {
+  const auto call = [norm](In in) {
+    return apply(detail::clip_by_norm_op, ClipByNormAttributes{2}, {in[0], full({}, norm, DType::float32)});
+  };
+  return {.name = name, .arity = 1, .function = call, .takes = floating, .domain = ordinary, .ulps = 2, .differentiable = false};
+}
+
 }  // namespace
 
 std::vector<OpRow> optim_rows() {
@@ -43,6 +50,8 @@ std::vector<OpRow> optim_rows() {
       step("sgd_step nesterov", sgd, SgdStepAttributes{0.1, 0.9, 0, 0.2, true, true}),
       step("adam_step", adam, AdamStepAttributes{0.1, 0.9, 0.99, 1e-3, 0.2, false, false, false, 7}),
       step("adam_step decoupled amsgrad", adam, AdamStepAttributes{0.1, 0.3, 0.9, 1e-3, 0.2, true, true, true, 2}),
+      clip("clip_by_norm", 7),
+      clip("clip_by_norm within", 1),
   };
 }
 

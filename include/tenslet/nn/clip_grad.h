@@ -9,7 +9,7 @@ namespace tenslet::nn::utils {
 struct ClipGradNormOptions {
   /// Above 0; infinity gives the greatest magnitude.
   double norm_type = 2;
-  /// Throws AutogradError if the norm is NaN or infinite.
+  /// Throws AutogradError if the norm is NaN or infinite. Only this option waits for a device.
   bool error_if_nonfinite = false;
 };
 

@@ -14,8 +14,8 @@ namespace tenslet::nn::functional {
 struct BatchNormOptions {
   /// Normalises by the batch's statistics, and updates the running ones. Otherwise it normalises by the running ones.
   bool training = false;
-  /// The batch's share in the updated running statistics.
-  double momentum = 0.1;
+  /// The batch's share in the updated running statistics: a number, or a floating tensor of rank 0.
+  Operand momentum = 0.1;
   double eps = 1e-5;
 };
 

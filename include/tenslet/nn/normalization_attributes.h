@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <tuple>
 
@@ -8,8 +9,12 @@
 
 namespace tenslet {
 
-/// For "channel_moments": the mean and the biased variance, in float64, of each of `groups` equal runs of channels of
-/// an `[N, C, ...]` input. They have shape `[groups]`, or `[N, groups]` if they are per sample.
+/// For "channel_moments", which describes each of `groups` equal runs of channels of an `[N, C, ...]` input. It has
+/// three outputs, of shape `[groups]`, or `[N, groups]` if they are per sample: the mean, the biased standard deviation,
+/// and the mean's residual. They are float64 for a float64 input, and float32 for the rest.
+///
+/// The residual is what rounding took from the mean, so `x - mean - residual` is accurate even where the mean is far
+/// larger than the deviation. The deviation, unlike the variance, is in range whenever the input is.
 struct ChannelMomentsAttributes {
   std::int64_t groups = 1;
   bool per_sample = false;
@@ -17,17 +22,20 @@ struct ChannelMomentsAttributes {
   auto fields() const { return std::tie(groups, per_sample); }
 };
 
-/// For "channel_norm": `(x - mean) / sqrt(variance + eps) * weight + bias`. Its inputs are `x`, a mean and a variance
-/// shaped as "channel_moments" gives them, and the weight and the bias that it has, of shape `[C]`.
+/// For "channel_norm": `(x - mean) / sqrt(variance + eps) * weight + bias`. Its inputs are `x`, the moments, and the
+/// weight and the bias that it has, of shape `[C]`. The moments have shape `[groups]` or `[N, groups]`.
 ///
 /// "channel_norm_backward" takes no bias, and gives the gradients of `x`, of a weight and of a bias.
 struct ChannelNormAttributes {
   double eps = 1e-5;
-  /// The mean and the variance are those of `x`, whose gradient takes account of that. They get none either way.
+  /// The moments are the three outputs of "channel_moments" for `x`, whose gradient takes account of that. Otherwise
+  /// they are two, a mean and a variance. They get no gradient either way.
   bool own_moments = false;
   bool has_weight = false;
   bool has_bias = false;
 
+  /// The position of the first input after the moments.
+  std::size_t first_parameter() const { return own_moments ? 4 : 3; }
   auto fields() const { return std::tie(eps, own_moments, has_weight, has_bias); }
 };
 

@@ -11,8 +11,8 @@ namespace functional = nn::functional;
 using Optional = const std::optional<Tensor>&;
 
 Tensor batch_norm(const Tensor& input, Optional running_mean, Optional running_var, Optional weight, Optional bias,
-                  bool training, double momentum, double eps) {
-  return functional::batch_norm(input, running_mean, running_var, weight, bias, {training, momentum, eps});
+                  bool training, OperandArgument momentum, double eps) {
+  return functional::batch_norm(input, running_mean, running_var, weight, bias, {training, momentum.beside(nullptr), eps});
 }
 
 Tensor instance_norm(const Tensor& input, Optional running_mean, Optional running_var, Optional weight, Optional bias,
@@ -57,7 +57,7 @@ void bind_normalization(nb::module_& module) {
            "training"_a = false, momentum, eps,
            "Normalises each channel of an `[N, C, ...]` input over the other axes.\n\n"
            "Training uses the batch's statistics, and updates the running ones in place with its mean and its unbiased "
-           "variance. Evaluation uses the running ones.")
+           "variance. Evaluation uses the running ones. `momentum` may be a tensor of rank 0.")
       .def("_instance_norm", instance_norm, "input"_a, "running_mean"_a = nb::none(), "running_var"_a = nb::none(),
            weight, bias, "use_input_stats"_a = true, momentum, eps,
            "Normalises each channel of each sample of an `[N, C, ...]` input.\n\n"

@@ -28,6 +28,7 @@ void fold(Graph& graph, Node& node) {
   const auto is_fixed = [&](const Value& value) {
     return graph.is_constant(value) && value.shape == Shape{x.shape[1]};
   };
+  if (attributes.own_moments) return;
   if (x.dtype != DType::float32 || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) return;
 
   const auto operand = [&](std::size_t index) { return graph.tensor_of(node.inputs[index]).astype(DType::float64); };

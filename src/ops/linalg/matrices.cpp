@@ -49,7 +49,7 @@ Tensor below_diagonal(std::int64_t size) { return arange(size).unsqueeze(1) > ar
 
 Tensor inverse_or_nan(const Tensor& x, const Tensor& singular) {
   // Multiplying, unlike selecting, carries the NaN into gradients of a higher order.
-  return linalg::inv(holds_anywhere(singular) ? x * where(per_matrix(singular), NAN, 1.0) : x);
+  return linalg::inv(x * where(per_matrix(singular), NAN, 1.0));
 }
 
 bool holds_anywhere(const Tensor& condition) { return any(condition).item<bool>(); }

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/elementwise.h"
 #include "ops/linalg/matrices.h"
 #include "tenslet/autograd.h"
@@ -75,16 +76,24 @@ void pinv_rule(ShapeContext& context) {
   context.add_output(context.input(0).dtype, shape.with({shape.columns, shape.rows}));
 }
 
+/// Whether a gradient is itself being differentiated, so that it counts even where it is zero.
+bool is_variable(const Tensor& gradient) { return is_grad_enabled() && gradient.requires_grad(); }
+
 /// Whether an output plays no part, at this order or a higher one.
-bool is_unused(const Tensor& gradient) {
-  return !(is_grad_enabled() && gradient.requires_grad()) && !holds_anywhere(gradient != 0);
+bool is_unused(const Tensor& gradient) { return !is_variable(gradient) && !holds_anywhere(gradient != 0); }
+
+/// Has a kernel throw AutogradError unless every element is zero, or false.
+void check_all_zero(const Tensor& x, std::string message) {
+  checked_range(x != 0, {.high = 0, .error = CheckRangeAttributes::Error::autograd, .message = std::move(message)});
 }
 
 /// The first `count` columns of the gradient of a square basis. The others are an arbitrary completion of those.
 Tensor determined_columns(std::string_view op, std::string_view remedy, const Tensor& gradient, std::int64_t count) {
-  if (gradient.size(-1) > count && !is_unused(gradient.slice(-1, count))) {
-    fail<AutogradError>("{}: the vectors that complete a basis have no gradient, here {} of {}; use {}", op,
-                        gradient.size(-1) - count, gradient.size(-1), remedy);
+  if (gradient.size(-1) > count) {
+    const std::string message = text("{}: the vectors that complete a basis have no gradient, here {} of {}; use {}",
+                                     op, gradient.size(-1) - count, gradient.size(-1), remedy);
+    if (is_variable(gradient)) fail<AutogradError>("{}", message);
+    check_all_zero(gradient.slice(-1, count), message);
   }
   return gradient.slice(-1, 0, count);
 }
@@ -95,10 +104,8 @@ void check_phase_is_unused(std::string_view op, const Tensor& turning, const Ten
   if (!is_complex(turning.dtype()) || turning.size() == 0) return;
   const NoGrad no_grad;
   const double noise = turning.dtype() == DType::complex64 ? 1e-4 : 1e-9;
-  if (holds_anywhere(abs(imag(linalg::diagonal(turning))) > noise + 1e-2 * max(magnitudes, {-2, -1}).unsqueeze(-1))) {
-    fail<AutogradError>("{}: expected a loss that the phase of a complex vector does not change, got one that it does",
-                        op);
-  }
+  check_all_zero(abs(imag(linalg::diagonal(turning))) > noise + 1e-2 * max(magnitudes, {-2, -1}).unsqueeze(-1),
+                 text("{}: expected a loss that the phase of a complex vector does not change, got one that it does", op));
 }
 
 /// `x[i, j] / (values[j] + sign * values[i])` off the diagonal, and 0 on it.
@@ -242,11 +249,12 @@ Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOption
   const MatrixShape shape(op, x.shape());
   const double epsilon = real_dtype(x.dtype()) == DType::float64 ? 0x1p-52 : 0x1p-23;
   const Operand given = options.rtol.value_or(static_cast<double>(std::max(shape.rows, shape.columns)) * epsilon);
-  const Tensor rtol = given.is_scalar() ? full({}, given.scalar(), given.scalar().dtype()) : given.tensor();
+  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), given.scalar().dtype()) : given.tensor();
   if (is_complex(rtol.dtype())) fail<DTypeError>("{}: expected a real rtol, got {}", op, rtol.dtype());
   if (!broadcasts_to(rtol.shape(), shape.batch))
     fail<ShapeError>("{}: expected an rtol that broadcasts to shape {}, got shape {}", op, shape.batch, rtol.shape());
-  if (options.rtol && holds_anywhere(isnan(rtol))) fail<ArgumentError>("{}: expected a number as rtol, got NaN", op);
+  if (options.rtol)
+    rtol = checked_range(rtol, {.low = -HUGE_VAL, .message = text("{}: expected a number as rtol, got NaN", op)});
   return rtol.astype(DType::float64).broadcast_to(shape.batch);
 }
 
@@ -279,11 +287,10 @@ Tensor linalg::matrix_rank(const Tensor& x, const RankOptions& options) {
   const NoGrad no_grad;
   const Tensor rtol = tolerances("matrix_rank", x, options);
   const Tensor wide = x.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
-  Tensor values = svdvals(wide);
-  if (holds_anywhere(isnan(values)))
-    fail<ArgumentError>("matrix_rank: expected finite elements, got NaN or an infinity");
-  // The greatest singular value of a finite matrix can overflow.
-  if (holds_anywhere(isinf(values))) values = svdvals(wide * per_matrix(where(any(isinf(values), -1), 0x1p-64, 1.0)));
+  // The greatest singular value of a finite float64 matrix can overflow, so one with huge elements is scaled down.
+  const Tensor is_huge = any(abs(wide) > 0x1p900, {-2, -1});
+  const Tensor values = checked_range(svdvals(wide * per_matrix(where(is_huge, 0x1p-64, 1.0))),
+                                      {.message = "matrix_rank: expected finite elements, got NaN or an infinity"});
   return sum(values > maximum(rtol, 0).unsqueeze(-1) * values.slice(-1, 0, 1), -1);
 }
 

@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "core/call.h"
-#include "core/value_check.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/nn/dense.h"
@@ -11,7 +11,6 @@
 #include "tenslet/binary.h"
 #include "tenslet/matmul.h"
 #include "tenslet/nn/dense_attributes.h"
-#include "tenslet/reduction.h"
 #include "tenslet/unary.h"
 
 namespace tenslet::nn::functional {
@@ -84,8 +83,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
   if (weight.ndim() != 2) fail<ShapeError>("embedding: expected a matrix of weights, got shape {}", weight.shape());
-  check_not_negative("embedding", indices, weight.size(0));
-  Tensor rows = Selector{{.caller = "embedding"}, {indices}}.read(weight);
+  Tensor rows = Selector{{.caller = "embedding"}, {checked_positions("embedding", indices, weight.size(0))}}.read(weight);
   if (!options.padding_idx) return rows;
   const std::int64_t padding = normalize_index("embedding", *options.padding_idx, 0, weight.size(0));
   return rows.requires_grad() ? where((indices == padding).unsqueeze(-1), rows.detach(), rows) : rows;
@@ -132,12 +130,8 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
 
 namespace tenslet::detail {
 
-void check_not_negative(std::string_view op, const Tensor& indices, std::int64_t extent) {
-  if (!is_integer(indices.dtype())) fail<DTypeError>("{}: expected integer indices, got {}", op, indices.dtype());
-  if (indices.size() == 0 || is_unsigned_integer(indices.dtype())) return;
-  const ValueCheck check;
-  if (const Tensor least = min(indices); (least < 0).item<bool>())
-    fail<IndexError>("{}: index {} is out of range, which is 0 to {}", op, least.item(), extent - 1);
+Tensor checked_positions(std::string_view op, const Tensor& indices, std::int64_t extent) {
+  return checked_not_negative(indices, text("{}: index {{}} is out of range, which is 0 to {}", op, extent - 1));
 }
 
 void register_dense_ops(KernelRegistry& registry) {

@@ -12,7 +12,7 @@ void register_dense();
 void register_dense_ops(KernelRegistry& registry);
 void register_loss_ops(KernelRegistry& registry);
 
-/// Throws unless a tensor holds integers of which none is negative: here those do not count from the end.
-void check_not_negative(std::string_view op, const Tensor& indices, std::int64_t extent);
+/// Indices into an axis of this extent, checked by `checked_not_negative`. The gather that takes them checks the rest.
+Tensor checked_positions(std::string_view op, const Tensor& indices, std::int64_t extent);
 
 }  // namespace tenslet::detail

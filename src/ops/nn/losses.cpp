@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "core/call.h"
-#include "core/value_check.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
@@ -108,7 +108,7 @@ struct Pair {
   Tensor target;
 };
 
-/// `losses * shares`, in which a share of zero leaves out even an infinite loss.
+/// `losses * shares`, except that an infinite loss with a weight of zero gives 0, not NaN.
 Tensor shared_out(const Tensor& losses, const Tensor& shares) {
   return where(isinf(losses) & (shares == 0), 0, losses) * shares;
 }
@@ -141,13 +141,14 @@ struct ClassRows {
     return (target.dtype() == DType::uint64 ? minimum(target, INT64_MAX) : target).astype(DType::int64).flatten();
   }
 
-  /// The loss that each class would give each of these rows, times its weight.
-  Tensor surprises(const Tensor& logits) const {
+  /// The negative log-probability of every class in each row, times the class's weight.
+  Tensor class_losses(const Tensor& logits) const {
     const Tensor losses = -log_softmax(widened(logits));
     return weights ? shared_out(losses, *weights) : losses;
   }
 
-  /// Weighs each row's loss by its class, adds `spread` to the rows that count, and reduces.
+  /// Weights each row's loss by its class, adds the label smoothing term `spread` to the rows that are not ignored,
+  /// and reduces.
   Tensor finish(Tensor losses, const Tensor& classes, const Tensor& counts, Reduction reduction,
                 const std::optional<Tensor>& spread = std::nullopt) const {
     const Tensor shares = weights ? where(counts, take(*weights, where(counts, classes, 0)), 0) : counts;
@@ -162,8 +163,9 @@ struct ClassRows {
   std::optional<Tensor> weights;
 };
 
-/// The losses of probabilities. Their gradient is not that of the bounded logarithms, which overflows for a subnormal
-/// probability and is 0 for one that is sure and wrong. It is PyTorch's, which has a bound of its own.
+/// Binary cross-entropy, with its logarithms clamped at -100. The gradient is PyTorch's `(x - target) / (x (1 - x))`,
+/// with a floor under the divisor. Differentiating the clamped logarithms instead would overflow for a subnormal
+/// probability, and give 0 for a prediction that is certain and wrong.
 class BinaryLosses : public Function {
  public:
   /// The gradient has to be finite in the dtype of the probabilities.
@@ -230,7 +232,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
                        input.shape(), target.dtype(), target.shape());
     }
     const Tensor shares = widened(ClassRows::arranged(target)) * (1 - smoothing) + even_share;
-    const Tensor losses = sum(shared_out(logits.surprises(logits.rows), shares), 1);
+    const Tensor losses = sum(shared_out(logits.class_losses(logits.rows), shares), 1);
     return reduced(losses.view(logits.positions), options.reduction, input.dtype());
   }
   register_dense();
@@ -240,15 +242,14 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
       apply_one(cross_entropy_op, CrossEntropyAttributes{options.ignore_index}, list_of(logits.rows, classes));
   if (smoothing == 0) return logits.finish(std::move(losses), classes, counts, options.reduction);
   return logits.finish(std::move(losses) * (1 - smoothing), classes, counts, options.reduction,
-                       sum(logits.surprises(where(counts.unsqueeze(1), logits.rows, 0)), 1) * even_share);
+                       sum(logits.class_losses(where(counts.unsqueeze(1), logits.rows, 0)), 1) * even_share);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const ClassRows logs("nll_loss", input, options.weight);
   const Tensor classes = logs.classes_of(target);
   const Tensor counts = classes != options.ignore_index;
-  const Tensor columns = where(counts, classes, 0).unsqueeze(1);
-  check_not_negative("nll_loss", columns, logs.rows.size(1));
+  const Tensor columns = checked_positions("nll_loss", where(counts, classes, 0).unsqueeze(1), logs.rows.size(1));
   const Tensor picked =
       Selector{{.axes = {1}, .position = std::nullopt, .caller = "nll_loss"}, {columns}}.read(logs.rows);
   return logs.finish(where(counts, -widened(picked.squeeze(1)), 0), classes, counts, options.reduction);
@@ -256,13 +257,10 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions&
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BinaryCrossEntropyOptions& options) {
   const Pair pair("binary_cross_entropy", input, target);
-  const Tensor& x = pair.input;
-  if (const ValueCheck check; !all((x >= 0) & (x <= 1)).item<bool>()) {
-    fail<ArgumentError>(
-        "binary_cross_entropy: expected probabilities from 0 to 1, got values from {} to {}; there is a form for "
-        "logits",
-        min(x).item(), max(x).item());
-  }
+  const Tensor x = checked_range(
+      pair.input,
+      {.high = 1,
+       .message = "binary_cross_entropy: expected probabilities from 0 to 1, got {}; there is a form for logits"});
   const Tensor losses = apply_function(std::make_shared<BinaryLosses>(input.dtype()), {x, pair.target})[0];
   return reduced(pair.weighted(losses, options.weight), options.reduction, pair.dtype);
 }

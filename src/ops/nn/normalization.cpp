@@ -8,6 +8,7 @@
 #include "core/call.h"
 #include "core/write.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
 #include "ops/elementwise.h"
 #include "ops/nn/normalization.h"
 #include "tenslet/autograd.h"
@@ -84,23 +85,25 @@ void channel_moments_rule(ShapeContext& context) {
   check_channels(context.op(), context.input());
   check_groups(context.op(), context.input(), groups);
   const Shape shape = per_sample ? Shape{context.input().shape[0], groups} : Shape{groups};
-  context.add_output(DType::float64, shape);
-  context.add_output(DType::float64, shape);
+  for (int moment = 0; moment < 3; ++moment) context.add_output(computed_dtype(context.input().dtype), shape);
 }
 
 template <bool backward>
 void channel_norm_rule(ShapeContext& context) {
   const TensorSpec& input = context.input();
   check_channels(context.op(), input);
-  finish_rule<backward, ChannelNormAttributes>(context, 3, {input.shape[1]});
-  const Shape& moments = context.input(1).shape;
-  if (moments != context.input(2).shape || (moments.size() == 2 ? moments[0] != input.shape[0] : moments.size() != 1)) {
-    fail<ShapeError>("{}: expected a mean and a variance of shape [groups] or [{}, groups], got {} and {}",
-                     context.op(), input.shape[0], moments, context.input(2).shape);
+  const std::size_t first_parameter = context.attributes<ChannelNormAttributes>().first_parameter();
+  finish_rule<backward, ChannelNormAttributes>(context, first_parameter, {input.shape[1]});
+  const Shape& shape = context.input(1).shape;
+  for (std::size_t index = 1; index < first_parameter; ++index) {
+    const TensorSpec& moment = context.input(index);
+    if (moment.shape != shape || (shape.size() == 2 ? shape[0] != input.shape[0] : shape.size() != 1)) {
+      fail<ShapeError>("{}: expected moments of one shape, [groups] or [{}, groups], got {} and {}", context.op(),
+                       input.shape[0], shape, moment.shape);
+    }
+    check_floating(context.op(), moment.dtype);
   }
-  check_groups(context.op(), input, moments.back());
-  check_floating(context.op(), context.input(1).dtype);
-  check_floating(context.op(), context.input(2).dtype);
+  check_groups(context.op(), input, shape.back());
 }
 
 template <bool backward>
@@ -163,7 +166,7 @@ TensorList channel_norm_formula(const TensorList& inputs, const ChannelNormAttri
                       masked_size(shape, AxisMask().set().reset(0).reset(1))};
   const Tensor x = widened(inputs[0]).reshape(grouped);
   const Tensor grad = widened(inputs.back()).reshape(grouped);
-  const Tensor weighted = attributes.has_weight ? grad * inputs[3].reshape({groups, grouped[2], 1}) : grad;
+  const Tensor weighted = attributes.has_weight ? grad * inputs[attributes.first_parameter()].reshape({groups, grouped[2], 1}) : grad;
 
   Standardized result;
   Tensor input_grad;
@@ -183,8 +186,8 @@ TensorList channel_norm_formula(const TensorList& inputs, const ChannelNormAttri
 
 void channel_norm_gradient(GradientContext& context) {
   const auto& attributes = context.attributes<ChannelNormAttributes>();
-  const TensorList inputs = backward_inputs(context, attributes.has_weight ? 4 : 3);
-  set_gradients(context, attributes, 3,
+  const TensorList inputs = backward_inputs(context, attributes.first_parameter() + (attributes.has_weight ? 1 : 0));
+  set_gradients(context, attributes, attributes.first_parameter(),
                 is_grad_enabled() ? channel_norm_formula(inputs, attributes)
                                   : apply(channel_norm_backward_op, attributes, inputs));
 }
@@ -232,9 +235,15 @@ class Affine {
            (input_.requires_grad() || (weight_ && weight_->requires_grad()) || (bias_ && bias_->requires_grad()));
   }
 
-  Tensor over_channels(const Tensor& mean, const Tensor& variance, bool own_moments) const {
-    return run(channel_norm_op, ChannelNormAttributes{eps_, own_moments, weight_.has_value(), bias_.has_value()},
+  Tensor over_channels(const Tensor& mean, const Tensor& variance) const {
+    return run(channel_norm_op, ChannelNormAttributes{eps_, false, weight_.has_value(), bias_.has_value()},
                {input_, mean, variance});
+  }
+
+  /// By what `moments_of` has found for the input.
+  Tensor over_channels(const TensorList& moments) const {
+    return run(channel_norm_op, ChannelNormAttributes{eps_, true, weight_.has_value(), bias_.has_value()},
+               {input_, moments[0], moments[1], moments[2]});
   }
 
   Tensor over_last_axes(std::int64_t count, bool centered) const {
@@ -263,10 +272,32 @@ TensorList moments_of(const Tensor& input, std::int64_t groups, bool per_sample)
   return apply(channel_moments_op, ChannelMomentsAttributes{groups, per_sample}, {input});
 }
 
-void update_running(Tensor running, const Tensor& moment, double correction, double momentum) {
+void check_momentum(std::string_view op, const Operand& momentum) {
+  if (momentum.is_scalar()) {
+    const Scalar& value = momentum.scalar();
+    if (is_complex(value.dtype()) || !std::isfinite(value.as<double>()))
+      fail<ArgumentError>("{}: expected a finite momentum, got {}", op, value);
+    return;
+  }
+  const Tensor& tensor = momentum.tensor();
+  if (!is_floating(tensor.dtype())) fail<DTypeError>("{}: expected a floating momentum, got {}", op, tensor.dtype());
+  if (tensor.ndim() != 0) fail<ShapeError>("{}: expected a momentum of rank 0, got shape {}", op, tensor.shape());
+  constexpr double largest = std::numeric_limits<double>::max();
+  checked_range(tensor, {.low = -largest, .high = largest, .message = text("{}: expected a finite momentum, got {{}}", op)});
+}
+
+/// Moves the running statistics towards moments that were each taken over `count` values. `Share` is a double or a
+/// Tensor.
+template <class Share>
+void update_running(const Tensor& running_mean, const Tensor& running_var, const TensorList& moments, double count,
+                    const Share& momentum) {
   const NoGrad no_grad;
-  const Tensor fresh = moment.ndim() == 2 ? mean(moment, 0) : moment;
-  running.assign(running.astype(DType::float64) * (1 - momentum) + fresh * (correction * momentum));
+  const Share rest = 1 - momentum;
+  const auto update = [&](Tensor running, Tensor added) {
+    running.assign(widened(running) * rest + (added.ndim() == 2 ? mean(added, 0) : std::move(added)));
+  };
+  update(running_mean, moments[0] * momentum);
+  update(running_var, moments[1] * (momentum * (count / (count - 1))) * moments[1]);
 }
 
 /// Batch normalisation or, per sample, instance normalisation.
@@ -289,9 +320,9 @@ Tensor normalize_channels(std::string_view op, bool per_sample, const Tensor& in
   if (!options.training) {
     if (!running_mean)
       fail<ArgumentError>("{}: expected running_mean and running_var to normalise by in evaluation, got neither", op);
-    if (!affine.is_recorded()) return affine.over_channels(*running_mean, *running_var, false);
+    if (!affine.is_recorded()) return affine.over_channels(*running_mean, *running_var);
     // A call in training may update them before the gradient reads them.
-    return affine.over_channels(running_mean->copy(), running_var->copy(), false);
+    return affine.over_channels(running_mean->copy(), running_var->copy());
   }
 
   const std::int64_t count = masked_size(input.shape(), AxisMask().set().reset(1).set(0, !per_sample));
@@ -302,15 +333,17 @@ Tensor normalize_channels(std::string_view op, bool per_sample, const Tensor& in
   if (running_mean) {
     check_writable(op, *running_mean);
     check_writable(op, *running_var);
-    if (!std::isfinite(options.momentum))
-      fail<ArgumentError>("{}: expected a finite momentum, got {}", op, options.momentum);
+    check_momentum(op, options.momentum);
   }
   const TensorList moments = moments_of(input, channels[0], per_sample);
-  Tensor result = affine.over_channels(moments[0], moments[1], true);
+  Tensor result = affine.over_channels(moments);
   if (running_mean && input.size() != 0) {
     const auto values = static_cast<double>(count);
-    update_running(*running_mean, moments[0], 1, options.momentum);
-    update_running(*running_var, moments[1], values / (values - 1), options.momentum);
+    if (const Operand& momentum = options.momentum; momentum.is_scalar()) {
+      update_running(*running_mean, *running_var, moments, values, momentum.scalar().as<double>());
+    } else {
+      update_running(*running_mean, *running_var, moments, values, momentum.tensor().astype(moments[0].dtype()));
+    }
   }
   return result;
 }
@@ -348,7 +381,7 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const OptionalTe
   check_groups("group_norm", spec_of(input), num_groups);
   const Affine affine("group_norm", input, {input.size(1)}, weight, bias, options.eps);
   const TensorList moments = moments_of(input, std::min(num_groups, input.size(1)), true);
-  return affine.over_channels(moments[0], moments[1], true);
+  return affine.over_channels(moments);
 }
 
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const OptionalTensor& weight,

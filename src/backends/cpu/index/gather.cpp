@@ -1,5 +1,6 @@
-// Reading, storing and adding the elements that index tensors select. All three are one walk over the selection, in the
-// source's memory order, that hands pairs of slices to a different action.
+// The kernels of gather, scatter and scatter_add. Each checks its indices, and then runs one loop nest over the selected
+// elements, in the source's memory order. The innermost loop copies or adds a slice: the run of elements, such as an
+// embedding's row, that one index selects.
 
 #include <algorithm>
 #include <array>
@@ -8,6 +9,7 @@
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/elementwise/rows.h"
+#include "backends/cpu/index/check_range.h"
 #include "backends/cpu/index/positions.h"
 #include "backends/cpu/kernel_list.h"
 #include "base/dtype_dispatch.h"
@@ -27,10 +29,11 @@ constexpr std::size_t value_operand = 3;
 
 /// The least that is worth handing to another thread.
 constexpr std::int64_t grain_elements = 8192;
-/// A slice of this many elements is worth a call.
+/// A slice of this many elements is worth a call to memcpy or to a row kernel.
 constexpr std::int64_t long_slice = 16;
+/// The rows in one block of a loop interchange; see `run_short`.
 constexpr std::int64_t turned_rows = 128;
-/// The hardware cannot guess the next slice, so the first lines of one this far ahead are asked for.
+/// The hardware prefetcher cannot predict the next slice, so the start of the one this far ahead is prefetched.
 constexpr std::int64_t slices_ahead = 8;
 constexpr std::int64_t prefetched_bytes = 512;
 
@@ -143,8 +146,8 @@ class Walk {
     if (action == Action::add && short_action_ == nullptr) add_ = &find_row_kernel("add", source.dtype);
   }
 
-  /// Threads share an axis. One that writes must not share the indices, which may repeat: it shares an axis of the
-  /// source or else, with long slices, the range of positions. Either way each element sees its values in order.
+  /// One axis is split between threads. Indices may repeat, so a write cannot split them without a race: it splits an
+  /// axis of the source or else, with long slices, the range of positions. Each element then gets its values in order.
   void run(const KernelContext& context) const {
     const std::int64_t elements = point_count(axes_) * slice_.extent;
     const std::int64_t extent = positions_.scale().extent;
@@ -209,7 +212,8 @@ class Walk {
     } while (outer.advance());
   }
 
-  /// A walk of a few steps, as over a pixel's channels, changes places with the rows, a cacheful of them at a time.
+  /// If the inner loop is short, as over a pixel's channels, the two loops are interchanged, in blocks that fit the
+  /// cache.
   void run_short(Block block) const {
     const LoopAxis rows = block.rows;
     const bool may_reorder =
@@ -288,6 +292,7 @@ void list_simd_gather(KernelList& list) {
   add_kernels(list, "gather", all_dtypes, gather_kernel);
   add_kernels(list, "scatter", all_dtypes, scatter_kernel);
   add_kernels(list, "scatter_add", all_dtypes, scatter_add_kernel);
+  add_kernels(list, "check_range", real_dtypes, check_range_kernel);
 }
 
 }  // namespace tenslet::detail

@@ -13,15 +13,18 @@
 namespace tenslet::detail::normalization {
 namespace {
 
-/// A shorter row does not pay for its loop, and is joined with others.
+/// Rows shorter than this are merged with their neighbours, since a vector loop over each would be mostly overhead.
 constexpr std::int64_t long_row = 32;
 /// The coefficients and the sums of this many columns stay in the level-1 cache.
 constexpr std::int64_t widest_tile = 512;
-/// The most parts that a line is summed in, each by one thread.
+/// A line is summed in at most this many parts, one task each. The parts do not depend on the thread count, so neither
+/// does the result.
 constexpr std::int64_t most_parts = 32;
 
-/// An `[N, C, ...]` tensor that has elements, as a stack of matrices whose rows or columns, the lines, each lie in one
-/// channel. A table has an entry for each channel or, if the moments are per sample, for each channel of each sample.
+/// Views a non-empty `[N, C, ...]` tensor as a stack of matrices, and runs the two kinds of pass over it in tiles.
+///
+/// A *line* is a row or a column whose elements all belong to one channel: a row for NCHW, a column for NHWC. A *table*
+/// is an array with an entry for each channel or, if the moments are per sample, for each channel of each sample.
 class Channels {
  public:
   Channels(const KernelCall& call, const TensorSpec& moments)
@@ -191,26 +194,25 @@ template <class T>
 void moments(const KernelCall& call) {
   const RawTensor& input = call.input();
   if (input.size() == 0) {
-    fill_tensor(call.output(0), NAN, call.context());
-    return fill_tensor(call.output(1), NAN, call.context());
+    for (std::size_t index = 0; index < call.output_count(); ++index) fill_tensor(call.output(index), NAN, call.context());
+    return;
   }
   const Channels channels(call, call.output());
   const std::int64_t groups = call.output().size();
   const std::int64_t size = channels.group_size;
-  auto* const mean = static_cast<double*>(call.output(0).data);
-  auto* const variance = static_cast<double*>(call.output(1).data);
 
-  // Each group is summed about its first element.
+  // The shifted-data algorithm: each group's first element is subtracted before summing, which avoids cancellation.
+  const Numbers<double> shifts(groups);
   const std::int64_t sample_groups = channels.count / size;
-  copy_plane({static_cast<std::byte*>(call.output().data), DType::float64, sample_groups},
+  copy_plane({reinterpret_cast<std::byte*>(shifts.data()), DType::float64, sample_groups},
              {element_at(input, 0), input.dtype, input.strides[0], sample_groups > 1 ? size * input.strides[1] : 1},
              groups / sample_groups, sample_groups);
   const Numbers<double> tables(3 * channels.entries);
   double* const first = tables.data() + channels.entries;
   double* const second = first + channels.entries;
   for (std::int64_t group = 0; group < groups; ++group) {
-    if (!std::isfinite(mean[group])) mean[group] = 0;
-    std::fill_n(tables.data() + group * size, size, mean[group]);
+    if (!std::isfinite(shifts[group])) shifts[group] = 0;
+    std::fill_n(tables.data() + group * size, size, shifts[group]);
   }
   const Stack x(input, channels.arrangement, call.context());
   channels.sum<T>({&x, nullptr, nullptr}, tables.data(), first, second);
@@ -219,8 +221,11 @@ void moments(const KernelCall& call) {
   for (std::int64_t group = 0; group < groups; ++group) {
     const double drift = std::accumulate(first + group * size, first + (group + 1) * size, 0.0) * share;
     const double squares = std::accumulate(second + group * size, second + (group + 1) * size, 0.0) * share;
-    mean[group] += drift;
-    variance[group] = std::max(squares - drift * drift, 0.0);
+    const double mean = shifts[group] + drift;
+    const auto output = [&](std::size_t index) -> T& { return static_cast<T*>(call.output(index).data)[group]; };
+    output(0) = static_cast<T>(mean);
+    output(1) = static_cast<T>(std::sqrt(std::max(squares - drift * drift, 0.0)));
+    output(2) = static_cast<T>(mean - output(0));
   }
 }
 
@@ -250,13 +255,21 @@ struct Standardization {
     const std::int64_t groups = call.input(1).size();
     load(mean.data(), call.input(1));
     load(factor.data(), call.input(2));
+    if (attributes.own_moments) {
+      const Numbers<double> residuals(groups);
+      load(residuals.data(), call.input(3));
+      for (std::int64_t group = 0; group < groups; ++group) {
+        mean[group] += residuals[group];
+        factor[group] *= factor[group];
+      }
+    }
     for (std::int64_t group = 0; group < groups; ++group) factor[group] = 1 / std::sqrt(factor[group] + attributes.eps);
     // Each group's entry is spread over its channels in place, so the last goes first.
     for (std::int64_t size = channels.group_size, group = groups; size > 1 && group-- > 0;) {
       std::fill_n(&mean[group * size], size, double{mean[group]});
       std::fill_n(&factor[group * size], size, double{factor[group]});
     }
-    load_parameter(weight.data(), attributes.has_weight ? &call.input(3) : nullptr, 1, channels);
+    load_parameter(weight.data(), attributes.has_weight ? &call.input(attributes.first_parameter()) : nullptr, 1, channels);
   }
 
   Numbers<double> mean;

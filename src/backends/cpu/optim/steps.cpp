@@ -7,6 +7,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/copy/plane.h"
+#include "backends/cpu/elementwise/rows.h"
 #include "backends/cpu/optim/optim_kernels.h"
 #include "backends/cpu/optim/step_rows.h"
 #include "base/dtype_dispatch.h"
@@ -183,11 +184,24 @@ void adam_step_kernel(const KernelCall& call) {
                .eps = adam.eps});
 }
 
+void clip_by_norm_kernel(const KernelCall& call) {
+  const auto norm = Scalar::load(call.input(1).dtype, call.input(1).data).as<double>();
+  const double factor = call.attributes<ClipByNormAttributes>().factor(norm);
+  if (factor == 1 && same_elements(call.output(), call.input())) return;
+  // The factor may be too small for a 16-bit dtype.
+  std::complex<double> memory;
+  const RawTensor scale{{computed_dtype(call.dtype())}, &memory};
+  Scalar(factor).store(scale.dtype, scale.data);
+  map_rows(find_row_kernel("multiply", scale.dtype), 0, call.output(), std::array{&call.input(), &scale},
+           call.context());
+}
+
 }  // namespace
 
 void list_simd_optim(KernelList& list) {
   add_kernels(list, "sgd_step", floating_dtypes, sgd_step_kernel);
   add_kernels(list, "adam_step", floating_dtypes, adam_step_kernel);
+  add_kernels(list, "clip_by_norm", inexact_dtypes, clip_by_norm_kernel);
 }
 
 }  // namespace tenslet::detail

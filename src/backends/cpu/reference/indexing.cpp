@@ -6,6 +6,7 @@
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/reference/elements.h"
 #include "base/fail.h"
+#include "base/range_error.h"
 #include "layout/selection.h"
 #include "layout/shape.h"
 
@@ -102,12 +103,22 @@ void masked_select_kernel(const KernelCall& call) {
     write(call.output(), {result++}, read(call.input(), index));
 }
 
+void check_range_kernel(const KernelCall& call) {
+  const auto& range = call.attributes<CheckRangeAttributes>();
+  for_each_index(call.input().shape, [&](const Shape& index) {
+    const Scalar value = read(call.input(), index);
+    if (!(value.as<double>() >= range.low && value.as<double>() <= range.high)) throw_out_of_range(range, value);
+  });
+  write(call.output(), {}, true);
+}
+
 }  // namespace
 
 void list_reference_indexing(KernelList& list) {
   add_kernels(list, "gather", all_dtypes, gather_kernel);
   add_kernels(list, "scatter", all_dtypes, scatter_kernel<false>);
   add_kernels(list, "scatter_add", all_dtypes, scatter_kernel<true>);
+  add_kernels(list, "check_range", real_dtypes, check_range_kernel);
   add_kernels(list, "masked_select", all_dtypes, masked_select_kernel);
   list.push_back({"nonzero", DType::boolean, nonzero_kernel});
 }

@@ -100,9 +100,17 @@ struct Normalization {
 Normalization channel_normalization(const KernelCall& call) {
   const auto& attributes = call.attributes<ChannelNormAttributes>();
   const Sets sets = channel_sets(call.input(), call.input(1));
+  Moments moments{elements_of(call.input(1)), elements_of(call.input(2))};
+  if (attributes.own_moments) {
+    const Numbers residuals = elements_of(call.input(3));
+    for (std::size_t set = 0; set < sets.set_count; ++set) {
+      moments.mean[set] += residuals[set];
+      moments.variance[set] *= moments.variance[set];
+    }
+  }
   return {sets,
-          {elements_of(call.input(1)), elements_of(call.input(2))},
-          attributes.has_weight ? elements_of(call.input(3)) : Numbers(sets.parameter_count, 1),
+          moments,
+          attributes.has_weight ? elements_of(call.input(attributes.first_parameter())) : Numbers(sets.parameter_count, 1),
           attributes.eps,
           attributes.has_bias,
           attributes.own_moments,
@@ -124,7 +132,14 @@ Normalization layer_normalization(const KernelCall& call) {
 void channel_moments_kernel(const KernelCall& call) {
   const Moments moments = moments_of(channel_sets(call.input(), call.output()), true);
   set_elements(call.output(0), moments.mean);
-  set_elements(call.output(1), moments.variance);
+  Numbers deviations = moments.variance;
+  Numbers residuals = elements_of(call.output(0));
+  for (std::size_t set = 0; set < residuals.size(); ++set) {
+    deviations[set] = std::sqrt(deviations[set]);
+    residuals[set] = moments.mean[set] - residuals[set];
+  }
+  set_elements(call.output(1), deviations);
+  set_elements(call.output(2), residuals);
 }
 
 template <Normalization (*describe)(const KernelCall&)>

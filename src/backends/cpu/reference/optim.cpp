@@ -58,11 +58,20 @@ void reference_adam_step(const KernelCall& call) {
   });
 }
 
+void reference_clip_by_norm(const KernelCall& call) {
+  const double factor = call.attributes<ClipByNormAttributes>().factor(read(call.input(1), {}).as<double>());
+  for_each_index(call.output().shape, [&](const Shape& index) {
+    const std::complex<double> scaled = read(call.input(), index).as<std::complex<double>>() * factor;
+    write(call.output(), index, is_complex(call.dtype()) ? Scalar(scaled) : Scalar(scaled.real()));
+  });
+}
+
 }  // namespace
 
 void list_reference_optim(KernelList& list) {
   add_kernels(list, "sgd_step", floating_dtypes, reference_sgd_step);
   add_kernels(list, "adam_step", floating_dtypes, reference_adam_step);
+  add_kernels(list, "clip_by_norm", inexact_dtypes, reference_clip_by_norm);
 }
 
 }  // namespace tenslet::detail

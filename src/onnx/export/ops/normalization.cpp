@@ -38,8 +38,10 @@ Terms channel_moments(Builder& out, const Site& site) {
   const Term x = out.cast(grouped(out, site, groups), DType::float64);
   const Term mean = out.reduce("ReduceMean", x, axes, true);
   const Term centred = out.emit("Sub", {x, mean});
-  return {out.emit("Squeeze", {mean, out.integers(axes)}),
-          out.reduce("ReduceMean", out.emit("Mul", {centred, centred}), axes, false)};
+  const Term variance = out.reduce("ReduceMean", out.emit("Mul", {centred, centred}), axes, false);
+  const Term exact = out.emit("Squeeze", {mean, out.integers(axes)});
+  const Term rounded = out.cast(exact, promote_types(site.dtype(), DType::float32));
+  return {rounded, out.emit("Sqrt", {variance}), out.emit("Sub", {exact, out.cast(rounded, DType::float64)})};
 }
 
 Term channel_norm(Builder& out, const Site& site) {
@@ -51,21 +53,21 @@ Term channel_norm(Builder& out, const Site& site) {
   const bool per_sample = site.rank(1) == 2;
   if (per_sample ? !attributes.own_moments : groups != channels) site.refuse("with given moments of groups");
   if (!per_sample) {
-    const Terms affine = affine_terms(out, site, attributes, 3, {channels});
-    return out.emit(
-        "BatchNormalization",
-        {site.operand(), affine[0], affine[1], out.cast(site.input(1), dtype), out.cast(site.input(2), dtype)},
-        epsilon);
+    const Terms affine = affine_terms(out, site, attributes, attributes.first_parameter(), {channels});
+    const Term spread = out.cast(site.input(2), dtype);
+    const Term variance = attributes.own_moments ? out.emit("Mul", {spread, spread}) : spread;
+    return out.emit("BatchNormalization",
+                    {site.operand(), affine[0], affine[1], out.cast(site.input(1), dtype), variance}, epsilon);
   }
   if (groups == channels && site.rank() > 2) {
-    const Terms affine = affine_terms(out, site, attributes, 3, {channels});
+    const Terms affine = affine_terms(out, site, attributes, attributes.first_parameter(), {channels});
     return out.emit("InstanceNormalization", {site.operand(), affine[0], affine[1]}, epsilon);
   }
   // The standard's GroupNormalization has a weight for each channel only from opset 21.
   const Term normalized = out.emit(
       "InstanceNormalization",
       {grouped(out, site, groups), out.constant(ones({groups}, dtype)), out.constant(zeros({groups}, dtype))}, epsilon);
-  return with_affine(out, site, attributes, 3, out.reshape(normalized, site.shape()), axis_range(1, site.rank() - 1));
+  return with_affine(out, site, attributes, attributes.first_parameter(), out.reshape(normalized, site.shape()), axis_range(1, site.rank() - 1));
 }
 
 Term layer_norm(Builder& out, const Site& site) {
