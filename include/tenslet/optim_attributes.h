@@ -2,19 +2,34 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <tuple>
 
 // The ops "sgd_step" and "adam_step" update many parameters of one dtype at once. For each in turn, the inputs are the
 // parameter, its gradient and its `state_count()` tensors of state, and the outputs are the parameter and the state.
-// State is float64 for float64 parameters, and float32 for the rest.
+// The tensors that StepInputs asks for come last. State is float64 for float64 parameters, and float32 for the rest.
 //
 // A kernel must allow each output to be its own input, and the parameter then has any strides: that is how an optimizer
 // runs it. State that is written has no gaps, and lies in the parameter's memory order.
 
 namespace tenslet {
 
+/// Which of the numbers that change from step to step are inputs of rank 0, in this order, in place of attributes. One
+/// compiled plan can then serve every step. The same value gives the same bits either way.
+struct StepInputs {
+  /// The learning rate, as float32 or float64.
+  bool lr = false;
+  /// The number of this step, from 1, as int64. For a lower one the kernel throws ArgumentError, and writes nothing.
+  bool step = false;
+
+  std::size_t count() const { return (lr ? 1U : 0U) + (step ? 1U : 0U); }
+  auto fields() const { return std::tie(lr, step); }
+};
+
 /// The state is the momentum buffer, unless `momentum` is 0.
 struct SgdStepAttributes {
+  static constexpr std::string_view op = "sgd_step";
+
   double lr = 0;
   double momentum = 0;
   double dampening = 0;
@@ -23,13 +38,17 @@ struct SgdStepAttributes {
   bool maximize = false;
   /// The buffer starts as the gradient, whatever it holds.
   bool first = false;
+  StepInputs inputs = {};
 
+  void set_step(std::int64_t number) { first = number == 1; }
   std::size_t state_count() const { return momentum != 0 ? 1 : 0; }
-  auto fields() const { return std::tie(lr, momentum, dampening, weight_decay, nesterov, maximize, first); }
+  auto fields() const { return std::tie(lr, momentum, dampening, weight_decay, nesterov, maximize, first, inputs); }
 };
 
 /// The state is the running mean of the gradient, that of its square and, with `amsgrad`, the latter's maximum.
 struct AdamStepAttributes {
+  static constexpr std::string_view op = "adam_step";
+
   double lr = 0;
   double beta1 = 0;
   double beta2 = 0;
@@ -40,10 +59,12 @@ struct AdamStepAttributes {
   bool maximize = false;
   /// The number of this step, from 1.
   std::int64_t step = 1;
+  StepInputs inputs = {};
 
+  void set_step(std::int64_t number) { step = number; }
   std::size_t state_count() const { return amsgrad ? 3 : 2; }
   auto fields() const {
-    return std::tie(lr, beta1, beta2, eps, weight_decay, decoupled_weight_decay, amsgrad, maximize, step);
+    return std::tie(lr, beta1, beta2, eps, weight_decay, decoupled_weight_decay, amsgrad, maximize, step, inputs);
   }
 };
 

@@ -27,7 +27,8 @@ RawList raw_list(const TensorList& tensors) {
 
 RawList checked_inputs(const OpDef& op, const TensorList& inputs) {
   if (op.input_count == OpDef::variadic) {
-    if (inputs.empty()) fail<ShapeError>("{}: expected at least one tensor, got none", op.name);
+    // A random op's only input may be its optional counter.
+    if (inputs.empty() && !op.flags.random) fail<ShapeError>("{}: expected at least one tensor, got none", op.name);
   } else if (inputs.size() != static_cast<std::size_t>(op.input_count)) {
     fail<ArgumentError>("{}: expected {} inputs, got {}", op.name, op.input_count, inputs.size());
   }

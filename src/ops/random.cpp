@@ -7,6 +7,7 @@
 #include "base/platform/system.h"
 #include "core/call.h"
 #include "core/trace.h"
+#include "ops/draw_counter.h"
 #include "ops/families.h"
 #include "tenslet/op_attributes.h"
 
@@ -21,6 +22,8 @@ const RandomAttributes& add_draw(ShapeContext& context, bool floating) {
     fail<DTypeError>("{}: expected {} dtype, got {}", context.op(), floating ? "a floating" : "an integer",
                      attributes.dtype);
   }
+  check_optional_counter(context, 0);
+  context.promote_inputs(attributes.dtype, 0);
   context.add_output(attributes.dtype, attributes.shape);
   return attributes;
 }
@@ -65,13 +68,13 @@ void permutation_rule(ShapeContext& context) {
 }
 
 constinit const OpDef uniform_op{
-    .name = "uniform", .input_count = 0, .shape_rule = uniform_rule, .flags = {.random = true}};
+    .name = "uniform", .input_count = OpDef::variadic, .shape_rule = uniform_rule, .flags = {.random = true}};
 constinit const OpDef normal_op{
-    .name = "normal", .input_count = 0, .shape_rule = normal_rule, .flags = {.random = true}};
+    .name = "normal", .input_count = OpDef::variadic, .shape_rule = normal_rule, .flags = {.random = true}};
 constinit const OpDef integers_op{
-    .name = "integers", .input_count = 0, .shape_rule = integers_rule, .flags = {.random = true}};
+    .name = "integers", .input_count = OpDef::variadic, .shape_rule = integers_rule, .flags = {.random = true}};
 constinit const OpDef permutation_op{
-    .name = "permutation", .input_count = 0, .shape_rule = permutation_rule, .flags = {.random = true}};
+    .name = "permutation", .input_count = OpDef::variadic, .shape_rule = permutation_rule, .flags = {.random = true}};
 
 Tensor draw(const OpDef& op, RandomAttributes attributes, const RandomOptions& options) {
   attributes.dtype = options.dtype.value_or(attributes.dtype);

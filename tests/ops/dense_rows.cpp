@@ -45,6 +45,11 @@ std::vector<OpRow> dense_rows() {
               Generator source(9, 2);
               return F::dropout(in[0], {.p = 0.3, .generator = &source});
             }),
+      layer("dropout counter", 1, 0, 1,
+            [](In in) {
+              return apply(KernelRegistry::global().op("dropout"), DropoutAttributes{0.3},
+                           {in[0], counter_of(9, 2)})[0];
+            }),
       layer("cross_entropy", 1, 2, 8,
             [](In in) {
               return F::cross_entropy(in[0], classes_for(in[0]), {.ignore_index = 1, .reduction = nn::Reduction::none});

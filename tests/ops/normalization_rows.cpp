@@ -60,6 +60,23 @@ TensorList run(const char* op, const Attributes& attributes, const TensorList& i
 /// A mask with an entry for each key.
 Tensor key_mask(X x) { return line(x, -2); }
 
+/// A different count of valid keys for each head, from all of them down to none.
+Tensor key_counts(X key) {
+  const Shape batch(key.shape().begin(), key.shape().end() - 2);
+  return (key.size(-2) - (arange(TensorSpec{.shape = batch}.size()) * 2 + 1) % (key.size(-2) + 1)).reshape(batch);
+}
+
+TensorList counted_attention(In in) {
+  const AttentionAttributes attributes{.scale = 0.25,
+                                       .is_causal = true,
+                                       .causal_offset = 1,
+                                       .dropout_p = 0.25,
+                                       .has_key_count = true,
+                                       .has_counter = true};
+  return {
+      run("scaled_dot_product_attention", attributes, {in[0], in[1], in[2], key_counts(in[1]), counter_of(5, 1)})[0]};
+}
+
 TensorList attention_backward(In in) {
   const AttentionAttributes attributes{.scale = 0.25, .has_mask = true, .dropout_p = 0.25, .mask_gradient = true};
   TensorList inputs{in[0], in[1], in[2], key_mask(in[3])};
@@ -98,6 +115,8 @@ std::vector<OpRow> normalization_rows() {
             const F::AttentionOptions options{.dropout_p = 0.25, .generator = &generator};
             return TensorList{F::scaled_dot_product_attention(in[0], in[1], in[2], key_mask(in[3]), options)};
           }),
+      row("scaled_dot_product_attention counted", 3, 2, 16, counted_attention),
+      backward_row("scaled_dot_product_attention_backward counted", 3, 2, counted_attention),
       row("scaled_dot_product_attention_backward", 5, 2, 64, attention_backward, false),
   };
 }

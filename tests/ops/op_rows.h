@@ -51,6 +51,11 @@ inline OpRow real_only(OpRow row) {
   return row;
 }
 
+/// A generator's seed and draw as an input, with a stride that is not 1.
+inline Tensor counter_of(std::uint64_t seed, std::uint64_t draw) {
+  return tensor(std::vector<std::uint64_t>{draw, seed}).flip();
+}
+
 std::vector<OpRow> indexing_rows();
 std::vector<OpRow> sorting_rows();
 std::vector<OpRow> linalg_rows();
@@ -64,5 +69,6 @@ std::vector<OpRow> dense_rows();
 std::vector<OpRow> optim_rows();
 std::vector<OpRow> chain_rows();
 std::vector<OpRow> recurrence_rows();
+std::vector<OpRow> detection_rows();
 
 }  // namespace tenslet::testing

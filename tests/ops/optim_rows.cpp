@@ -19,6 +19,8 @@ OpRow step(const char* name, const OpDef& op, StepAttributes attributes) {
         inputs.push_back(itemsize(state.dtype()) == 2 ? state.astype(DType::float32) : state);
       }
     }
+    if (attributes.inputs.lr) inputs.push_back(full({}, 0.125, DType::float32));
+    if (attributes.inputs.step) inputs.push_back(full({}, 3, DType::int64));
     return apply(op, attributes, inputs);
   };
   return {.name = name,
@@ -35,7 +37,13 @@ OpRow clip(const char* name, double norm) {
   const auto call = [norm](In in) {
     return apply(detail::clip_by_norm_op, ClipByNormAttributes{2}, {in[0], full({}, norm, DType::float32)});
   };
-  return {.name = name, .arity = 1, .function = call, .takes = floating, .domain = ordinary, .ulps = 2, .differentiable = false};
+  return {.name = name,
+          .arity = 1,
+          .function = call,
+          .takes = floating,
+          .domain = ordinary,
+          .ulps = 2,
+          .differentiable = false};
 }
 
 }  // namespace
@@ -50,6 +58,9 @@ std::vector<OpRow> optim_rows() {
       step("sgd_step nesterov", sgd, SgdStepAttributes{0.1, 0.9, 0, 0.2, true, true}),
       step("adam_step", adam, AdamStepAttributes{0.1, 0.9, 0.99, 1e-3, 0.2, false, false, false, 7}),
       step("adam_step decoupled amsgrad", adam, AdamStepAttributes{0.1, 0.3, 0.9, 1e-3, 0.2, true, true, true, 2}),
+      step("sgd_step inputs", sgd, SgdStepAttributes{.momentum = 0.9, .first = true, .inputs = {true, true}}),
+      step("adam_step inputs", adam,
+           AdamStepAttributes{.beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3, .inputs = {true, true}}),
       clip("clip_by_norm", 7),
       clip("clip_by_norm within", 1),
   };

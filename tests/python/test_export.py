@@ -224,6 +224,8 @@ EXPRESSIONS = [
     "x @ x.mT, x @ x[0, 0], i @ i.mT, tl.einsum('bij,bkj->bki', x, x), F.normalize(x), F.mse_loss(x, x * 2)",
     "F.scaled_dot_product_attention(x, x, x, is_causal=True), F.scaled_dot_product_attention(x, x, x, i[..., :4] > 1)",
     "F.scaled_dot_product_attention(x[:, :, None], x.reshape(-1, 2, 2, 6), x[:, None, :2], enable_gqa=True)",
+    "[F.scaled_dot_product_attention(x[:, :2], x, x, is_causal=c, key_count=abs(i[:, 0, 0])) for c in (False, True)]",
+    "F.batch_norm(x, None, None, training=True)",
     "F.interpolate(x[:, None], size=(3, 2), mode='bilinear', antialias=True), F.interpolate(x, size=4, mode='area')",
     "F.cross_entropy(x, abs(i[:, 0]), ignore_index=2, label_smoothing=0.1), F.nll_loss(x, abs(i[:, 0]))",
     "F.l1_loss(x, -x), F.huber_loss(x, -x), F.binary_cross_entropy_with_logits(x, tl.sigmoid(i))",

@@ -113,6 +113,15 @@ def test_large_values_lose_no_accuracy(arrange, mean, deviation):
     check(functional.layer_norm(tl.asarray(x), 3000), standardized(x, 2))
 
 
+@pytest.mark.parametrize("momentum", [0.25, tl.asarray(0.25)])
+def test_running_statistics_hold_a_variance_whose_batch_value_overflows(momentum):
+    x = noise(50, 3) * np.float32(2.5e19)
+    mean, variance = tl.ones(3), tl.ones(3)
+    functional.batch_norm(tl.asarray(x), mean, variance, training=True, momentum=momentum)
+    assert_allclose(mean, 0.75 + x.astype(np.float64).mean(0) / 4, 1e-6)
+    assert_allclose(variance, 0.75 + x.astype(np.float64).var(0, ddof=1) / 4, 1e-6)
+
+
 def test_a_nan_stays_in_its_channel_or_row():
     x = noise(5, 4)
     x[0, 1] = np.nan
@@ -166,6 +175,8 @@ def test_the_result_can_be_written_before_backward():
         (ValueError, r"expected an input of shape \[N, C", {"input": tl.ones(3)}),
         (ValueError, "expected an eps", {"eps": -1.0}),
         (ValueError, "expected a finite momentum", {"momentum": np.nan}),
+        (ValueError, "expected a finite momentum, got inf", {"momentum": tl.asarray(np.inf)}),
+        (ValueError, "expected a momentum of rank 0", {"momentum": tl.ones(3)}),
     ],
 )
 def test_a_refused_batch_norm_changes_nothing(error, words, changes):
@@ -227,6 +238,56 @@ def test_attention(queries, keys):
         visible = np.tri(queries, keys, offset, dtype=bool)
         check(attention(*tensors, is_causal=True, causal_offset=offset), attend(*arrays, additive(visible)))
     check(attention(*tensors, is_causal=True, causal_offset=2**63 - 1), attend(*arrays))
+
+
+@pytest.mark.usefixtures("each_target")
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("queries", [1, 30])
+def test_keys_past_the_count_are_never_read(queries, is_causal):
+    counts = np.array([0, 7, 256, 290, 300])
+    query, key, value = noise(5, 4, queries, 8), noise(5, 2, 300, 8, seed=1), noise(5, 2, 300, 3)
+    visible = np.arange(300) < counts.reshape(5, 1, 1, 1) - is_causal * np.arange(queries)[::-1, None]
+    expected = attend(query, key.repeat(2, 1), value.repeat(2, 1), additive(visible))
+    options = {"is_causal": is_causal, "enable_gqa": True}
+    masked = [leaf(array.copy()) for array in (query, key, value)]
+    gradients = tl.grad(attention(*masked, tl.asarray(visible), enable_gqa=True).sin().sum(), masked)
+
+    for sample, count in enumerate(counts):
+        key[sample, :, count:] = value[sample, :, count:] = np.nan
+    leaves = [leaf(array) for array in (query, key, value)]
+    for create_graph in (False, True):
+        result = attention(*leaves, key_count=tl.asarray(counts[:, None]), **options)
+        check(result, expected)
+        for actual, wanted in zip(
+            tl.grad(result.sin().sum(), leaves, create_graph=create_graph), gradients, strict=True
+        ):
+            check(actual, np.asarray(wanted), 2e-5)
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.float32])
+@pytest.mark.parametrize("count", [5, 256, 290])
+def test_a_count_gives_the_bits_of_a_slice(count, dtype):
+    query, cache = (tl.asarray(noise(2, length, 8)).astype(dtype) for length in (5, 600))
+    filled = cache[:, :count]
+    assert_array_equal(
+        attention(query, cache, cache, is_causal=True, key_count=tl.asarray(count)),
+        attention(query, filled, filled, is_causal=True, causal_offset=count - 5),
+    )
+
+
+def test_the_work_follows_the_count_and_not_the_capacity():
+    cache = tl.broadcast_to(tl.asarray(noise(1, 8)), (2**45, 8))
+    check(attention(tl.ones((3, 8)), cache, cache, key_count=tl.asarray(4)), np.asarray(cache[:3]))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_one_plan_serves_every_count(frozen):
+    query, cache = noise(2, 1, 8), noise(2, 40, 8)
+    step = tl.compile(lambda q, k, count: attention(q, k, k, key_count=count), frozen=frozen, strict=True)
+    for count in range(1, 41):
+        result = step(tl.asarray(query), tl.asarray(cache), tl.asarray(count))
+        check(result, attend(query, cache[:, :count], cache[:, :count]))
+    assert step.plan_count == 1
 
 
 @pytest.mark.parametrize("create_graph", [False, True])
@@ -315,6 +376,9 @@ def test_dropout():
         (ValueError, "a dropout_p from 0 to 1", {"dropout_p": 1.5}),
         (ValueError, "a finite scale", {"scale": np.nan}),
         (ValueError, "is_causal with a causal_offset", {"causal_offset": 3}),
+        (TypeError, "an integer key_count", {"key_count": tl.ones(())}),
+        (ValueError, r"a key_count that broadcasts to \[4\]", {"key_count": tl.arange(3)}),
+        (IndexError, "a key_count from 0 to 5, got -1", {"key_count": tl.arange(-1, 3)}),
     ],
 )
 def test_a_refused_attention_draws_nothing(error, words, changes):

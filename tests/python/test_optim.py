@@ -281,6 +281,24 @@ def test_clipping_by_norm_matches_numpy(order, limit):
         np.testing.assert_allclose(values(param.grad), gradient * min(1, limit / (norm + 1e-6)), 1e-12)
 
 
+def test_clipping_gradients_of_several_dtypes_and_layouts():
+    params = [tl.zeros((2, 2), dtype=dtype, requires_grad=True) for dtype in (tl.float16, tl.complex64, tl.float64)]
+    for param in params:
+        param.grad = tl.full((2, 2), 3, dtype=param.dtype).T[::-1]
+    norm = clip_grad_norm_(params, math.sqrt(12))
+    assert (norm.dtype, norm.item()) == (tl.float64, pytest.approx(math.sqrt(108)))
+    for param in params:
+        np.testing.assert_allclose(np.asarray(param.grad), 1, 1e-6)
+
+
+def test_a_norm_that_is_nan_reaches_every_gradient():
+    params = [parameter([1.0]), parameter([math.nan])]
+    for param in params:
+        param.grad = param.detach().copy()
+    assert math.isnan(clip_grad_norm_(params, 10).item())
+    assert math.isnan(params[0].grad.item())
+
+
 def test_clipping_copes_with_a_norm_that_float16_cannot_hold():
     param = parameter(np.full(100, 60000.0), tl.float16)
     param.grad = param.detach().copy()

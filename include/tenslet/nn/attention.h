@@ -21,6 +21,11 @@ struct AttentionOptions {
   std::int64_t causal_offset = 0;
   /// The source of dropout, which takes one draw from it; the default generator if null.
   Generator* generator = nullptr;
+  /// How many of the `S` keys are valid, as in a key-value cache that is partly filled: integers from 0 to `S` that
+  /// broadcast to the result's leading axes. The other keys and their values are never read, and get gradients of zero.
+  /// With `is_causal` the queries are the last `L` valid keys: query `i` sees up to `i + key_count - L +
+  /// causal_offset`.
+  std::optional<Tensor> key_count = std::nullopt;
 };
 
 /// `softmax(query @ key^T * scale + attn_mask) @ value`, in memory that is linear in the lengths, as is its gradient's.
@@ -29,7 +34,8 @@ struct AttentionOptions {
 /// one floating dtype, and their leading axes broadcast. The mask broadcasts to `[..., L, S]`: a bool one is true where
 /// a query may see a key, and a floating one, of the query's dtype or float32, is added and has a gradient. A query
 /// that sees no key gives zeros. The result's axes lie in memory as the query's do, so if the heads were split off by
-/// a view, a view merges them again. Throws ShapeError, DTypeError or ArgumentError for what does not fit.
+/// a view, a view merges them again. Throws ShapeError, DTypeError or ArgumentError for what does not fit, and
+/// IndexError for a key count out of range.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const std::optional<Tensor>& attn_mask = std::nullopt,
                                     const AttentionOptions& options = {});

@@ -8,8 +8,8 @@
 
 namespace tenslet {
 
-/// For "dropout". The element at row-major position `i` is dropped if the 16 bits numbered `i` of the draw's stream are
-/// below `p` times 65536.
+/// For "dropout", whose inputs are `x` and, optionally, a counter as RandomAttributes describes. The element at
+/// row-major position `i` is dropped if the 16 bits numbered `i` of the draw's stream are below `p` times 65536.
 struct DropoutAttributes {
   double p = 0.5;
   std::uint64_t seed = 0;

@@ -10,8 +10,8 @@
 namespace tenslet {
 
 /// For "channel_moments", which describes each of `groups` equal runs of channels of an `[N, C, ...]` input. It has
-/// three outputs, of shape `[groups]`, or `[N, groups]` if they are per sample: the mean, the biased standard deviation,
-/// and the mean's residual. They are float64 for a float64 input, and float32 for the rest.
+/// three outputs, of shape `[groups]`, or `[N, groups]` if they are per sample: the mean, the biased standard
+/// deviation, and the mean's residual. They are float64 for a float64 input, and float32 for the rest.
 ///
 /// The residual is what rounding took from the mean, so `x - mean - residual` is accurate even where the mean is far
 /// larger than the deviation. The deviation, unlike the variance, is in range whenever the input is.
@@ -54,9 +54,9 @@ struct LayerNormAttributes {
   auto fields() const { return std::tie(axis_count, eps, centered, has_weight, has_bias); }
 };
 
-/// For "scaled_dot_product_attention", whose inputs are the query, the key, the value, and the mask if it has one. Its
-/// second output, of shape `[..., L, 2]`, holds each query's greatest score and the reciprocal of the sum of
-/// `exp(score - greatest)`, or two zeros if it sees no key.
+/// For "scaled_dot_product_attention". Its inputs are the query, the key and the value, and then those that it has of
+/// the mask, the key count and the counter. Its second output, of shape `[..., L, 2]`, holds each query's greatest
+/// score and the reciprocal of the sum of `exp(score - greatest)`, or two zeros if it sees no key.
 ///
 /// "scaled_dot_product_attention_backward" takes those inputs and then both outputs. It gives the gradients of the
 /// query, the key and the value, each with the result's leading axes, and that of the mask if asked.
@@ -73,10 +73,21 @@ struct AttentionAttributes {
   bool mask_gradient = false;
   /// A query that sees no key gives NaN, as it does through a plain softmax, and not zeros.
   bool nan_without_keys = false;
+  /// An integer input that broadcasts to the result's leading axes says how many keys are valid. The rest, and their
+  /// values, are never read and get gradients of zero. With `is_causal`, `count - L` is added to the offset. The kernel
+  /// throws IndexError for a count outside `[0, S]`.
+  bool has_key_count = false;
+  /// Dropout takes its seed and draw from an input, as RandomAttributes describes.
+  bool has_counter = false;
+
+  std::size_t key_count_input() const { return has_mask ? 4 : 3; }
+  std::size_t counter_input() const { return key_count_input() + (has_key_count ? 1 : 0); }
+  /// Of the forward op.
+  std::size_t input_count() const { return counter_input() + (has_counter ? 1 : 0); }
 
   auto fields() const {
     return std::tie(scale, has_mask, is_causal, causal_offset, enable_gqa, dropout_p, seed, draw, mask_gradient,
-                    nan_without_keys);
+                    nan_without_keys, has_key_count, has_counter);
   }
 };
 

@@ -12,7 +12,8 @@ using Optional = const std::optional<Tensor>&;
 
 Tensor batch_norm(const Tensor& input, Optional running_mean, Optional running_var, Optional weight, Optional bias,
                   bool training, OperandArgument momentum, double eps) {
-  return functional::batch_norm(input, running_mean, running_var, weight, bias, {training, momentum.beside(nullptr), eps});
+  return functional::batch_norm(input, running_mean, running_var, weight, bias,
+                                {training, momentum.beside(nullptr), eps});
 }
 
 Tensor instance_norm(const Tensor& input, Optional running_mean, Optional running_var, Optional weight, Optional bias,
@@ -38,9 +39,9 @@ Tensor normalize(const Tensor& input, double p, const std::optional<Axes>& axis,
 
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, Optional attn_mask, double dropout_p,
                  bool is_causal, std::optional<double> scale, bool enable_gqa, std::int64_t causal_offset,
-                 Generator* generator) {
-  return functional::scaled_dot_product_attention(query, key, value, attn_mask,
-                                                  {dropout_p, is_causal, scale, enable_gqa, causal_offset, generator});
+                 Generator* generator, Optional key_count) {
+  return functional::scaled_dot_product_attention(
+      query, key, value, attn_mask, {dropout_p, is_causal, scale, enable_gqa, causal_offset, generator, key_count});
 }
 
 }  // namespace
@@ -73,12 +74,14 @@ void bind_normalization(nb::module_& module) {
            "Divides by the `p`-norm along the axes, or by `eps` where that is greater.")
       .def("_scaled_dot_product_attention", attention, "query"_a, "key"_a, "value"_a, "attn_mask"_a = nb::none(),
            "dropout_p"_a = 0.0, "is_causal"_a = false, "scale"_a = nb::none(), "enable_gqa"_a = false, nb::kw_only(),
-           "causal_offset"_a = 0, "generator"_a = nb::none(),
+           "causal_offset"_a = 0, "generator"_a = nb::none(), "key_count"_a = nb::none(),
            "`softmax(query @ key.mT * scale + attn_mask) @ value`, in linear memory.\n\n"
            "The shapes are `[..., L, E]`, `[..., S, E]` and `[..., S, Ev]`. A bool mask is true where a query may see "
            "a key, and a floating one is added. With `is_causal`, query `i` sees the keys up to `i + causal_offset`; "
            "with a key-value cache the offset is `S - L`. A query that sees no key gives zeros. With `enable_gqa`, "
-           "each head of the key and the value, along axis -3, serves a run of the query's.");
+           "each head of the key and the value, along axis -3, serves a run of the query's.\n\n"
+           "`key_count` holds integers that broadcast to the leading axes: only that many keys are valid, and the rest "
+           "are never read. With `is_causal`, the queries are then the last `L` valid keys.");
 }
 
 }  // namespace tenslet::python

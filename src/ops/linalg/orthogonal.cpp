@@ -104,8 +104,9 @@ void check_phase_is_unused(std::string_view op, const Tensor& turning, const Ten
   if (!is_complex(turning.dtype()) || turning.size() == 0) return;
   const NoGrad no_grad;
   const double noise = turning.dtype() == DType::complex64 ? 1e-4 : 1e-9;
-  check_all_zero(abs(imag(linalg::diagonal(turning))) > noise + 1e-2 * max(magnitudes, {-2, -1}).unsqueeze(-1),
-                 text("{}: expected a loss that the phase of a complex vector does not change, got one that it does", op));
+  check_all_zero(
+      abs(imag(linalg::diagonal(turning))) > noise + 1e-2 * max(magnitudes, {-2, -1}).unsqueeze(-1),
+      text("{}: expected a loss that the phase of a complex vector does not change, got one that it does", op));
 }
 
 /// `x[i, j] / (values[j] + sign * values[i])` off the diagonal, and 0 on it.

@@ -5,7 +5,10 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/trace.h"
 #include "layout/shape.h"
+#include "ops/check_range.h"
+#include "ops/draw_counter.h"
 #include "ops/elementwise.h"
 #include "ops/nn/normalization.h"
 #include "tenslet/autograd.h"
@@ -76,10 +79,17 @@ void check_mask(const ShapeContext& context, const Shape& scores) {
     fail<ShapeError>("{}: expected a mask that broadcasts to {}, got shape {}", context.op(), scores, mask.shape);
 }
 
-/// Checks the forward op's inputs, which `extra` more follow, and returns the result's leading axes.
+void check_key_count(const ShapeContext& context, const TensorSpec& count, const Shape& batch) {
+  if (!is_integer(count.dtype))
+    fail<DTypeError>("{}: expected an integer key_count, got {}", context.op(), count.dtype);
+  if (!broadcasts_to(count.shape, batch))
+    fail<ShapeError>("{}: expected a key_count that broadcasts to {}, got shape {}", context.op(), batch, count.shape);
+}
+
+/// Checks the forward op's inputs, after which come `extra` more, and returns the result's leading axes.
 Shape check_inputs(const ShapeContext& context, std::size_t extra) {
   const auto& attributes = context.attributes<AttentionAttributes>();
-  const std::size_t count = (attributes.has_mask ? 4 : 3) + extra;
+  const std::size_t count = attributes.input_count() + extra;
   if (context.input_count() != count)
     fail<ArgumentError>("{}: expected {} inputs, got {}", context.op(), count, context.input_count());
   if (!(attributes.dropout_p >= 0 && attributes.dropout_p <= 1))
@@ -92,6 +102,8 @@ Shape check_inputs(const ShapeContext& context, std::size_t extra) {
   Shape batch = checked_batch(context, attributes.enable_gqa);
   if (attributes.has_mask)
     check_mask(context, matrices(batch, rows_of(context.input(0).shape), rows_of(context.input(1).shape)));
+  if (attributes.has_key_count) check_key_count(context, context.input(attributes.key_count_input()), batch);
+  if (attributes.has_counter) check_counter(context, attributes.counter_input());
   return batch;
 }
 
@@ -148,33 +160,52 @@ std::int64_t group_size(const Shape& input, const Shape& result, const Attention
   return result[result.size() - 3] / input[input.size() - 3];
 }
 
-/// What dropout multiplies each weight by. Equal weights on the rows of an identity matrix show which ones are kept.
-Tensor dropout_factors(const Shape& scores, DType dtype, const AttentionAttributes& attributes) {
-  const Tensor queries = zeros(matrices(batch_of(scores), rows_of(scores), 1));
-  const AttentionAttributes plain{.dropout_p = attributes.dropout_p, .seed = attributes.seed, .draw = attributes.draw};
-  const Tensor kept = apply_one(attention_op, plain, {queries, zeros({scores.back(), 1}), eye(scores.back())}) > 0;
+/// What dropout multiplies each weight by. The mask is recovered by running the op with equal scores and an identity
+/// matrix of values, whose result is the weights themselves.
+Tensor dropout_factors(const Shape& scores, DType dtype, const TensorList& inputs,
+                       const AttentionAttributes& attributes) {
+  const AttentionAttributes plain{.dropout_p = attributes.dropout_p,
+                                  .seed = attributes.seed,
+                                  .draw = attributes.draw,
+                                  .has_counter = attributes.has_counter};
+  TensorList probes{zeros(matrices(batch_of(scores), rows_of(scores), 1)), zeros({scores.back(), 1}),
+                    eye(scores.back())};
+  if (attributes.has_counter) probes.push_back(inputs[attributes.counter_input()]);
+  const Tensor kept = apply_one(attention_op, plain, std::move(probes)) > 0;
   return kept.astype(dtype) * (attributes.dropout_p < 1 ? 1 / (1 - attributes.dropout_p) : 0);
 }
 
-/// What the backward op gives, from ops that have gradients. It holds all the scores at once.
+/// What the backward op gives, composed of ops that have gradients, for second derivatives. It holds the full score
+/// matrix.
 TensorList attention_formula(const TensorList& inputs, const Tensor& arriving, const AttentionAttributes& attributes) {
   const auto for_each_head = [&](const Tensor& input) {
     const std::int64_t group = group_size(input.shape(), arriving.shape(), attributes);
     return group == 1 ? widened(input) : repeat(widened(input), group, -3);
   };
   const Tensor query = widened(inputs[0]) * attributes.scale;
-  const Tensor key = for_each_head(inputs[1]);
-  const Tensor value = for_each_head(inputs[2]);
+  Tensor key = for_each_head(inputs[1]);
+  Tensor value = for_each_head(inputs[2]);
   const Tensor grad = widened(arriving);
   const std::int64_t queries = query.size(-2);
   const std::int64_t keys = key.size(-2);
+  Tensor count;
+  if (attributes.has_key_count) {
+    count = inputs[attributes.key_count_input()].astype(DType::int64).unsqueeze(-1).unsqueeze(-1);
+    // What lies past the count may be NaN, which a weight of zero would not remove.
+    const Tensor is_valid = arange(keys).unsqueeze(1) < count;
+    key = where(is_valid, key, 0);
+    value = where(is_valid, value, 0);
+  }
 
   Tensor scores = matmul(query, matrix_transpose(key)).broadcast_to(matrices(batch_of(grad.shape()), queries, keys));
   if (attributes.has_mask)
     scores = inputs[3].dtype() == DType::boolean ? where(inputs[3], scores, -HUGE_VAL) : scores + inputs[3];
+  if (count.defined()) scores = where(arange(keys) < count, scores, -HUGE_VAL);
   if (attributes.is_causal) {
-    const std::int64_t offset = std::clamp(attributes.causal_offset, -queries, keys);
-    scores = where(arange(keys) <= arange(queries).unsqueeze(1) + offset, scores, -HUGE_VAL);
+    Tensor last_seen =
+        arange(queries).unsqueeze(1) + std::clamp(attributes.causal_offset, -queries - keys, queries + keys);
+    if (count.defined()) last_seen = last_seen + (count - queries);
+    scores = where(arange(keys) <= last_seen, scores, -HUGE_VAL);
   }
   const Tensor blind = all(scores == -HUGE_VAL, -1, {.keepdims = true});
   const Tensor weights = where(blind, 0, softmax(where(blind, 0, scores)));
@@ -182,7 +213,7 @@ TensorList attention_formula(const TensorList& inputs, const Tensor& arriving, c
   Tensor kept = weights;
   Tensor weights_grad = matmul(grad, matrix_transpose(value));
   if (attributes.dropout_p > 0) {
-    const Tensor factors = dropout_factors(scores.shape(), scores.dtype(), attributes);
+    const Tensor factors = dropout_factors(scores.shape(), scores.dtype(), inputs, attributes);
     kept = kept * factors;
     weights_grad = weights_grad * factors;
   }
@@ -231,9 +262,20 @@ Tensor nn::functional::scaled_dot_product_attention(const Tensor& query, const T
                                  .is_causal = options.is_causal,
                                  .causal_offset = options.causal_offset,
                                  .enable_gqa = options.enable_gqa,
-                                 .dropout_p = options.dropout_p};
+                                 .dropout_p = options.dropout_p,
+                                 .has_key_count = options.key_count.has_value()};
   TensorList inputs{query, key, value};
   if (attn_mask) inputs.push_back(*attn_mask);
+  if (options.key_count) inputs.push_back(*options.key_count);
+  // The kernel checks the count, but too late if it is deferred, or if the generator has moved on by then.
+  if (options.key_count && (options.dropout_p > 0 || is_traced_by(Tracer::Kind::deferring))) {
+    const Attributes settings = attributes;
+    const Call shapes_fit(attention_op, settings, inputs);
+    checked_range(*options.key_count,
+                  {.high = static_cast<double>(key.size(-2)),
+                   .error = CheckRangeAttributes::Error::index,
+                   .message = text("{}: expected a key_count from 0 to {}, got {{}}", name, key.size(-2))});
+  }
   if (options.dropout_p > 0) {
     // The shape rule runs first, so that a refused call leaves the generator as it was.
     const Attributes unseeded = attributes;

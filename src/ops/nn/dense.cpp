@@ -4,6 +4,7 @@
 #include "core/call.h"
 #include "layout/shape.h"
 #include "ops/check_range.h"
+#include "ops/draw_counter.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/nn/dense.h"
@@ -57,6 +58,7 @@ void check_probability(double p) {
 }
 
 void dropout_rule(ShapeContext& context) {
+  check_optional_counter(context, 1);
   const TensorSpec& x = context.input();
   check_probability(context.attributes<DropoutAttributes>().p);
   if (!is_floating(x.dtype)) fail<DTypeError>("dropout: expected a floating dtype, got {}", x.dtype);
@@ -66,11 +68,14 @@ void dropout_rule(ShapeContext& context) {
 void dropout_gradient(GradientContext& context);
 
 constinit const OpDef linear_op{"linear", OpDef::variadic, linear_rule, linear_gradient, Keep::other_inputs};
-constinit const OpDef dropout_op{"dropout", 1, dropout_rule, dropout_gradient, Keep::nothing, {.random = true}};
+constinit const OpDef dropout_op{"dropout",        OpDef::variadic,       dropout_rule,
+                                 dropout_gradient, Keep::discrete_inputs, {.random = true}};
 
 /// Drawing the mask again costs less than storing it.
 void dropout_gradient(GradientContext& context) {
-  context.set(0, apply_one(dropout_op, context.attributes<DropoutAttributes>(), list_of(context.grad())));
+  TensorList inputs = list_of(context.grad());
+  if (context.input_count() == 2) inputs.push_back(context.input(1));
+  context.set(0, apply_one(dropout_op, context.attributes<DropoutAttributes>(), std::move(inputs)));
 }
 
 }  // namespace
@@ -83,7 +88,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
   if (weight.ndim() != 2) fail<ShapeError>("embedding: expected a matrix of weights, got shape {}", weight.shape());
-  Tensor rows = Selector{{.caller = "embedding"}, {checked_positions("embedding", indices, weight.size(0))}}.read(weight);
+  Tensor rows =
+      Selector{{.caller = "embedding"}, {checked_positions("embedding", indices, weight.size(0))}}.read(weight);
   if (!options.padding_idx) return rows;
   const std::int64_t padding = normalize_index("embedding", *options.padding_idx, 0, weight.size(0));
   return rows.requires_grad() ? where((indices == padding).unsqueeze(-1), rows.detach(), rows) : rows;

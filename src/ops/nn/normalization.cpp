@@ -166,7 +166,8 @@ TensorList channel_norm_formula(const TensorList& inputs, const ChannelNormAttri
                       masked_size(shape, AxisMask().set().reset(0).reset(1))};
   const Tensor x = widened(inputs[0]).reshape(grouped);
   const Tensor grad = widened(inputs.back()).reshape(grouped);
-  const Tensor weighted = attributes.has_weight ? grad * inputs[attributes.first_parameter()].reshape({groups, grouped[2], 1}) : grad;
+  const Tensor weighted =
+      attributes.has_weight ? grad * inputs[attributes.first_parameter()].reshape({groups, grouped[2], 1}) : grad;
 
   Standardized result;
   Tensor input_grad;
@@ -283,7 +284,8 @@ void check_momentum(std::string_view op, const Operand& momentum) {
   if (!is_floating(tensor.dtype())) fail<DTypeError>("{}: expected a floating momentum, got {}", op, tensor.dtype());
   if (tensor.ndim() != 0) fail<ShapeError>("{}: expected a momentum of rank 0, got shape {}", op, tensor.shape());
   constexpr double largest = std::numeric_limits<double>::max();
-  checked_range(tensor, {.low = -largest, .high = largest, .message = text("{}: expected a finite momentum, got {{}}", op)});
+  checked_range(tensor,
+                {.low = -largest, .high = largest, .message = text("{}: expected a finite momentum, got {{}}", op)});
 }
 
 /// Moves the running statistics towards moments that were each taken over `count` values. `Share` is a double or a

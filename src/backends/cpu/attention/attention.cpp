@@ -1,5 +1,5 @@
-// Attention by blocks of keys, after Dao, Fu, Ermon, Rudra and Re, "FlashAttention" (2022). Only a strip of scores
-// exists at a time, and it stays in the cache between the products on either side of it.
+// The forward and backward passes of FlashAttention (Dao, Fu, Ermon, Rudra and Re, 2022). attention_kernels.h has the
+// overview.
 
 #include <limits>
 
@@ -19,7 +19,8 @@ constexpr std::int64_t forward_block_keys = 256;
 /// The backward pass sums over a strip's rows in two of its products, so its strips are taller.
 constexpr std::int64_t backward_strip_rows = 48;
 constexpr std::int64_t backward_block_keys = 128;
-/// Heads that share a mask add to its gradient in turn. It is kept in several copies if that leaves fewer tasks.
+/// Heads that share a mask add to its gradient in one task. If that leaves fewer tasks than this, the gradient is
+/// accumulated in several copies, which are summed at the end.
 constexpr std::int64_t least_mask_tasks = 8;
 
 static_assert(std::max(forward_strip_rows, backward_strip_rows) <= tallest_strip);
@@ -30,11 +31,11 @@ class Forward {
  public:
   Forward(const Problem<T>& problem, std::int64_t rows)
       : problem_(problem),
-        block_keys_(balanced_part(problem.keys, forward_block_keys, AttentionDropout::run_keys)),
+        largest_block_(problem.largest_block(forward_block_keys)),
         products_(problem),
-        scorer_(problem, products_, std::min(rows, forward_strip_rows), block_keys_),
+        scorer_(problem, products_, std::min(rows, forward_strip_rows), largest_block_),
         queries_(rows, problem.padded(problem.width)),
-        values_(block_keys_, problem.padded(problem.value_width)),
+        values_(largest_block_, problem.padded(problem.value_width)),
         results_(rows, problem.padded(problem.value_width)),
         softmax_(2, rows) {}
 
@@ -50,11 +51,12 @@ class Forward {
     scorer_.start_head(head, index);
     const Plane value = problem.matrix(call.input(2), index);
     if (first + rows == problem.queries)
-      products_.look_ahead(head + 1, {&call.input(0), &call.input(1), &call.input(2), &call.output()});
+      products_.prefetch_head(head + 1, {&call.input(0), &call.input(1), &call.input(2), &call.output()});
 
-    const std::int64_t seen = problem.seen_before(first + rows);
-    for (std::int64_t key = 0; key < seen; key += block_keys_) {
-      const std::int64_t count = std::min(block_keys_, seen - key);
+    const std::int64_t seen = scorer_.visible().seen_before(first + rows);
+    const std::int64_t block = problem.block_keys(scorer_.visible().count, forward_block_keys);
+    for (std::int64_t key = 0; key < seen; key += block) {
+      const std::int64_t count = std::min(block, seen - key);
       scorer_.start_block(key, count);
       const Rows<T> values = prepare_values(value.at(key, 0), count);
       for (std::int64_t row = 0; row < rows; row += forward_strip_rows) {
@@ -79,7 +81,7 @@ class Forward {
   }
 
  private:
-  /// Values that several strips read are packed, since rows that lie far apart crowd into a few sets of the cache.
+  /// Values that several strips read are packed, since a large row stride causes cache conflict misses.
   Rows<T> prepare_values(const Plane& value, std::int64_t count) const {
     const std::int64_t width = problem_.value_width;
     if (problem_.queries <= forward_strip_rows && width == problem_.padded(width))
@@ -89,7 +91,7 @@ class Forward {
   }
 
   const Problem<T>& problem_;
-  std::int64_t block_keys_;
+  std::int64_t largest_block_;
   Products<T> products_;
   Scorer<T> scorer_;
   Buffer<T> queries_;
@@ -119,9 +121,9 @@ class Backward {
  public:
   explicit Backward(const Problem<T>& problem)
       : problem_(problem),
-        block_keys_(balanced_part(problem.keys, backward_block_keys, AttentionDropout::run_keys)),
+        largest_block_(problem.largest_block(backward_block_keys)),
         products_(problem),
-        scorer_(problem, products_, std::min(problem.queries, backward_strip_rows), block_keys_),
+        scorer_(problem, products_, std::min(problem.queries, backward_strip_rows), largest_block_),
         queries_(problem.queries, problem.padded(problem.width)),
         queries_transposed_(problem.width, skewed(problem.queries)),
         grads_(problem.queries, problem.padded(problem.value_width)),
@@ -130,11 +132,11 @@ class Backward {
         normalizers_(problem.queries, 2),
         factors_(problem.queries, 1),
         averages_(problem.queries, 1),
-        keys_(block_keys_, problem.padded(problem.width)),
-        values_(problem.padded(block_keys_), problem.padded(problem.value_width)),
-        score_grads_(std::min(problem.queries, backward_strip_rows), problem.padded(block_keys_)),
-        key_grads_(problem.width, problem.padded(block_keys_)),
-        value_grads_(problem.value_width, problem.padded(block_keys_)) {}
+        keys_(largest_block_, problem.padded(problem.width)),
+        values_(problem.padded(largest_block_), problem.padded(problem.value_width)),
+        score_grads_(std::min(problem.queries, backward_strip_rows), problem.padded(largest_block_)),
+        key_grads_(problem.width, problem.padded(largest_block_)),
+        value_grads_(problem.value_width, problem.padded(largest_block_)) {}
 
   /// Adds to the mask's gradient, unless that is null.
   void run(std::int64_t head, const RawTensor* mask_grad) {
@@ -142,12 +144,16 @@ class Backward {
     const Shape index = problem.index_of(head);
     prepare_queries(index);
     const KernelCall& call = problem.call;
-    products_.look_ahead(head + 1,
-                         {&call.input(0), &call.input(1), &call.input(2), &call.input(call.input_count() - 1),
-                          &call.input(call.input_count() - 3), &call.output(0), &call.output(1), &call.output(2)});
+    products_.prefetch_head(head + 1,
+                            {&call.input(0), &call.input(1), &call.input(2), &call.input(call.input_count() - 1),
+                             &call.input(call.input_count() - 3), &call.output(0), &call.output(1), &call.output(2)});
     scorer_.start_head(head, index);
-    for (std::int64_t key = 0; key < problem.keys; key += block_keys_)
-      run_block(index, key, std::min(block_keys_, problem.keys - key), mask_grad);
+    const std::int64_t valid = scorer_.visible().count;
+    const std::int64_t block = problem.block_keys(valid, backward_block_keys);
+    for (std::int64_t key = 0; key < valid; key += block)
+      run_block(index, key, std::min(block, valid - key), mask_grad);
+    clear_from(call.output(1), index, valid);
+    clear_from(call.output(2), index, valid);
     problem.unpack(problem.matrix(call.output(0), index), query_grads_.from(), problem.queries, problem.width,
                    {factors_.data(), 1});
   }
@@ -174,7 +180,7 @@ class Backward {
     problem.pack(queries_transposed_.from(), problem.plane_of(queries_.from()).transposed(), problem.width, rows);
     problem.pack(grads_transposed_.from(), problem.plane_of(grads_.from()).transposed(), problem.value_width, rows);
 
-    // The results pass through the memory of the queries' gradients.
+    // The softmax's gradient needs `dot(grad, result)` for each row. `query_grads_` holds the results meanwhile.
     problem.pack(query_grads_.from(), input_from_end(3, index), rows, problem.value_width);
     problem.loops.dot(averages_.data(), grads_.from(), query_grads_.from(), rows, problem.value_width);
     std::fill(query_grads_.data(), query_grads_.from(rows).data, T{0});
@@ -208,6 +214,14 @@ class Backward {
     store_transposed(problem.matrix(call.output(2), index).at(key, 0), value_grads_.from(), count, problem.value_width);
   }
 
+  /// Zeroes a head's gradient of the keys or the values, from row `first` on.
+  void clear_from(const RawTensor& gradient, const Shape& index, std::int64_t first) const {
+    if (first == problem_.keys || gradient.shape.back() == 0) return;
+    T zero = 0;
+    copy_plane(problem_.matrix(gradient, index).at(first, 0), {reinterpret_cast<std::byte*>(&zero), dtype_of<T>, 0, 0},
+               problem_.keys - first, gradient.shape.back());
+  }
+
   static void store_transposed(const Plane& to, Rows<T> from, std::int64_t rows, std::int64_t columns) {
     if (columns != 0) copy_plane(to, Problem<T>::plane_of(from).transposed(), rows, columns);
   }
@@ -222,7 +236,7 @@ class Backward {
   }
 
   const Problem<T>& problem_;
-  std::int64_t block_keys_;
+  std::int64_t largest_block_;
   Products<T> products_;
   Scorer<T> scorer_;
   Buffer<T> queries_;

@@ -6,12 +6,14 @@
 #include <iterator>
 
 #include "backends/cpu/attention/attention_simd.h"
-#include "backends/cpu/attention/lookahead.h"
+#include "backends/cpu/attention/operands.h"
+#include "backends/cpu/attention/prefetcher.h"
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/products/matmul/matmul_microkernels.h"
 #include "layout/shape.h"
 
-// What the two passes of attention share: finding a head's matrices, packing blocks of them, and scoring a strip.
+// What the forward and backward passes share: finding a head's matrices, packing blocks of them for the GEMM
+// microkernel, and computing a strip of masked scores. attention_kernels.h explains the terms.
 
 namespace tenslet::detail::attention {
 
@@ -20,32 +22,66 @@ inline constexpr std::int64_t few_queries = 4;
 /// The least work, in multiplications, that is worth handing to another thread.
 inline constexpr double grain_products = 100000;
 
+/// The keys that one head's queries may see.
+struct VisibleKeys {
+  /// How many are valid.
+  std::int64_t count = 0;
+  /// Query `i` sees the valid keys before `i + reach`.
+  std::int64_t reach = 0;
+
+  /// How many keys the queries before `end` see between them.
+  std::int64_t seen_before(std::int64_t end) const { return std::clamp<std::int64_t>(end - 1 + reach, 0, count); }
+};
+
 /// The extents and the settings of a call. A head is one position along all of the result's leading axes.
 template <class T>
 struct Problem {
   explicit Problem(const KernelCall& kernel_call)
       : call(kernel_call),
-        attributes(call.attributes<AttentionAttributes>()),
+        attributes(attention_attributes(call)),
         batch(call.output().shape.begin(), call.output().shape.end() - 2),
         heads(TensorSpec{.shape = batch}.size()),
         queries(call.input(0).shape.end()[-2]),
         keys(call.input(1).shape.end()[-2]),
         width(call.input(0).shape.back()),
         value_width(call.input(2).shape.back()),
-        reach(attributes.is_causal ? std::clamp(attributes.causal_offset, -queries, keys) + 1 : keys),
+        most_keys(greatest_key_count()),
         scale(static_cast<T>(attributes.scale)),
         dropout(attributes, keys) {}
 
   std::int64_t padded(std::int64_t extent) const { return (extent + gemm.vector_lanes - 1) & -gemm.vector_lanes; }
   bool has_few_queries() const { return queries <= few_queries; }
 
-  /// How many keys the queries before `end` see between them.
-  std::int64_t seen_before(std::int64_t end) const { return std::clamp<std::int64_t>(end - 1 + reach, 0, keys); }
+  VisibleKeys visible_keys(const Shape& index) const {
+    // Buffers are sized by `most_keys`, which must hold even if another thread writes to the counts meanwhile.
+    const std::int64_t count = attributes.has_key_count ? std::min(valid_keys(call, index), most_keys) : keys;
+    if (!attributes.is_causal) return {count, count};
+    const std::int64_t offset = std::clamp(attributes.causal_offset, -queries - keys, queries + keys);
+    return {count, std::clamp(offset + (attributes.has_key_count ? count - queries : 0), -queries, count) + 1};
+  }
+
+  /// Checks every head's count, before any output is written.
+  std::int64_t greatest_key_count() const {
+    if (!attributes.has_key_count) return keys;
+    std::int64_t most = 0;
+    for (std::int64_t head = 0; head < heads; ++head) most = std::max(most, valid_keys(call, index_of(head)));
+    return most;
+  }
+
+  /// The size of the equal blocks, of at most `limit` keys, that cover `count` keys.
+  static std::int64_t block_keys(std::int64_t count, std::int64_t limit) {
+    return balanced_part(count, limit, AttentionDropout::run_keys);
+  }
+
+  /// The most that `block_keys` gives for any head.
+  std::int64_t largest_block(std::int64_t limit) const {
+    return attributes.has_key_count ? std::min(most_keys, limit) : block_keys(keys, limit);
+  }
 
   /// How many tasks of this many queries each are worth handing to another thread.
   std::int64_t grain(std::int64_t rows) const {
     // A few queries take as long as the keys take to arrive from memory.
-    const double products = static_cast<double>(std::max(rows, 2 * few_queries)) * static_cast<double>(keys + 16) *
+    const double products = static_cast<double>(std::max(rows, 2 * few_queries)) * static_cast<double>(most_keys + 16) *
                             static_cast<double>(width + value_width + 16);
     return static_cast<std::int64_t>(grain_products / products) + 1;
   }
@@ -122,7 +158,7 @@ struct Problem {
   }
 
   const KernelCall& call;
-  const AttentionAttributes& attributes;
+  const AttentionAttributes attributes;
   const GemmKernels gemm = find_gemm_kernels(dtype_of<T>);
   const VectorKernels<T>& loops = vector_kernels<T>(gemm.vector_lanes);
   const Shape batch;
@@ -131,25 +167,25 @@ struct Problem {
   const std::int64_t keys;
   const std::int64_t width;
   const std::int64_t value_width;
-  /// Query `i` sees the keys before `i + reach`.
-  const std::int64_t reach;
+  /// The most valid keys that any head has.
+  const std::int64_t most_keys;
   const T scale;
   const AttentionDropout dropout;
 };
 
-/// One thread's matrix products, between whose tiles it looks ahead.
+/// One thread's matrix products. Between calls of the microkernel, it prefetches part of the next head's operands.
 template <class T>
 class Products {
  public:
   explicit Products(const Problem<T>& problem) : problem_(problem) {}
 
-  /// Starts asking for a head's matrices, in the order given. There may be no such head.
-  void look_ahead(std::int64_t head, std::initializer_list<const RawTensor*> tensors) {
-    ahead_.clear();
+  /// Queues a head's matrices for prefetching, in the order given. `head` may be one past the last.
+  void prefetch_head(std::int64_t head, std::initializer_list<const RawTensor*> tensors) {
+    prefetcher_.clear();
     if (head == problem_.heads || problem_.has_few_queries()) return;
     const Shape index = problem_.index_of(head);
     for (auto tensor = std::rbegin(tensors); tensor != std::rend(tensors); ++tensor)
-      ahead_.add(problem_.matrix(**tensor, index), (*tensor)->shape.end()[-2], (*tensor)->shape.back());
+      prefetcher_.add(problem_.matrix(**tensor, index), (*tensor)->shape.end()[-2], (*tensor)->shape.back());
   }
 
   /// `c = a * b` or `c += a * b`, with `n` rounded up to a whole vector.
@@ -161,11 +197,11 @@ class Products {
                      bytes(c[row] + column), c.stride, rows, columns, k, accumulate});
     };
     for (std::int64_t row = 0; row < m;) {
-      if (ahead_.is_done()) return run(row, 0, m - row, n);
-      // The last rows go together, for the kernel to share between two tiles.
+      if (prefetcher_.is_done()) return run(row, 0, m - row, n);
+      // The last rows go in one call, so that the microkernel can balance them over two register tiles.
       const std::int64_t rows = m - row < 2 * gemm.panel_height ? m - row : gemm.panel_height;
       for (std::int64_t column = 0; column < n; column += gemm.panel_width) {
-        ahead_.advance();
+        prefetcher_.advance();
         run(row, column, rows, std::min(gemm.panel_width, n - column));
       }
       row += rows;
@@ -184,7 +220,7 @@ class Products {
   static std::byte* bytes(T* data) { return reinterpret_cast<std::byte*>(data); }
 
   const Problem<T>& problem_;
-  Lookahead ahead_;
+  Prefetcher prefetcher_;
 };
 
 /// An uninitialised matrix.
@@ -220,9 +256,12 @@ class Scorer {
 
   void start_head(std::int64_t head, const Shape& index) {
     first_row_ = head * problem_.queries;
+    visible_ = problem_.visible_keys(index);
     key_ = problem_.matrix(problem_.call.input(1), index);
     if (problem_.attributes.has_mask) mask_ = problem_.matrix(problem_.call.input(3), index);
   }
+
+  const VisibleKeys& visible() const { return visible_; }
 
   /// The first key starts a run of AttentionDropout.
   void start_block(std::int64_t first_key, std::int64_t count) {
@@ -235,13 +274,13 @@ class Scorer {
   /// The strip of some scaled queries, which start at `row`. It ends at the last key that one of them sees, and so may
   /// have none.
   Strip<T> score(Rows<T> queries, std::int64_t row, std::int64_t rows) const {
-    const std::int64_t keys = std::clamp<std::int64_t>(problem_.seen_before(row + rows) - first_key_, 0, count_);
+    const std::int64_t keys = std::clamp<std::int64_t>(visible_.seen_before(row + rows) - first_key_, 0, count_);
     const std::int32_t threshold = problem_.dropout.threshold;
     const Strip<T> strip{scores_.from(), rows, keys, threshold != 0 ? bits_.from() : Rows<std::uint16_t>{}, threshold};
     if (keys == 0) return strip;
     products_.multiply_transposed(strip.scores, queries, block_, rows, keys, problem_.width);
     if (is_masked_) apply_mask(strip, mask_.at(row, first_key_));
-    const std::int64_t seen = row + problem_.reach - first_key_;
+    const std::int64_t seen = row + visible_.reach - first_key_;
     if (std::min(seen, keys) < problem_.padded(keys)) problem_.loops.cut(strip, seen);
     if (threshold != 0) problem_.loops.draw(strip, problem_.dropout, first_row_ + row, first_key_);
     return strip;
@@ -272,6 +311,7 @@ class Scorer {
   Buffer<T> scores_;
   Buffer<T> mask_buffer_;
   Buffer<std::uint16_t> bits_;
+  VisibleKeys visible_;
   Plane key_{};
   Plane mask_{};
   Rows<T> block_;

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/copy/copy.h"
 #include "backends/cpu/dense/dense_kernels.h"
+#include "backends/cpu/generate/counter.h"
 #include "backends/cpu/simd/config.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
@@ -49,14 +50,14 @@ namespace {
 void dropout_kernel(const KernelCall& call) {
   static constexpr auto droppers = TENSLET_PER_TARGET(droppers);
   constexpr std::int64_t grain = 8192;
+  const auto attributes = with_counter<DropoutAttributes>(call, 1);
   const DType lane = computed_dtype(call.dtype());
   const RowMajor input(call.input(), lane, call.context());
   const RowMajor output(call.output(), lane, call.context(), false);
   const std::int64_t size = input.raw().size();
   call.context().parallel_for(divide_up(size, grain), 1, [&](std::int64_t begin, std::int64_t end) {
     droppers[target_index()][lane == DType::float64 ? 1 : 0](output.raw().data, input.raw().data, begin * grain,
-                                                             std::min(end * grain, size),
-                                                             call.attributes<DropoutAttributes>());
+                                                             std::min(end * grain, size), attributes);
   });
   output.store(call.context());
 }

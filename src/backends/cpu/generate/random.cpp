@@ -1,7 +1,11 @@
+// The kernels of uniform, normal and integers. Each fills chunks of its output in parallel: a vectorised Philox makes
+// the chunk's random words, which are then mapped to the distribution. philox.h defines the stream.
+
 #include <algorithm>
 #include <numbers>
 
 #include "backends/cpu/generate/chunks.h"
+#include "backends/cpu/generate/counter.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/simd/config.h"
@@ -35,7 +39,7 @@ void fill_units(T* values, const RandomAttributes& attributes, std::int64_t firs
 
 template <class T>
 void uniform(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   generate_chunks<T>(call, [&attributes, range = UniformRange(attributes)](T* HWY_RESTRICT values, std::int64_t first,
                                                                            std::int64_t count) HWY_ATTR {
     fill_units(values, attributes, first, count);
@@ -43,10 +47,10 @@ void uniform(const KernelCall& call) {
   });
 }
 
-/// Box and Muller's transform: each pair of uniform values gives a radius and an angle.
+/// The Box-Muller transform: each pair of uniform values gives a radius and an angle.
 template <class T>
 void normal(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   generate_chunks<T>(call, [&attributes, mean = attributes.first.as<T>(), deviation = attributes.second.as<T>()](
                                T* values, std::int64_t first, std::int64_t count) HWY_ATTR {
     const hn::ScalableTag<T> d;
@@ -76,7 +80,7 @@ void normal_kernel(const KernelCall& call) {
 }
 
 void integers_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   const auto least = attributes.first.as<std::uint64_t>();
   const std::uint64_t reach = attributes.second.as<std::uint64_t>() - least;
   generate_chunks<std::uint64_t>(call, [&](std::uint64_t* values, std::int64_t first, std::int64_t count) HWY_ATTR {

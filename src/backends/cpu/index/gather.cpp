@@ -1,6 +1,6 @@
-// The kernels of gather, scatter and scatter_add. Each checks its indices, and then runs one loop nest over the selected
-// elements, in the source's memory order. The innermost loop copies or adds a slice: the run of elements, such as an
-// embedding's row, that one index selects.
+// The kernels of gather, scatter and scatter_add. Each checks its indices, and then runs one loop nest over the
+// selected elements, in the source's memory order. The innermost loop copies or adds a slice: the run of elements, such
+// as an embedding's row, that one index selects.
 
 #include <algorithm>
 #include <array>

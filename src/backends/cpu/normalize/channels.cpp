@@ -194,7 +194,8 @@ template <class T>
 void moments(const KernelCall& call) {
   const RawTensor& input = call.input();
   if (input.size() == 0) {
-    for (std::size_t index = 0; index < call.output_count(); ++index) fill_tensor(call.output(index), NAN, call.context());
+    for (std::size_t index = 0; index < call.output_count(); ++index)
+      fill_tensor(call.output(index), NAN, call.context());
     return;
   }
   const Channels channels(call, call.output());
@@ -269,7 +270,8 @@ struct Standardization {
       std::fill_n(&mean[group * size], size, double{mean[group]});
       std::fill_n(&factor[group * size], size, double{factor[group]});
     }
-    load_parameter(weight.data(), attributes.has_weight ? &call.input(attributes.first_parameter()) : nullptr, 1, channels);
+    load_parameter(weight.data(), attributes.has_weight ? &call.input(attributes.first_parameter()) : nullptr, 1,
+                   channels);
   }
 
   Numbers<double> mean;

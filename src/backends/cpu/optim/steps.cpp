@@ -1,4 +1,6 @@
-// The optimizers' kernels: they cut all of a call's parameters into tiles, which share one parallel region.
+// The fused, multi-tensor kernels of SGD and Adam, and that of gradient clipping. A step takes all of a group's
+// parameters, gradients and state, cuts them into tiles and updates those in place in one parallel region, so that
+// many small parameters cost one fork and join. step_rows.h has the vector loops.
 
 #include <algorithm>
 #include <array>
@@ -9,6 +11,7 @@
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/elementwise/rows.h"
 #include "backends/cpu/optim/optim_kernels.h"
+#include "backends/cpu/optim/step_inputs.h"
 #include "backends/cpu/optim/step_rows.h"
 #include "base/dtype_dispatch.h"
 #include "base/integer_math.h"
@@ -45,7 +48,7 @@ struct Update {
 std::vector<Update> plan_updates(const KernelCall& call, std::size_t state_count) {
   std::vector<Update> updates;
   updates.reserve(call.input_count() / (2 + state_count));
-  for (std::size_t in = 0, out = 0; in < call.input_count(); in += 2 + state_count, out += 1 + state_count) {
+  for (std::size_t in = 0, out = 0; out < call.output_count(); in += 2 + state_count, out += 1 + state_count) {
     const RawTensor& parameter = call.output(out);
     if (parameter.size() == 0) continue;
     const std::int64_t begin = updates.empty() ? 0 : updates.back().end;
@@ -159,7 +162,7 @@ void run_updates(const KernelCall& call, std::size_t state_count, StepRowFunctio
 }
 
 void sgd_step_kernel(const KernelCall& call) {
-  const auto& sgd = call.attributes<SgdStepAttributes>();
+  const auto sgd = with_step_inputs<SgdStepAttributes>(call);
   run_updates(call, sgd.state_count(), find_step_rows(computed_dtype(call.dtype())).sgd,
               {.gradient_sign = sgd.maximize ? -1.0 : 1.0,
                .weight_decay = sgd.weight_decay,
@@ -171,7 +174,7 @@ void sgd_step_kernel(const KernelCall& call) {
 }
 
 void adam_step_kernel(const KernelCall& call) {
-  const auto& adam = call.attributes<AdamStepAttributes>();
+  const auto adam = with_step_inputs<AdamStepAttributes>(call);
   const auto step = static_cast<double>(adam.step);
   run_updates(call, adam.state_count(), find_step_rows(computed_dtype(call.dtype())).adam,
               {.gradient_sign = adam.maximize ? -1.0 : 1.0,

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/attention/attention_kernels.h"
 #include "backends/cpu/attention/dropout.h"
+#include "backends/cpu/attention/operands.h"
 #include "backends/cpu/reference/elements.h"
 
 namespace tenslet::detail {
@@ -38,14 +39,15 @@ class Head {
  public:
   Head(const KernelCall& call, const Shape& batch, const Shape& index, std::int64_t number)
       : call_(call),
-        attributes_(call.attributes<AttentionAttributes>()),
+        attributes_(attention_attributes(call)),
         batch_(batch),
         index_(index),
         query_(load(call.input(0))),
         key_(load(call.input(1))),
         value_(load(call.input(2))),
         dropout_(attributes_, key_.rows),
-        first_row_(number * query_.rows) {}
+        first_row_(number * query_.rows),
+        valid_keys_(valid_keys(call, index)) {}
 
   void forward() {
     Matrix result(query_.rows, value_.columns);
@@ -53,7 +55,7 @@ class Head {
     for (std::int64_t row = 0; row < query_.rows; ++row) {
       std::vector<double> scores;
       scores.reserve(static_cast<std::size_t>(key_.rows));
-      for (std::int64_t key = 0; key < key_.rows; ++key) scores.push_back(score(row, key));
+      for (std::int64_t key = 0; key < valid_keys_; ++key) scores.push_back(score(row, key));
       if (std::ranges::all_of(scores, [](double score) { return score == -HUGE_VAL; })) {
         if (attributes_.nan_without_keys) std::ranges::fill(result[row], NAN);
         continue;
@@ -84,7 +86,7 @@ class Head {
     for (std::int64_t row = 0; row < query_.rows; ++row) {
       if (normalizers[row][1] == 0) continue;
       const double average = dot(grad[row], result[row]);
-      for (std::int64_t key = 0; key < key_.rows; ++key) {
+      for (std::int64_t key = 0; key < valid_keys_; ++key) {
         const double weight = std::exp(std::min(score(row, key) - normalizers[row][0], 0.0)) * normalizers[row][1];
         const double factor = kept(row, key);
         const double score_grad = weight * (factor * dot(grad[row], value_[key]) - average);
@@ -127,7 +129,8 @@ class Head {
 
   /// It is rounded as the greatest score is when that is stored.
   double score(std::int64_t row, std::int64_t key) {
-    if (attributes_.is_causal && key - row > attributes_.causal_offset) return -HUGE_VAL;
+    const std::int64_t position_of_query = attributes_.has_key_count ? row + valid_keys_ - query_.rows : row;
+    if (attributes_.is_causal && key - position_of_query > attributes_.causal_offset) return -HUGE_VAL;
     double score = dot(query_[row], key_[key]) * attributes_.scale;
     if (attributes_.has_mask) {
       const Scalar mask = read(call_.input(3), position(row, key));
@@ -142,7 +145,7 @@ class Head {
   }
 
   const KernelCall& call_;
-  const AttentionAttributes& attributes_;
+  AttentionAttributes attributes_;
   const Shape& batch_;
   const Shape& index_;
   Matrix query_;
@@ -150,6 +153,7 @@ class Head {
   Matrix value_;
   AttentionDropout dropout_;
   std::int64_t first_row_;
+  std::int64_t valid_keys_;
 };
 
 template <class Visit>

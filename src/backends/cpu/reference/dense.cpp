@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/dense/dense_kernels.h"
+#include "backends/cpu/generate/counter.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/nn/dense_attributes.h"
@@ -25,7 +26,7 @@ void linear_kernel(const KernelCall& call) {
 }
 
 void dropout_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<DropoutAttributes>();
+  const auto attributes = with_counter<DropoutAttributes>(call, 1);
   std::uint64_t position = 0;
   for_each_index(call.output().shape, [&](const Shape& index) {
     const std::uint32_t word = philox(attributes.seed, attributes.draw, position / 8).at(position % 8 / 2);

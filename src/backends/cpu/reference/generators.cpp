@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cpu/generate/counter.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/reference/elements.h"
@@ -40,7 +41,7 @@ T unit_at(const RandomAttributes& attributes, std::uint64_t position) {
 }
 
 void uniform_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   const UniformRange range(attributes);
   generate(call, [&](std::uint64_t position) {
     return call.dtype() == DType::float64 ? range(unit_at<double>(attributes, position))
@@ -49,7 +50,7 @@ void uniform_kernel(const KernelCall& call) {
 }
 
 void normal_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   const auto unit = [&](std::uint64_t position) {
     return call.dtype() == DType::float64 ? unit_at<double>(attributes, position)
                                           : unit_at<float>(attributes, position);
@@ -67,16 +68,16 @@ std::uint64_t integer_at(const RandomAttributes& attributes, std::uint64_t posit
 }
 
 void integers_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   const auto least = attributes.first.as<std::uint64_t>();
   generate(call, [&](std::uint64_t position) {
     return least + integer_at(attributes, position, attributes.second.as<std::uint64_t>() - least);
   });
 }
 
-/// Fisher and Yates's shuffle, inside out. Each step depends on the last, so there is no SIMD form.
+/// The inside-out Fisher-Yates shuffle. Each step depends on the last, so there is no SIMD form.
 void permutation_kernel(const KernelCall& call) {
-  const auto& attributes = call.attributes<RandomAttributes>();
+  const auto attributes = with_counter<RandomAttributes>(call, 0);
   visit_size(itemsize(call.dtype()), [&]<class T>() {
     T* const values = static_cast<T*>(call.output().data);
     for (std::uint64_t position = 0; position < static_cast<std::uint64_t>(attributes.shape[0]); ++position) {

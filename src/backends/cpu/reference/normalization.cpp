@@ -108,13 +108,14 @@ Normalization channel_normalization(const KernelCall& call) {
       moments.variance[set] *= moments.variance[set];
     }
   }
-  return {sets,
-          moments,
-          attributes.has_weight ? elements_of(call.input(attributes.first_parameter())) : Numbers(sets.parameter_count, 1),
-          attributes.eps,
-          attributes.has_bias,
-          attributes.own_moments,
-          attributes.own_moments};
+  return {
+      sets,
+      moments,
+      attributes.has_weight ? elements_of(call.input(attributes.first_parameter())) : Numbers(sets.parameter_count, 1),
+      attributes.eps,
+      attributes.has_bias,
+      attributes.own_moments,
+      attributes.own_moments};
 }
 
 Normalization layer_normalization(const KernelCall& call) {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backends/cpu/optim/optim_kernels.h"
+#include "backends/cpu/optim/step_inputs.h"
 #include "backends/cpu/reference/elements.h"
 #include "tenslet/optim_attributes.h"
 
@@ -13,7 +14,7 @@ using StateElements = std::array<double, 3>;
 /// Calls `update(parameter, gradient, state)` for each element of each parameter, and stores what it has changed.
 template <class Update>
 void update_elements(const KernelCall& call, std::size_t state_count, Update update) {
-  for (std::size_t in = 0, out = 0; in < call.input_count(); in += 2 + state_count, out += 1 + state_count) {
+  for (std::size_t in = 0, out = 0; out < call.output_count(); in += 2 + state_count, out += 1 + state_count) {
     for_each_index(call.input(in).shape, [&](const Shape& index) {
       auto parameter = read(call.input(in), index).as<double>();
       StateElements state{};
@@ -27,7 +28,7 @@ void update_elements(const KernelCall& call, std::size_t state_count, Update upd
 }
 
 void reference_sgd_step(const KernelCall& call) {
-  const auto& sgd = call.attributes<SgdStepAttributes>();
+  const auto sgd = with_step_inputs<SgdStepAttributes>(call);
   update_elements(call, sgd.state_count(), [&](double& parameter, double gradient, StateElements& state) {
     if (sgd.maximize) gradient = -gradient;
     if (sgd.weight_decay != 0) gradient += sgd.weight_decay * parameter;
@@ -40,7 +41,7 @@ void reference_sgd_step(const KernelCall& call) {
 }
 
 void reference_adam_step(const KernelCall& call) {
-  const auto& adam = call.attributes<AdamStepAttributes>();
+  const auto adam = with_step_inputs<AdamStepAttributes>(call);
   const auto step = static_cast<double>(adam.step);
   update_elements(call, adam.state_count(), [&](double& parameter, double gradient, StateElements& state) {
     auto& [mean, square, greatest] = state;

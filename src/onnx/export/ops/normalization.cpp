@@ -67,7 +67,8 @@ Term channel_norm(Builder& out, const Site& site) {
   const Term normalized = out.emit(
       "InstanceNormalization",
       {grouped(out, site, groups), out.constant(ones({groups}, dtype)), out.constant(zeros({groups}, dtype))}, epsilon);
-  return with_affine(out, site, attributes, attributes.first_parameter(), out.reshape(normalized, site.shape()), axis_range(1, site.rank() - 1));
+  return with_affine(out, site, attributes, attributes.first_parameter(), out.reshape(normalized, site.shape()),
+                     axis_range(1, site.rank() - 1));
 }
 
 Term layer_norm(Builder& out, const Site& site) {

@@ -65,6 +65,12 @@ Term with_all_heads(Builder& out, const Site& site, std::size_t input) {
   return heads == wanted ? x : out.gather(x, repeat(arange(heads), wanted / heads), site.rank(input) - 3);
 }
 
+/// The count of valid keys, with two more axes so that it broadcasts to the scores.
+Term key_count(Builder& out, const Site& site) {
+  const Term count = out.cast(site.input(site.attributes<AttentionAttributes>().key_count_input()), DType::int64);
+  return out.emit("Unsqueeze", {count, out.integers({-2, -1})});
+}
+
 Term masked_scores(Builder& out, const Site& site) {
   const auto& attributes = site.attributes<AttentionAttributes>();
   Axes order = axis_range(0, site.rank(1));
@@ -78,9 +84,17 @@ Term masked_scores(Builder& out, const Site& site) {
     const DType dtype = promote_types(scores.dtype, site.input(3).dtype);
     scores = out.emit("Add", {out.cast(scores, dtype), out.cast(site.input(3), dtype)});
   }
+  const std::int64_t queries = site.shape(0).end()[-2];
+  const std::int64_t keys = site.shape(1).end()[-2];
+  if (attributes.has_key_count) {
+    const Term is_valid = out.emit("Less", {out.range(keys), key_count(out, site)});
+    scores = out.emit("Where", {is_valid, scores, out.number(-HUGE_VAL, scores.dtype)});
+  }
   if (!attributes.is_causal) return scores;
-  const Term last_seen = out.with_number("Add", out.range(site.shape(0).end()[-2]), attributes.causal_offset);
-  const Term seen = out.emit("LessOrEqual", {out.range(site.shape(1).end()[-2]), out.reshape(last_seen, {-1, 1})});
+  Term last_seen = out.reshape(out.with_number("Add", out.range(queries), attributes.causal_offset), {-1, 1});
+  if (attributes.has_key_count)
+    last_seen = out.emit("Add", {last_seen, out.with_number("Sub", key_count(out, site), queries)});
+  const Term seen = out.emit("LessOrEqual", {out.range(keys), last_seen});
   return out.emit("Where", {seen, scores, out.number(-HUGE_VAL, scores.dtype)});
 }
 
@@ -89,11 +103,17 @@ Term attention(Builder& out, const Site& site) {
   if (attributes.dropout_p > 0) site.refuse("with dropout");
   const Term scores = masked_scores(out, site);
   Term weights = out.emit("Softmax", {scores}, {{"axis", std::int64_t{-1}}});
-  if (attributes.has_mask || attributes.causal_offset < 0) {
+  if (attributes.has_mask || attributes.has_key_count || attributes.causal_offset < 0) {
     const Term is_blind = out.with_number("Equal", out.reduce("ReduceMax", scores, {-1}, true), -HUGE_VAL);
     weights = out.emit("Where", {is_blind, out.number(0, weights.dtype), weights});
   }
-  return out.emit("MatMul", {out.cast(weights, working_dtype(site.dtype())), with_all_heads(out, site, 2)});
+  Term value = with_all_heads(out, site, 2);
+  if (attributes.has_key_count) {
+    const Term is_valid =
+        out.emit("Less", {out.reshape(out.range(site.shape(2).end()[-2]), {-1, 1}), key_count(out, site)});
+    value = out.emit("Where", {is_valid, value, out.number(0, value.dtype)});
+  }
+  return out.emit("MatMul", {out.cast(weights, working_dtype(site.dtype())), value});
 }
 
 }  // namespace

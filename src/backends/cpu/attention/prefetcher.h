@@ -8,14 +8,14 @@
 
 namespace tenslet::detail::attention {
 
-/// Asks for the next head's matrices, a few cache lines at a time, while this head's products run. Heads are usually
-/// interleaved, so their rows are short and far apart, and the hardware does not see them coming.
-class Lookahead {
+/// Software prefetch of the next head's matrices, a few cache lines at a time, while this head's products run. Heads
+/// are usually interleaved, so their rows are short and far apart, which defeats the hardware prefetcher.
+class Prefetcher {
  public:
   void clear() { count_ = 0; }
   bool is_done() const { return count_ == 0; }
 
-  /// The matrix that is added last is asked for first. One with gaps in its rows, or a large one, is left out.
+  /// The matrix that is added last is prefetched first. One with gaps in its rows, or a large one, is left out.
   void add(const Plane& matrix, std::int64_t rows, std::int64_t columns) {
     const std::int64_t size = itemsize(matrix.dtype);
     if (matrix.column_stride != 1 || rows == 0 || columns == 0 || rows * columns * size > largest_bytes) return;
@@ -38,9 +38,9 @@ class Lookahead {
 
  private:
   static constexpr std::uintptr_t line_bytes = 64;
-  /// About as many as can be on their way at once; more would stall the products.
+  /// About as many cache misses as can be in flight at once; more would stall the products.
   static constexpr int burst_lines = 16;
-  /// Two heads' matrices have to fit the level-2 cache. Beside a larger head's products, its reads count for little.
+  /// Two heads' matrices have to fit the level-2 cache. A larger head is bound by arithmetic, not by its reads.
   static constexpr std::int64_t largest_bytes = 32768;
 
   struct Matrix {
