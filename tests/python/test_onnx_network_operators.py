@@ -529,6 +529,7 @@ DIFFERENTIATED = [
     ("Attention", [SIGNAL] * 3, {"softcap": 2.0, "is_causal": 1}),
     ("STFT", [(1, 9, 1), np.array(2), (4,)], {}),
     ("RoiAlign", [SIGNAL, np.array([[0.5, 0, 3, 2.5]]), np.array([0])], {"output_width": 2}),
+    ("RoiAlign", [SIGNAL, np.array([[0.5, 0, 3, 2.5]]), np.array([0])], {"output_width": 2, "mode": "max"}),
 ]
 
 
