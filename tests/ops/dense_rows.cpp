@@ -1,9 +1,11 @@
 #include "base/dtype_dispatch.h"
+#include "ops/check_range.h"
 #include "ops/nn/dense.h"
 #include "ops/op_rows.h"
 #include "tenslet/nn/dense.h"
 #include "tenslet/nn/dense_attributes.h"
 #include "tenslet/nn/losses.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet::testing {
 namespace {
@@ -30,6 +32,15 @@ Tensor matrix_of(X x) { return x.reshape({-1, x.size(-1)}); }
 OpRow fused(const char* name, double ulps) {
   const auto call = [name](In in) { return apply(KernelRegistry::global().op(name), {}, in); };
   return {name, 2, call, every, ordinary, ulps, 0, false, false, false};
+}
+
+/// A random op that takes the generator's state as an input, as dropout can.
+OpRow counted(const std::string& name, Takes takes, double ulps) {
+  const auto call = [op = name.substr(0, name.find(' '))](In in) {
+    const RandomAttributes attributes{.shape = {in[0].size() % 128}, .dtype = in[0].dtype(), .draw = 1};
+    return apply(KernelRegistry::global().op(op), attributes, {counter_of(42, 3)});
+  };
+  return {name, 1, call, takes, ordinary, ulps, 0, false, false, false};
 }
 
 }  // namespace
@@ -63,11 +74,20 @@ std::vector<OpRow> dense_rows() {
                          {logits, classes_for(logits), gradient})[0];
           },
           false),
+      counted("uniform counter", floating, 0),
+      counted("normal counter", floating, 32),
+      counted("integers counter", integer, 0),
+      counted("permutation counter", integer, 0),
       fused("relu_backward", 0),
       fused("sigmoid_backward", 0),
       fused("tanh_backward", 0),
       fused("gelu_backward", 8),
       fused("log_softmax_backward", 4),
+      {.name = "check_range",
+       .arity = 1,
+       .function = [](In in) { return apply(detail::check_range_op, CheckRangeAttributes{.low = -HUGE_VAL}, in); },
+       .domain = ordinary,
+       .takes_complex = false},
   };
 }
 

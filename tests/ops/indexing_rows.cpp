@@ -1,4 +1,3 @@
-#include "ops/check_range.h"
 #include "ops/op_rows.h"
 
 namespace tenslet::testing {
@@ -60,11 +59,6 @@ std::vector<OpRow> indexing_rows() {
                          y(ellipsis, indices_for(x.size(-1)).flip()));
                return root;
              }),
-      {.name = "check_range",
-       .arity = 1,
-       .function = [](In in) { return apply(detail::check_range_op, CheckRangeAttributes{.low = -HUGE_VAL}, in); },
-       .domain = ordinary,
-       .takes_complex = false},
       on("copy tiling", 0, [](X x) { return repeat(tile(x, {2, 1}), 2, -1); }),
       on("concat rolling", 1, [](X x) { return roll(x, {2, -1}, {0, -1}); }),
       on("where triangular", 2, [](X x) { return stack({tril(x, 1), triu(x, -1)}); }),

@@ -50,7 +50,7 @@ inline Tensor per_matrix(const Tensor& numbers) { return numbers.unsqueeze(-1).u
 /// The inverse, or NaN for the matrices that are marked as singular.
 Tensor inverse_or_nan(const Tensor& x, const Tensor& singular);
 
-/// Whether any element is true.
+/// Whether any element is true. It reads on the host, so it is only for gradients that choose their formula by it.
 bool holds_anywhere(const Tensor& condition);
 
 }  // namespace tenslet::detail

@@ -68,8 +68,8 @@ void eigh_rule(ShapeContext& context) {
 void pinv_rule(ShapeContext& context) {
   const MatrixShape shape(context.op(), context.input(0).shape);
   const TensorSpec& tolerance = context.input(1);
-  if (tolerance.dtype != DType::float64 || tolerance.shape != shape.with({1, 1})) {
-    fail<ArgumentError>("pinv: the kernel expects float64 tolerances of shape {}, got {} of shape {}",
+  if (!is_floating(tolerance.dtype) || tolerance.shape != shape.with({1, 1})) {
+    fail<ArgumentError>("pinv: the kernel expects floating tolerances of shape {}, got {} of shape {}",
                         shape.with({1, 1}), tolerance.dtype, tolerance.shape);
   }
   context.promote_inputs(context.input(0).dtype, 1);
@@ -245,18 +245,19 @@ constinit const OpDef svd_op{"svd", 1, svd_rule, svd_gradient, Keep::outputs, {.
 constinit const OpDef svdvals_op{"svdvals", 1, svdvals_rule, svdvals_gradient, Keep::inputs, {.checks_values = true}};
 constinit const OpDef pinv_op{"pinv", 2, pinv_rule, pinv_gradient, Keep::inputs_and_outputs, {.checks_values = true}};
 
-/// The relative tolerance of each matrix, as float64.
-Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOptions& options) {
+/// The relative tolerance of each matrix, as `dtype`.
+Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOptions& options, DType dtype) {
   const MatrixShape shape(op, x.shape());
   const double epsilon = real_dtype(x.dtype()) == DType::float64 ? 0x1p-52 : 0x1p-23;
   const Operand given = options.rtol.value_or(static_cast<double>(std::max(shape.rows, shape.columns)) * epsilon);
-  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), given.scalar().dtype()) : given.tensor();
-  if (is_complex(rtol.dtype())) fail<DTypeError>("{}: expected a real rtol, got {}", op, rtol.dtype());
+  const DType given_dtype = given.is_scalar() ? given.scalar().dtype() : given.tensor().dtype();
+  if (is_complex(given_dtype)) fail<DTypeError>("{}: expected a real rtol, got {}", op, given_dtype);
+  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), dtype) : given.tensor().astype(dtype);
   if (!broadcasts_to(rtol.shape(), shape.batch))
     fail<ShapeError>("{}: expected an rtol that broadcasts to shape {}, got shape {}", op, shape.batch, rtol.shape());
   if (options.rtol)
     rtol = checked_range(rtol, {.low = -HUGE_VAL, .message = text("{}: expected a number as rtol, got NaN", op)});
-  return rtol.astype(DType::float64).broadcast_to(shape.batch);
+  return rtol.broadcast_to(shape.batch);
 }
 
 }  // namespace
@@ -281,12 +282,13 @@ linalg::SvdResult linalg::svd(const Tensor& x, const SvdOptions& options) {
 Tensor linalg::svdvals(const Tensor& x) { return decompose(svdvals_op, {}, x)[0]; }
 
 Tensor linalg::pinv(const Tensor& x, const RankOptions& options) {
-  return decompose(pinv_op, PinvAttributes{!options.rtol}, x, {per_matrix(tolerances("pinv", x, options))})[0];
+  const Tensor rtol = tolerances("pinv", x, options, real_dtype(computed_dtype(floating_dtype(x.dtype()))));
+  return decompose(pinv_op, PinvAttributes{!options.rtol}, x, {per_matrix(rtol)})[0];
 }
 
 Tensor linalg::matrix_rank(const Tensor& x, const RankOptions& options) {
   const NoGrad no_grad;
-  const Tensor rtol = tolerances("matrix_rank", x, options);
+  const Tensor rtol = tolerances("matrix_rank", x, options, DType::float64);
   const Tensor wide = x.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
   // The greatest singular value of a finite float64 matrix can overflow, so one with huge elements is scaled down.
   const Tensor is_huge = any(abs(wide) > 0x1p900, {-2, -1});
