@@ -68,9 +68,9 @@ struct AdamStepAttributes {
   }
 };
 
-/// For "clip_by_norm", whose inputs are a gradient of any inexact dtype and a norm, float32 or float64 of rank 0. The
-/// output is the gradient times `factor(norm)`. A kernel must allow it to be the gradient itself, with any strides, and
-/// then has nothing to do if the factor is 1.
+/// For "clip_by_norm", whose inputs are gradients of any inexact dtypes and then a norm, float32 or float64 of rank 0.
+/// The outputs are the gradients times `factor(norm)`. A kernel must allow each to be its own input, with any strides,
+/// and then has nothing to do if the factor is 1.
 struct ClipByNormAttributes {
   double max_norm = 1;
 

@@ -55,11 +55,15 @@ void adam_step_rule(ShapeContext& context) {
 }
 
 void clip_by_norm_rule(ShapeContext& context) {
-  const TensorSpec& gradient = context.input(0);
-  if (!is_inexact(gradient.dtype))
-    fail<DTypeError>("clip_by_norm: expected a floating or complex gradient, got {}", gradient.dtype);
-  check_number(context, 1, "norm", DType::float32, DType::float64);
-  context.add_output(gradient.dtype, gradient.shape, gradient.strides);
+  const std::size_t count = context.input_count() - 1;
+  if (count == 0) fail<ArgumentError>("clip_by_norm: expected gradients and a norm, got one input");
+  for (std::size_t index = 0; index < count; ++index) {
+    const TensorSpec& gradient = context.input(index);
+    if (!is_inexact(gradient.dtype))
+      fail<DTypeError>("clip_by_norm: expected floating or complex gradients, got {}", gradient.dtype);
+    context.add_output(gradient.dtype, gradient.shape, gradient.strides);
+  }
+  check_number(context, count, "norm", DType::float32, DType::float64);
 }
 
 }  // namespace
@@ -67,7 +71,7 @@ void clip_by_norm_rule(ShapeContext& context) {
 constinit const OpDef sgd_step_op{.name = "sgd_step", .input_count = OpDef::variadic, .shape_rule = sgd_step_rule};
 constinit const OpDef adam_step_op{.name = "adam_step", .input_count = OpDef::variadic, .shape_rule = adam_step_rule};
 constinit const OpDef clip_by_norm_op{
-    .name = "clip_by_norm", .input_count = 2, .shape_rule = clip_by_norm_rule, .flags = {.updates_input = true}};
+    .name = "clip_by_norm", .input_count = OpDef::variadic, .shape_rule = clip_by_norm_rule};
 
 void register_optimizer_step_ops(KernelRegistry& registry) {
   registry.add(sgd_step_op);

@@ -22,8 +22,11 @@ const RandomAttributes& add_draw(ShapeContext& context, bool floating) {
     fail<DTypeError>("{}: expected {} dtype, got {}", context.op(), floating ? "a floating" : "an integer",
                      attributes.dtype);
   }
-  check_optional_counter(context, 0);
-  context.promote_inputs(attributes.dtype, 0);
+  if (context.input_count() != 0) {
+    check_optional_counter(context, 0);
+    // The kernel is chosen by the result's dtype, not the counter's.
+    context.promote_inputs(attributes.dtype, 0);
+  }
   context.add_output(attributes.dtype, attributes.shape);
   return attributes;
 }

@@ -54,13 +54,13 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm, const Clip
   if (options.error_if_nonfinite && !std::isfinite(total.item<double>()))
     fail<AutogradError>("clip_grad_norm_: expected gradients with a finite norm, got {}", total.item<double>());
 
+  if (gradients.empty()) return total;
   const Attributes attributes = ClipByNormAttributes{max_norm};
-  for (const Tensor& gradient : gradients) {
-    const TensorList inputs = list_of(gradient, total);
-    spare_saved_neighbours(gradient);
-    Call(clip_by_norm_op, attributes, inputs).run(list_of(gradient));
-    gradient.mark_changed();
-  }
+  TensorList inputs = gradients;
+  inputs.push_back(total);
+  for (const Tensor& gradient : gradients) spare_saved_neighbours(gradient);
+  Call(clip_by_norm_op, attributes, inputs).run(gradients);
+  for (const Tensor& gradient : gradients) gradient.mark_changed();
   return total;
 }
 

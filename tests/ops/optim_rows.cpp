@@ -35,10 +35,10 @@ OpRow step(const char* name, const OpDef& op, StepAttributes attributes) {
 
 OpRow clip(const char* name, double norm) {
   const auto call = [norm](In in) {
-    return apply(detail::clip_by_norm_op, ClipByNormAttributes{2}, {in[0], full({}, norm, DType::float32)});
+    return apply(detail::clip_by_norm_op, ClipByNormAttributes{2}, {in[0], in[1], full({}, norm, DType::float32)});
   };
   return {.name = name,
-          .arity = 1,
+          .arity = 2,
           .function = call,
           .takes = floating,
           .domain = ordinary,

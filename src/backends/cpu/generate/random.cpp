@@ -2,6 +2,7 @@
 // the chunk's random words, which are then mapped to the distribution. philox.h defines the stream.
 
 #include <algorithm>
+#include <array>
 #include <numbers>
 
 #include "backends/cpu/generate/chunks.h"
@@ -39,7 +40,7 @@ void fill_units(T* values, const RandomAttributes& attributes, std::int64_t firs
 
 template <class T>
 void uniform(const KernelCall& call) {
-  const auto attributes = with_counter<RandomAttributes>(call, 0);
+  const auto& attributes = call.attributes<RandomAttributes>();
   generate_chunks<T>(call, [&attributes, range = UniformRange(attributes)](T* HWY_RESTRICT values, std::int64_t first,
                                                                            std::int64_t count) HWY_ATTR {
     fill_units(values, attributes, first, count);
@@ -50,7 +51,7 @@ void uniform(const KernelCall& call) {
 /// The Box-Muller transform: each pair of uniform values gives a radius and an angle.
 template <class T>
 void normal(const KernelCall& call) {
-  const auto attributes = with_counter<RandomAttributes>(call, 0);
+  const auto& attributes = call.attributes<RandomAttributes>();
   generate_chunks<T>(call, [&attributes, mean = attributes.first.as<T>(), deviation = attributes.second.as<T>()](
                                T* values, std::int64_t first, std::int64_t count) HWY_ATTR {
     const hn::ScalableTag<T> d;
@@ -80,7 +81,7 @@ void normal_kernel(const KernelCall& call) {
 }
 
 void integers_kernel(const KernelCall& call) {
-  const auto attributes = with_counter<RandomAttributes>(call, 0);
+  const auto& attributes = call.attributes<RandomAttributes>();
   const auto least = attributes.first.as<std::uint64_t>();
   const std::uint64_t reach = attributes.second.as<std::uint64_t>() - least;
   generate_chunks<std::uint64_t>(call, [&](std::uint64_t* values, std::int64_t first, std::int64_t count) HWY_ATTR {
@@ -99,7 +100,10 @@ namespace {
 
 template <KernelFunction... kernels>
 void dispatch(const KernelCall& call) {
-  PerTarget<KernelFunction>{kernels...}[target_index()](call);
+  const KernelFunction kernel = PerTarget<KernelFunction>{kernels...}[target_index()];
+  if (call.input_count() == 0) return kernel(call);
+  const Attributes counted = with_counter<RandomAttributes>(call, 0);
+  kernel({{}, std::array{&call.output()}, counted, call.dtype(), call.kernel_data()});
 }
 
 }  // namespace

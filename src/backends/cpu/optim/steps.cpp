@@ -188,15 +188,19 @@ void adam_step_kernel(const KernelCall& call) {
 }
 
 void clip_by_norm_kernel(const KernelCall& call) {
-  const auto norm = Scalar::load(call.input(1).dtype, call.input(1).data).as<double>();
-  const double factor = call.attributes<ClipByNormAttributes>().factor(norm);
-  if (factor == 1 && same_elements(call.output(), call.input())) return;
-  // The factor may be too small for a 16-bit dtype.
-  std::complex<double> memory;
-  const RawTensor scale{{computed_dtype(call.dtype())}, &memory};
-  Scalar(factor).store(scale.dtype, scale.data);
-  map_rows(find_row_kernel("multiply", scale.dtype), 0, call.output(), std::array{&call.input(), &scale},
-           call.context());
+  const RawTensor& norm = call.input(call.output_count());
+  const double factor =
+      call.attributes<ClipByNormAttributes>().factor(Scalar::load(norm.dtype, norm.data).as<double>());
+  for (std::size_t index = 0; index < call.output_count(); ++index) {
+    const RawTensor& from = call.input(index);
+    const RawTensor& to = call.output(index);
+    if ((factor == 1 && (&to == &from || same_elements(to, from))) || to.size() == 0) continue;
+    // The factor may be too small for a 16-bit dtype.
+    std::complex<double> memory;
+    const RawTensor scale{{computed_dtype(to.dtype)}, &memory};
+    Scalar(factor).store(scale.dtype, scale.data);
+    map_rows(find_row_kernel("multiply", scale.dtype), 0, to, std::array{&from, &scale}, call.context());
+  }
 }
 
 }  // namespace

@@ -60,11 +60,15 @@ void reference_adam_step(const KernelCall& call) {
 }
 
 void reference_clip_by_norm(const KernelCall& call) {
-  const double factor = call.attributes<ClipByNormAttributes>().factor(read(call.input(1), {}).as<double>());
-  for_each_index(call.output().shape, [&](const Shape& index) {
-    const std::complex<double> scaled = read(call.input(), index).as<std::complex<double>>() * factor;
-    write(call.output(), index, is_complex(call.dtype()) ? Scalar(scaled) : Scalar(scaled.real()));
-  });
+  const double factor =
+      call.attributes<ClipByNormAttributes>().factor(read(call.input(call.output_count()), {}).as<double>());
+  for (std::size_t which = 0; which < call.output_count(); ++which) {
+    const RawTensor& output = call.output(which);
+    for_each_index(output.shape, [&](const Shape& index) {
+      const std::complex<double> scaled = read(call.input(which), index).as<std::complex<double>>() * factor;
+      write(output, index, is_complex(output.dtype) ? Scalar(scaled) : Scalar(scaled.real()));
+    });
+  }
 }
 
 }  // namespace
