@@ -108,6 +108,10 @@ struct ArangeAttributes {
 
 /// For "uniform" (from `first` up to `second`), "normal" (mean `first`, deviation `second`), "integers" (from `first`
 /// to `second`, both included) and "permutation".
+///
+/// `seed` and `draw` are the generator's state. A random op may take it as one more input instead, the *counter*: a
+/// uint64 tensor `[seed, draw]`. Its seed replaces the attribute, and its draw is added to the attribute, so one
+/// counter serves every random op of a compiled plan. The same seed and draw give the same bits either way.
 struct RandomAttributes {
   Shape shape = {};
   DType dtype = DType::float32;

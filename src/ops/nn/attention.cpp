@@ -1,3 +1,5 @@
+// Scaled dot-product attention as one fused op, with a backward op that recomputes the weights and does not store them.
+
 #include "tenslet/nn/attention.h"
 
 #include <algorithm>

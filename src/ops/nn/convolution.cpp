@@ -135,8 +135,8 @@ constinit const OpDef conv_transpose_op{"conv_transpose", OpDef::variadic, convo
 constinit const OpDef weight_gradient_op{"conv_weight_gradient", 2, weight_gradient_rule, weight_gradient_gradient,
                                          Keep::other_inputs};
 
-/// The gradient of a convolution's input. The positions that a stride leaves over are taken off the padding, so that
-/// the result has the input's shape.
+/// The gradient of a convolution's input, as a transposed convolution. Its padding is reduced by the positions that the
+/// stride left over (PyTorch's output padding), so that the result has the input's shape.
 Tensor input_gradient(const Tensor& grad, const Tensor& weight, const Shape& input, ConvAttributes attributes) {
   for (std::size_t axis = 0; axis < attributes.stride.size(); ++axis) {
     const std::int64_t covered = (grad.shape()[axis + 2] - 1) * attributes.stride[axis] +

@@ -1,3 +1,6 @@
+// The losses. Cross-entropy over integer classes is a fused op with a backward op; the rest are composed of plain ops.
+// None reads a value on the host: kernels check the classes and the probabilities.
+
 #include "tenslet/nn/losses.h"
 
 #include <memory>

@@ -1,3 +1,7 @@
+// The normalisations. Batch, instance and group norm are two ops: "channel_moments" finds the statistics, and
+// "channel_norm" applies them. Layer and RMS norm are one. Each has a fused backward op, and a formula composed of
+// plain ops for second derivatives.
+
 #include "tenslet/nn/normalization.h"
 
 #include <algorithm>

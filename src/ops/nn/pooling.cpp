@@ -66,7 +66,8 @@ void max_unpool_rule(ShapeContext& context) {
                      attributes.channels_last);
 }
 
-/// Turns places in windows into row-major positions among the input's spatial axes; -1 for a window with no element.
+/// Turns each maximum's place, its offset inside its window, into PyTorch's index: the row-major position among the
+/// input's spatial axes, or -1 for a window with no element.
 Tensor indices_at(const Tensor& places, const PoolAxes& axes) {
   if (places.size() == 0) return empty(places.shape(), DType::int64);
   // A position is that of its window's first element, plus a distance that depends on the place alone.

@@ -7,7 +7,7 @@
 #include "tenslet/nn/spatial_attributes.h"
 #include "tenslet/registry.h"
 
-// What pooling and resampling share.
+// What the shape rules of pooling and resampling share.
 
 namespace tenslet::detail {
 

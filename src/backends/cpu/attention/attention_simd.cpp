@@ -52,7 +52,7 @@ void draw_bits(Rows<std::uint16_t> bits, std::int64_t rows, std::int64_t keys, c
     state[1] = second;
     state[3] = first;
   };
-  // Two rows go together, since one block's rounds wait for each other.
+  // Two rows are interleaved, to hide the latency of Philox's dependent rounds.
   for (std::int64_t row = 0; row < rows; row += 2) {
     std::uint64_t block = dropout.first_block(first_row + row, first_key);
     for (std::int64_t run = 0; run < keys; run += AttentionDropout::run_keys) {
@@ -161,7 +161,7 @@ struct Loops {
     draw_bits(strip.bits, strip.rows, strip.keys, dropout, row, key);
   }
 
-  /// Each step runs over all the rows, so that one row's long chains overlap with the next one's.
+  /// The online softmax. Each stage runs over all the rows, so that their dependency chains overlap.
   template <bool drops>
   static void weigh_rows(const Strip<T> strip, const Running<T> running) {
     const D d;

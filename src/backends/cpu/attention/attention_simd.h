@@ -4,7 +4,8 @@
 
 #include "backends/cpu/attention/dropout.h"
 
-// What attention does between its matrix products, on floats or doubles. Strides count elements.
+// The vector loops between attention's matrix products, on floats or doubles: masking, dropout, the online softmax and
+// its gradient. Strides count elements.
 
 namespace tenslet::detail::attention {
 
@@ -29,7 +30,7 @@ struct Strip {
   std::int32_t threshold;
 };
 
-/// The softmax of each query over the keys so far.
+/// The state of the online softmax for each query, over the keys so far.
 template <class T>
 struct Running {
   T* greatest;

@@ -1,4 +1,4 @@
-// The stream of philox.h, a block in each lane.
+// Philox vectorised: each 64-bit lane computes one block of the stream that philox.h defines.
 
 #if defined(TENSLET_CPU_GENERATE_PHILOX_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_GENERATE_PHILOX_INL_H

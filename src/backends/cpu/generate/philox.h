@@ -5,7 +5,10 @@
 
 #include "tenslet/op_attributes.h"
 
-// The definition of every random draw. Element `i` depends on the seed, the draw's number and `i` alone.
+// The counter-based generator behind every random op. A seed and a draw's number come in, and a stream of 32-bit words
+// goes out, in blocks of four. Element `i` of a result depends on those two and on `i` alone, so any thread, SIMD
+// target or device can compute any part of it and get the same bits. The rest of this folder fills tensors from that
+// stream.
 
 namespace tenslet::detail {
 

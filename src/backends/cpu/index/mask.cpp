@@ -1,4 +1,5 @@
-// Packing together what a mask selects. Chunks are counted first, so that threads can then fill them in any order.
+// Stream compaction for nonzero and masked_select. A first pass counts the true elements in each chunk of the mask,
+// which tells each chunk where its results start, so that threads can then fill the chunks in any order.
 
 #include <algorithm>
 #include <cstring>

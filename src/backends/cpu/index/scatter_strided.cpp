@@ -1,4 +1,4 @@
-// The adjoint of a view.
+// The gradient of a strided view: each element is added back to the storage position that the view read it from.
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-// Layer and RMS normalisation. A row is read from memory once, and the backward pass finds its moments again.
+// Layer and RMS normalisation. A row is read from memory once, and the backward pass recomputes its moments.
 
 #include "backends/cpu/normalize/normalize_kernels.h"
 #include "backends/cpu/normalize/tiles.h"

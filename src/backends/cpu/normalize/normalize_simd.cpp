@@ -221,7 +221,7 @@ HWY_INLINE void apply_row_map(const T* x, const T* grad, T* result, std::int64_t
   });
 }
 
-/// A row's moments take long to arrive, so those of a few rows are found together, while all stay in the level-1 cache.
+/// A row's moments end in a long dependency chain, so a few rows that fit the level-1 cache overlap their latencies.
 template <bool backward, class T>
 void normalize_bands(const Tile<T> tile, const RowNorm<T> norm) {
   constexpr std::int64_t tallest = 8;

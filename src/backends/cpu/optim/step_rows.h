@@ -21,9 +21,9 @@ struct StepRow {
 struct StepFactors {
   /// 1, or -1 to maximize.
   double gradient_sign = 1;
-  /// Of the parameter, to be added to the gradient.
+  /// The L2 penalty: this times the parameter is added to the gradient.
   double weight_decay = 0;
-  /// Of the direction, to be subtracted from the parameter.
+  /// The learning rate; for Adam, with the first moment's bias correction.
   double step_size = 0;
 
   // SGD.
@@ -38,7 +38,7 @@ struct StepFactors {
   double shrinkage = 1;
   double beta1 = 0;
   double beta2 = 0;
-  /// Takes the bias out of the root of the mean square.
+  /// The second moment's bias correction, `1 / sqrt(1 - beta2^step)`.
   double root_correction = 1;
   double eps = 0;
 };

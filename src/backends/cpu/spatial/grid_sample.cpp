@@ -22,7 +22,7 @@ namespace {
 
 using nn::GridPadding;
 
-/// A bicubic sample has the most.
+/// The most neighbours of a sample, which a bicubic one has.
 constexpr int most_neighbours = 16;
 
 /// The neighbours of a vector of points. One outside the image has a weight of 0, and the offset of one inside.
@@ -52,7 +52,7 @@ HWY_INLINE V move_inside(D d, V position, V& slope, T last, const GridSampleAttr
   return hn::Min(hn::Max(position, hn::Zero(d)), hn::Set(d, last));
 }
 
-/// Multiplies the neighbours so far by those along one more axis.
+/// Extends the neighbours to one more axis: the outer product of their weights with that axis's.
 template <class T>
 HWY_INLINE void add_axis(Neighbours<T>& found, const T* coordinates, const GridJob<T>& job, std::size_t axis,
                          std::int64_t stride) {

@@ -1,4 +1,4 @@
-// Covering a row of any length with vectors.
+// A vector loop over a row of any length, unrolled, with an overlapping last vector in place of a scalar tail.
 
 #if defined(TENSLET_CPU_SPATIAL_GROUPS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_SPATIAL_GROUPS_INL_H

@@ -18,7 +18,7 @@ namespace {
 
 using Box = std::array<Positions, 3>;
 
-/// The elements of a tile's larger side, which with the other operands then fits the second-level cache.
+/// The elements in a tile of the larger operand, chosen so that all the operands' tiles fit the level-2 cache.
 constexpr std::int64_t tile_elements = 32768;
 /// The channels of a tile whose planes are transposed, and of one whose channels are neighbours.
 constexpr std::int64_t transposed_channels = 32;
@@ -134,7 +134,7 @@ class Pooling {
       return count;
     };
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      // Neighbouring tiles both read the windows' overlap.
+      // Neighbouring tiles both read the halo where their windows overlap.
       const std::int64_t overlap = widest_window(axes[axis]) * axes[axis].dilation / axes[axis].stride;
       const std::int64_t least = axes[axis].size == 0 ? 1 : std::max<std::int64_t>(2 * overlap - 1, 1);
       while (tile_[axis + 1] > least && elements() > tile_elements) tile_[axis + 1] = divide_up(tile_[axis + 1], 2);
@@ -206,8 +206,8 @@ CachedVector<std::int64_t> sums_of(const std::array<CachedVector<std::int64_t>, 
   return sums;
 }
 
-/// Adds each value at its place, one at a time. That takes a step for each window rather than for each element that
-/// one holds, so it wins where vectors along the channels would be short or would need transposes.
+/// Unpooling by scalar scatter-add. It takes one step for each window, not one for each of a window's elements,
+/// so it wins where vectors along the channels would be short or would need transposes.
 template <class T>
 void scatter_to_places(const KernelCall& call, std::int64_t value_step, std::int64_t place_step) {
   const auto& attributes = call.attributes<MaxPoolAttributes>();

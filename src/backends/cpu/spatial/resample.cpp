@@ -239,7 +239,7 @@ RawTensor interleaved(const RawTensor& volumes, DType dtype, std::int64_t channe
            {0, 1, shape[3] * shape[4] * channels, shape[4] * channels, channels}}};
 }
 
-/// The lines of small planes are too short to be worth a call each, so blocks of planes are made channels-last.
+/// The rows of small planes are too short for a vector loop, so blocks of planes are transposed to channels-last.
 template <class T>
 void resample_small_planes(Lines& lines, double scale, const KernelContext& context) {
   const std::int64_t channels = lines.result.shape[1];

@@ -45,7 +45,7 @@ HWY_INLINE hn::Vec<D> load_places(D d, const void* data, std::int64_t offset, bo
   }
 }
 
-/// The lanes in which the best so far holds out against a later value.
+/// The lanes in which a later value does not replace the running maximum.
 template <class V>
 HWY_INLINE auto holds_out(V best, V value) {
   if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
@@ -64,7 +64,7 @@ struct PoolLine {
     using Limits = std::numeric_limits<T>;
     using Place = hwy::MakeUnsigned<T>;
     const hn::Rebind<Place, D> unsigned_lanes;
-    // Local copies, which a store of bytes cannot be taken to change.
+    // Local copies, or the compiler would reload them after each byte store, which may alias anything.
     const auto [deep, high, wide] = tile.axes;
     const Block source = tile.source;
     const Block result = tile.result;

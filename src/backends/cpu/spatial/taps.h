@@ -15,7 +15,7 @@
 
 namespace tenslet::detail::spatial {
 
-/// A sparse matrix in which each row's elements are neighbours.
+/// A resampling filter as a banded sparse matrix: each output is a weighted sum of consecutive inputs, its taps.
 struct Taps {
   CachedVector<Positions> rows;
   /// Element `k` of row `i` is `weights[starts[i] + k * weight_step]`.
