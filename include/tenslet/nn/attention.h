@@ -23,8 +23,8 @@ struct AttentionOptions {
   Generator* generator = nullptr;
   /// How many of the `S` keys are valid, as in a key-value cache that is partly filled: integers from 0 to `S` that
   /// broadcast to the result's leading axes. The other keys and their values are never read, and get gradients of zero.
-  /// With `is_causal` the queries are the last `L` valid keys: query `i` sees up to `i + key_count - L +
-  /// causal_offset`.
+  /// With `is_causal` the queries are the last `L` valid keys, so query `i` sees the keys up to
+  /// `i + key_count - L + causal_offset`.
   std::optional<Tensor> key_count = std::nullopt;
 };
 

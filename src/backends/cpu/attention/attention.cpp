@@ -1,5 +1,5 @@
-// The forward and backward passes of FlashAttention (Dao, Fu, Ermon, Rudra and Re, 2022). attention_kernels.h has the
-// overview.
+// The forward and backward passes of FlashAttention (Dao, Fu, Ermon, Rudra and Re, 2022).
+// attention_kernels.h has the overview.
 
 #include <limits>
 
