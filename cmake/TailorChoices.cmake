@@ -15,7 +15,8 @@ set(tenslet_paddle_operators
 set(tenslet_dtypes_of_quantization uint8 int8)
 set(tenslet_dtypes_of_random float64 int32)
 set(tenslet_dtypes_of_signal float64 complex64 complex128)
-foreach(family IN ITEMS detection reduction resize sampling)
+set(tenslet_dtypes_of_detection float64 int32)
+foreach(family IN ITEMS reduction resize sampling)
   set(tenslet_dtypes_of_${family} float64)
 endforeach()
 

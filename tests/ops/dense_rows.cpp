@@ -1,9 +1,11 @@
 #include "base/dtype_dispatch.h"
+#include "ops/check_range.h"
 #include "ops/nn/dense.h"
 #include "ops/op_rows.h"
 #include "tenslet/nn/dense.h"
 #include "tenslet/nn/dense_attributes.h"
 #include "tenslet/nn/losses.h"
+#include "tenslet/op_attributes.h"
 
 namespace tenslet::testing {
 namespace {
@@ -32,6 +34,15 @@ OpRow fused(const char* name, double ulps) {
   return {name, 2, call, every, ordinary, ulps, 0, false, false, false};
 }
 
+/// A random op that takes the generator's state as an input, as dropout can.
+OpRow counted(const std::string& name, Takes takes, double ulps) {
+  const auto call = [op = name.substr(0, name.find(' '))](In in) {
+    const RandomAttributes attributes{.shape = {in[0].size() % 128}, .dtype = in[0].dtype(), .draw = 1};
+    return apply(KernelRegistry::global().op(op), attributes, {counter_of(42, 3)});
+  };
+  return {name, 1, call, takes, ordinary, ulps, 0, false, false, false};
+}
+
 }  // namespace
 
 std::vector<OpRow> dense_rows() {
@@ -44,6 +55,11 @@ std::vector<OpRow> dense_rows() {
             [](In in) {
               Generator source(9, 2);
               return F::dropout(in[0], {.p = 0.3, .generator = &source});
+            }),
+      layer("dropout counter", 1, 0, 1,
+            [](In in) {
+              return apply(KernelRegistry::global().op("dropout"), DropoutAttributes{0.3},
+                           {in[0], counter_of(9, 2)})[0];
             }),
       layer("cross_entropy", 1, 2, 8,
             [](In in) {
@@ -58,11 +74,20 @@ std::vector<OpRow> dense_rows() {
                          {logits, classes_for(logits), gradient})[0];
           },
           false),
+      counted("uniform counter", floating, 0),
+      counted("normal counter", floating, 32),
+      counted("integers counter", integer, 0),
+      counted("permutation counter", integer, 0),
       fused("relu_backward", 0),
       fused("sigmoid_backward", 0),
       fused("tanh_backward", 0),
       fused("gelu_backward", 8),
       fused("log_softmax_backward", 4),
+      {.name = "check_range",
+       .arity = 1,
+       .function = [](In in) { return apply(detail::check_range_op, CheckRangeAttributes{.low = -HUGE_VAL}, in); },
+       .domain = ordinary,
+       .takes_complex = false},
   };
 }
 

@@ -1,7 +1,12 @@
+// The kernels of uniform, normal and integers. Each fills chunks of its output in parallel: a vectorised Philox makes
+// the chunk's random words, which are then mapped to the distribution. philox.h defines the stream.
+
 #include <algorithm>
+#include <array>
 #include <numbers>
 
 #include "backends/cpu/generate/chunks.h"
+#include "backends/cpu/generate/counter.h"
 #include "backends/cpu/generate/philox.h"
 #include "backends/cpu/kernel_list.h"
 #include "backends/cpu/simd/config.h"
@@ -43,7 +48,7 @@ void uniform(const KernelCall& call) {
   });
 }
 
-/// Box and Muller's transform: each pair of uniform values gives a radius and an angle.
+/// The Box-Muller transform: each pair of uniform values gives a radius and an angle.
 template <class T>
 void normal(const KernelCall& call) {
   const auto& attributes = call.attributes<RandomAttributes>();
@@ -95,7 +100,10 @@ namespace {
 
 template <KernelFunction... kernels>
 void dispatch(const KernelCall& call) {
-  PerTarget<KernelFunction>{kernels...}[target_index()](call);
+  const KernelFunction kernel = PerTarget<KernelFunction>{kernels...}[target_index()];
+  if (call.input_count() == 0) return kernel(call);
+  const Attributes counted = with_counter<RandomAttributes>(call, 0);
+  kernel({{}, std::array{&call.output()}, counted, call.dtype(), call.kernel_data()});
 }
 
 }  // namespace
