@@ -135,6 +135,12 @@ void add_kernels(CLI::App& program, KernelsOptions& options) {
   command.callback([&] { kernels(options); });
 }
 
+void add_devices(CLI::App& program, DevicesOptions& options) {
+  CLI::App& command = *program.add_subcommand("devices", "List the devices that tensors can live on");
+  command.add_flag("--json", options.json, json_help);
+  command.callback([&] { devices(options); });
+}
+
 int report(const char* message, int status) {
   print_remark(message);
   return status;
@@ -156,12 +162,14 @@ int run_command_line(std::vector<std::string> arguments) {
   ConvertOptions convert_options;
   OptimizeOptions optimize_options;
   KernelsOptions kernels_options;
+  DevicesOptions devices_options;
   add_run(program, run_options);
   add_inspect(program, inspect_options);
   add_bench(program, bench_options);
   add_optimize(program, optimize_options);
   add_convert(program, convert_options);
   add_kernels(program, kernels_options);
+  add_devices(program, devices_options);
 
   try {
     // CLI11 takes its arguments from the back.

@@ -106,11 +106,16 @@ struct KernelsOptions {
   bool json = false;
 };
 
+struct DevicesOptions {
+  bool json = false;
+};
+
 void run(const RunOptions& options);
 void bench(const BenchOptions& options);
 void inspect(const InspectOptions& options);
 void convert(const ConvertOptions& options);
 void optimize(const OptimizeOptions& options);
 void kernels(const KernelsOptions& options);
+void devices(const DevicesOptions& options);
 
 }  // namespace tenslet::cli

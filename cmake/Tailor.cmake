@@ -59,7 +59,7 @@ list(APPEND sources "${generated}/left_out_families.cpp")
 # Code that only prepares work for the kernels is half the size when it is compiled for that.
 set(preparing ${sources})
 list(FILTER preparing INCLUDE REGEX
-     "/src/((tailored|compile|io|model|onnx/[a-z]+|ops|backends/cpu/(registration|reference))/.*|base/fail|backends/cpu/index/gather)\\.cpp$")
+     "/src/((tailored|compile|io|model|onnx/[a-z]+|ops|backends/families|backends/cpu/(passes|registration|reference))/.*|base/fail|core/(device|transfer)|backends/cpu/index/gather)\\.cpp$")
 list(FILTER preparing EXCLUDE REGEX "/compile/plan\\.cpp$")
 set_property(SOURCE ${preparing} APPEND PROPERTY COMPILE_OPTIONS -Os)
 # The kernels' inner loops are unrolled by hand, so the rest of -O3 mostly copies their edges. The

@@ -22,7 +22,9 @@ BELOW = {
     "distributed": TO_OPS,
     "compile": TO_OPS,
     "backends/cpu": {"base", "layout"},
-    "backends/cpu/registration": {*TO_OPS, "backends/cpu"},
+    "backends/cpu/registration": {"base", "layout", "core", "backends/cpu"},
+    "backends/cpu/passes": {*TO_OPS, "compile", "backends/cpu", "backends/cpu/registration"},
+    "backends/families": {*TO_OPS, "compile", "backends/cpu/passes", "backends/cpu/registration"},
     "onnx/format": {*TO_OPS, "io"},
     "onnx/operators": {*ONNX_FORMAT, "onnx/runtime"},
     "onnx/runtime": {*ONNX_FORMAT, "compile", "onnx/operators"},
@@ -42,7 +44,7 @@ WITHOUT_TENSORS = {
     *(path.name for path in ROOT.glob("include/tenslet/*attributes.h")),
     *(f"nn/{path.name}" for path in ROOT.glob("include/tenslet/nn/*attributes.h")),
 }
-WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "op.h", "registry.h", "tensor.h"}
+WITHOUT_OPS = WITHOUT_TENSORS | {"autograd.h", "creation.h", "device.h", "op.h", "registry.h", "tensor.h"}
 PUBLIC = {"base": WITHOUT_TENSORS, "layout": WITHOUT_TENSORS, "backends/cpu": WITHOUT_TENSORS, "core": WITHOUT_OPS}
 
 

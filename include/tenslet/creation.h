@@ -10,24 +10,30 @@
 
 #include "tenslet/tensor.h"
 
-// Every function here throws ShapeError for a negative extent, a rank above 32 or a size that overflows.
+// Every function here throws ShapeError for a negative extent, a rank above 32 or a size that overflows. Without
+// a device, a tensor is made on `default_device()`.
 
 namespace tenslet {
 
 /// A row-major tensor whose elements are not initialised.
-Tensor empty(const Shape& shape, DType dtype = DType::float32);
-Tensor zeros(const Shape& shape, DType dtype = DType::float32);
-Tensor ones(const Shape& shape, DType dtype = DType::float32);
+Tensor empty(const Shape& shape, DType dtype = DType::float32, std::optional<Device> device = std::nullopt);
+Tensor zeros(const Shape& shape, DType dtype = DType::float32, std::optional<Device> device = std::nullopt);
+Tensor ones(const Shape& shape, DType dtype = DType::float32, std::optional<Device> device = std::nullopt);
 
 /// A tensor filled with `value`. The dtype defaults to bool, int64, float32 or complex64, by the value's kind. An
 /// integer that an integer dtype cannot hold is a DTypeError.
-Tensor full(const Shape& shape, Scalar value, std::optional<DType> dtype = std::nullopt);
+Tensor full(const Shape& shape, Scalar value, std::optional<DType> dtype = std::nullopt,
+            std::optional<Device> device = std::nullopt);
 
-/// The same, with the shape of `x` and, by default, its dtype.
-Tensor empty_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
-Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
-Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
-Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype = std::nullopt);
+/// The same, with the shape of `x` and, by default, its dtype and device.
+Tensor empty_like(const Tensor& x, std::optional<DType> dtype = std::nullopt,
+                  std::optional<Device> device = std::nullopt);
+Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt,
+                  std::optional<Device> device = std::nullopt);
+Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt,
+                 std::optional<Device> device = std::nullopt);
+Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype = std::nullopt,
+                 std::optional<Device> device = std::nullopt);
 
 struct EyeOptions {
   /// Defaults to the number of rows.
@@ -35,6 +41,7 @@ struct EyeOptions {
   /// How far above the main diagonal the ones lie.
   std::int64_t k = 0;
   DType dtype = DType::float32;
+  std::optional<Device> device = std::nullopt;
 };
 
 /// A matrix of zeros with ones on one diagonal.
@@ -42,14 +49,16 @@ Tensor eye(std::int64_t n_rows, const EyeOptions& options = {});
 
 /// `start`, `start + step`, ... up to but not including `stop`. The dtype defaults to int64 if all three are integers,
 /// and to float32 otherwise.
-Tensor arange(Scalar start, Scalar stop, Scalar step = 1, std::optional<DType> dtype = std::nullopt);
-Tensor arange(Scalar stop, std::optional<DType> dtype = std::nullopt);
+Tensor arange(Scalar start, Scalar stop, Scalar step = 1, std::optional<DType> dtype = std::nullopt,
+              std::optional<Device> device = std::nullopt);
+Tensor arange(Scalar stop, std::optional<DType> dtype = std::nullopt, std::optional<Device> device = std::nullopt);
 
 struct LinspaceOptions {
   /// Whether `stop` is the last value, or one step past it.
   bool endpoint = true;
   /// float32 by default, or complex64 if an end is complex.
   std::optional<DType> dtype = std::nullopt;
+  std::optional<Device> device = std::nullopt;
 };
 
 /// `num` evenly spaced values from `start` to `stop`.
@@ -59,6 +68,7 @@ struct LogspaceOptions {
   bool endpoint = true;
   double base = 10;
   std::optional<DType> dtype = std::nullopt;
+  std::optional<Device> device = std::nullopt;
 };
 
 /// `base` to the powers `linspace(start, stop, num)`, computed in 64 bits.
@@ -95,8 +105,8 @@ Tensor borrow(const View<T>& view) {
   return borrow(view.data(), view.shape(), {.strides = view.strides()});
 }
 
-/// A row-major tensor that takes over a vector: pass it with `std::move`, and nothing is copied. One extent may be -1.
-/// Throws ShapeError unless the shape has as many elements as the vector.
+/// A row-major tensor that takes over a vector: pass it with `std::move`, and on the CPU nothing is copied. One extent
+/// may be -1. Throws ShapeError unless the shape has as many elements as the vector.
 template <Element T>
 Tensor tensor(std::vector<T> values, const Shape& shape = {-1}) {
   const Shape fitted = detail::fit_shape("tensor", shape, values.size());
@@ -104,7 +114,7 @@ Tensor tensor(std::vector<T> values, const Shape& shape = {-1}) {
     return tensor(std::vector<std::uint8_t>(values.begin(), values.end()), fitted).astype(DType::boolean);
   } else {
     const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-    return borrow(owner->data(), fitted, {.owner = owner, .exclusive = true});
+    return borrow(owner->data(), fitted, {.owner = owner, .exclusive = true}).to(default_device());
   }
 }
 

@@ -136,13 +136,14 @@ struct OpFlags {
   /// There is one output, and each of its elements depends only on the inputs' elements at the same position. The
   /// kernel must allow the output to be one of the inputs: that is how `+=` runs, and how temporaries are reused.
   bool elementwise = false;
-  /// The attributes hold a generator's state.
+  /// The attributes hold a generator's state, so `compile` runs a new draw at once, outside its plans.
   bool random = false;
   /// The output is the first input with some elements changed. The kernel must allow it to be that input itself,
   /// whatever its strides, and must not write to it before it has checked the other inputs: that is how `x[i] = v`
   /// runs.
   bool updates_input = false;
   /// The attributes hold an extent that was counted from the inputs' values, such as the size of a mask's selection.
+  /// `compile` runs it at once, and keeps no plan for each count.
   bool data_dependent_shape = false;
   /// The kernel throws for some values, such as a singular matrix. `compile` runs it at once, so that the error arises
   /// where the function can handle it.

@@ -44,6 +44,7 @@ struct RandomOptions {
   /// float32 for real draws and int64 for integer ones, by default.
   std::optional<DType> dtype = std::nullopt;
   Generator* generator = nullptr;
+  std::optional<Device> device = std::nullopt;
 };
 
 namespace random {

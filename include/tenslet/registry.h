@@ -41,8 +41,8 @@ struct Kernel {
   void run(const TensorList& inputs, const TensorList& outputs, const Attributes& attributes = {}) const;
 };
 
-/// All ops and their kernels. Of the kernels that fit a call, one with the preferred alias runs, or else the one added
-/// last. Every method may be called from any thread.
+/// All ops and their kernels, by target and dtype. Of the kernels that fit a call, one with the preferred alias runs,
+/// or else the one added last. Every method may be called from any thread.
 class KernelRegistry {
  public:
   /// The registry that `apply` uses, which starts with the built-in ops and kernels.
@@ -80,8 +80,6 @@ class KernelRegistry {
   std::unique_ptr<State> state_;
 };
 
-/// "cpu".
-std::string_view to_string(Target target);
 /// "strided" or "contiguous".
 std::string_view to_string(LayoutClass layout);
 

@@ -12,6 +12,7 @@
 #include "tenslet/compile.h"
 #include "tenslet/contraction.h"
 #include "tenslet/creation.h"
+#include "tenslet/device.h"
 #include "tenslet/dtype.h"
 #include "tenslet/error.h"
 #include "tenslet/export.h"

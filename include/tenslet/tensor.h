@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tenslet/device.h"
 #include "tenslet/dtype.h"
 #include "tenslet/error.h"
 #include "tenslet/index.h"
@@ -30,9 +31,6 @@ void release(TensorImpl* impl) noexcept;
 template <class... Items>
 inline constexpr bool selects_by_tensor = (std::is_same_v<Items, Tensor> || ...);
 }  // namespace detail
-
-/// The kind of device that holds a tensor's memory and runs a kernel.
-enum class Target : std::uint8_t { cpu };
 
 struct BackwardOptions {
   /// Keeps the saved values, so that the graph can be differentiated again. `create_graph` implies it.
@@ -78,7 +76,7 @@ class Tensor {
   /// The distance in elements from the start of the storage to the element whose indices are all zero.
   std::int64_t offset() const;
   /// Where the storage lives.
-  Target device() const;
+  Device device() const;
   /// A number that no other tensor of this process has. A view has its own.
   std::uint64_t id() const;
   /// True if the elements lie in row-major order with no gaps.
@@ -151,8 +149,14 @@ class Tensor {
   /// This tensor if it has the dtype already, and otherwise a converted copy in the same memory order. Integers wrap;
   /// floats become integers by truncation and saturate, with NaN as 0. Complex to real, bool apart, is a DTypeError.
   Tensor astype(DType dtype) const;
+  /// This tensor if it is on the device already, and otherwise a copy there, with a gradient. Throws ArgumentError if
+  /// the machine has no such device, and DTypeError if the device lacks the dtype.
+  Tensor to(Device device) const;
+  Tensor to_device(Device device) const { return to(device); }
+  Tensor cpu() const { return to(Target::cpu); }
+  Tensor cuda() const { return to(Target::cuda); }
 
-  // Elements.
+  // Elements. Reading values from another device waits for it; views and addresses are for the CPU alone.
 
   /// The only element. Throws ShapeError if there is not exactly one.
   Scalar item() const;

@@ -16,6 +16,7 @@ using TensorClass = nb::class_<Tensor>;
 
 void bind_errors(nb::module_& module);
 void bind_dtypes(nb::module_& module);
+void bind_devices(nb::module_& module, TensorClass& tensor);
 void bind_tensor(TensorClass& tensor);
 void bind_exchange(nb::module_& module, TensorClass& tensor);
 void bind_dlpack(nb::module_& module, TensorClass& tensor);

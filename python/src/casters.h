@@ -85,9 +85,13 @@ struct ScalarArgument {
   operator Scalar() const { return for_dtype(std::nullopt); }
 };
 
-/// The `device` of the array API: `Target.cpu` or "cpu", or None for the default.
-struct DeviceArgument {};
-using Device = std::optional<DeviceArgument>;
+/// A Device, a Target, or a text such as "cuda:0".
+struct DeviceArgument {
+  nb::handle object;
+
+  operator Device() const;
+};
+using OptionalDevice = std::optional<DeviceArgument>;
 
 /// The extents of `x.reshape(2, 3)`, or of `x.reshape((2, 3))`.
 Shape shape_from_arguments(std::string_view op, std::span<PyObject* const> arguments);
@@ -162,8 +166,9 @@ struct type_caster<tenslet::python::DeviceArgument> {
   NB_TYPE_CASTER(tenslet::python::DeviceArgument, const_name("_Device"))
 
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (PyUnicode_Check(source.ptr())) return PyUnicode_CompareWithASCIIString(source.ptr(), "cpu") == 0;
-    return isinstance(source, type<tenslet::Target>());
+    value.object = source;
+    return PyUnicode_Check(source.ptr()) || isinstance<tenslet::Device>(source) ||
+           isinstance(source, type<tenslet::Target>());
   }
 };
 

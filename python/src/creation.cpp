@@ -13,48 +13,51 @@ void def_creation(nb::module_& module, const char* name, const char* doc, Callab
              "requires_grad"_a = false, doc);
 }
 
-template <Tensor (*make)(const Shape&, DType)>
-Tensor from_shape_and_dtype(const Shape& shape, OptionalDType dtype, Device /*device*/, bool requires_grad) {
-  return requiring_grad(make(shape, dtype.value_or(DType::float32)), requires_grad);
+template <Tensor (*make)(const Shape&, DType, std::optional<Device>)>
+Tensor from_shape_and_dtype(const Shape& shape, OptionalDType dtype, OptionalDevice device, bool requires_grad) {
+  return requiring_grad(make(shape, dtype.value_or(DType::float32), device), requires_grad);
 }
 
-template <Tensor (*make)(const Tensor&, OptionalDType)>
-Tensor from_like(const Tensor& x, OptionalDType dtype, Device /*device*/, bool requires_grad) {
-  return requiring_grad(make(x, dtype), requires_grad);
+template <Tensor (*make)(const Tensor&, OptionalDType, std::optional<Device>)>
+Tensor from_like(const Tensor& x, OptionalDType dtype, OptionalDevice device, bool requires_grad) {
+  return requiring_grad(make(x, dtype, device), requires_grad);
 }
 
-Tensor make_full(const Shape& shape, ScalarArgument value, OptionalDType dtype, Device /*device*/, bool requires_grad) {
-  return requiring_grad(full(shape, value.for_dtype(dtype), dtype), requires_grad);
+Tensor make_full(const Shape& shape, ScalarArgument value, OptionalDType dtype, OptionalDevice device,
+                 bool requires_grad) {
+  return requiring_grad(full(shape, value.for_dtype(dtype), dtype, device), requires_grad);
 }
 
-Tensor make_full_like(const Tensor& x, ScalarArgument value, OptionalDType dtype, Device /*device*/,
+Tensor make_full_like(const Tensor& x, ScalarArgument value, OptionalDType dtype, OptionalDevice device,
                       bool requires_grad) {
-  return requiring_grad(full_like(x, value.for_dtype(dtype.value_or(x.dtype())), dtype), requires_grad);
+  return requiring_grad(full_like(x, value.for_dtype(dtype.value_or(x.dtype())), dtype, device), requires_grad);
 }
 
 Tensor make_eye(std::int64_t n_rows, std::optional<std::int64_t> n_cols, ScalarArgument given_k, OptionalDType dtype,
-                Device /*device*/, bool requires_grad) {
+                OptionalDevice device, bool requires_grad) {
   // A diagonal past 64 bits misses the matrix as any other far one does.
   std::int64_t k = 0;
   if (!to_integer(given_k.object, k)) throw DTypeError("eye: expected an integer for k");
-  return requiring_grad(eye(n_rows, {n_cols, k, dtype.value_or(DType::float32)}), requires_grad);
+  return requiring_grad(eye(n_rows, {n_cols, k, dtype.value_or(DType::float32), device}), requires_grad);
 }
 
 Tensor make_arange(ScalarArgument start, std::optional<ScalarArgument> stop, ScalarArgument step, OptionalDType dtype,
-                   Device /*device*/, bool requires_grad) {
-  return requiring_grad(stop ? arange(start, *stop, step, dtype) : arange(0, start, step, dtype), requires_grad);
+                   OptionalDevice device, bool requires_grad) {
+  return requiring_grad(stop ? arange(start, *stop, step, dtype, device) : arange(0, start, step, dtype, device),
+                        requires_grad);
 }
 
 template <Tensor (*make)(Scalar, Scalar, std::int64_t, const LinspaceOptions&)>
 Tensor make_spaced(ScalarArgument start, ScalarArgument stop, std::int64_t num, bool endpoint, OptionalDType dtype,
-                   Device /*device*/, bool requires_grad) {
-  return requiring_grad(make(start.for_dtype(DType::float64), stop.for_dtype(DType::float64), num, {endpoint, dtype}),
-                        requires_grad);
+                   OptionalDevice device, bool requires_grad) {
+  return requiring_grad(
+      make(start.for_dtype(DType::float64), stop.for_dtype(DType::float64), num, {endpoint, dtype, device}),
+      requires_grad);
 }
 
 Tensor make_logspace(ScalarArgument start, ScalarArgument stop, std::int64_t num, bool endpoint, double base,
-                     OptionalDType dtype, Device /*device*/, bool requires_grad) {
-  return requiring_grad(logspace(start, stop, num, {endpoint, base, dtype}), requires_grad);
+                     OptionalDType dtype, OptionalDevice device, bool requires_grad) {
+  return requiring_grad(logspace(start, stop, num, {endpoint, base, dtype, device}), requires_grad);
 }
 
 }  // namespace

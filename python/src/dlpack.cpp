@@ -161,7 +161,7 @@ Tensor aligned_copy(const std::byte* data, const TensorSpec& spec) {
   }
   shape.push_back(itemsize(spec.dtype));
   strides.push_back(1);
-  Tensor result = empty(spec.shape, spec.dtype);
+  Tensor result = empty(spec.shape, spec.dtype, Device());
   as_bytes(result).view(shape).assign(borrow(reinterpret_cast<const std::uint8_t*>(data), shape, {.strides = strides}));
   return result;
 }
@@ -226,7 +226,7 @@ nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu
 
 }  // namespace
 
-Tensor from_dlpack(std::string_view op, nb::handle object, Device device, std::optional<bool> copy) {
+Tensor from_dlpack(std::string_view op, nb::handle object, OptionalDevice device, std::optional<bool> copy) {
   // Sharing the storage itself keeps one count of writes for both.
   if (const Tensor* const tensor = tensor_in(object)) {
     check_exportable(op, *tensor);
@@ -248,7 +248,9 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
       .def("__dlpack_device__", [](const Tensor& /*self*/) { return IntegerPair{cpu_device, 0}; });
   module.def(
       "from_dlpack",
-      [](nb::handle x, Device device, std::optional<bool> copy) { return from_dlpack("from_dlpack", x, device, copy); },
+      [](nb::handle x, OptionalDevice device, std::optional<bool> copy) {
+        return placed("from_dlpack", from_dlpack("from_dlpack", x, device, copy), device, copy);
+      },
       nb::arg(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
       nb::sig("def from_dlpack(x: object, /, *, device: _Device | None = None, copy: bool | None = None) -> Tensor"),
       "A tensor from another library's array, or from a DLPack capsule, whose memory it shares unless that is "

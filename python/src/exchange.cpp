@@ -135,18 +135,19 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
 
   module.def(
       "asarray",
-      [](nb::handle obj, std::optional<DType> dtype, Device /*device*/, std::optional<bool> copy) {
-        return to_tensor(obj, dtype, copy);
+      [](nb::handle obj, std::optional<DType> dtype, OptionalDevice device, std::optional<bool> copy) {
+        return placed("asarray", to_tensor(obj, dtype, copy), device, copy);
       },
       "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
       "A tensor from an array, whose memory it shares unless that is misaligned or byte-swapped, or from numbers "
       "and nested lists. `copy=True` always copies, and `copy=False` raises rather than copy.");
   module.def(
       "tensor",
-      [](nb::handle obj, std::optional<DType> dtype, bool requires_grad) {
-        return requiring_grad(to_tensor(obj, dtype, true).detach(), requires_grad);
+      [](nb::handle obj, std::optional<DType> dtype, OptionalDevice device, bool requires_grad) {
+        return requiring_grad(placed("tensor", to_tensor(obj, dtype, true).detach(), device, true), requires_grad);
       },
-      "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "requires_grad"_a = false, "A new leaf with a copy of the data.");
+      "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "requires_grad"_a = false,
+      "A new leaf with a copy of the data.");
 }
 
 }  // namespace tenslet::python

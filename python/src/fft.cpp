@@ -36,7 +36,8 @@ class Transforms {
   }
 
   void def(const char* name, Tensor (*function)(std::int64_t, const fft::FrequencyOptions&), const char* doc) const {
-    const auto call = [=](std::int64_t n, double d, std::optional<DType> dtype, Device /*device*/) {
+    const auto call = [=](std::int64_t n, double d, std::optional<DType> dtype, OptionalDevice device) {
+      const DeviceScope scope(device);
       return function(n, {d, dtype.value_or(DType::float32)});
     };
     module_.def(hidden(name).c_str(), call, "n"_a, "d"_a = 1.0, nb::kw_only(), "dtype"_a = nb::none(),

@@ -129,7 +129,7 @@ class NestedReader {
     visit(object, 0);
     const DType dtype = dtype_ ? *dtype_ : inferred_dtype();
     if (!arrays_.empty()) return stack_leaves(dtype);
-    const Tensor result = empty(shape_, dtype);
+    const Tensor result = empty(shape_, dtype, Device());
     auto* element = static_cast<std::byte*>(detail::impl_of(result).raw.data);
     for (const Scalar& scalar : scalars_) {
       detail::check_scalar_fits("asarray", scalar, dtype);

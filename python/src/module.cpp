@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   TensorClass tensor(module, "Tensor", "Shared storage, seen through a shape, signed strides and an offset.",
                      nb::type_slots(buffer_slots()), nb::is_weak_referenceable(), nb::pooled());
   tensor_type = reinterpret_cast<PyTypeObject*>(tensor.ptr());
+  bind_devices(module, tensor);
   bind_runtime(module);
   bind_tensor(tensor);
   bind_exchange(module, tensor);

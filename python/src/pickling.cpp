@@ -24,7 +24,7 @@ constexpr std::size_t state_size = 6;
 constexpr int buffer_protocol = 5;
 
 nb::object elements_of(const Tensor& tensor, int protocol) {
-  const Tensor bytes = as_bytes(tensor.detach().contiguous());
+  const Tensor bytes = as_bytes(tensor.detach().cpu().contiguous());
   if (protocol >= buffer_protocol) return nb::module_::import_("pickle").attr("PickleBuffer")(from_tensor(bytes));
   return nb::bytes(detail::elements_of(bytes).data, static_cast<std::size_t>(bytes.size()));
 }
@@ -48,7 +48,7 @@ Tensor from_elements(nb::handle elements, DType dtype, const Shape& shape) {
   if (!bytes.is_read_only() && !PyByteArray_CheckExact(elements.ptr()) &&
       reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0)
     return borrow(bytes.data(), dtype, shape, {.owner = std::make_shared<Tensor>(bytes)});
-  Tensor result = empty(shape, dtype);
+  Tensor result = empty(shape, dtype, Device());
   std::memcpy(detail::impl_of(result).raw.data, bytes.data(), static_cast<std::size_t>(bytes.size()));
   return result;
 }

@@ -9,8 +9,6 @@ namespace tenslet::python {
 namespace {
 
 void bind_registry(nb::module_& module) {
-  nb::enum_<Target>(module, "Target", "The kind of device that holds a tensor and runs a kernel.")
-      .value("cpu", Target::cpu);
   nb::enum_<LayoutClass>(module, "LayoutClass", "The operands that a kernel can take.")
       .value("strided", LayoutClass::strided)
       .value("contiguous", LayoutClass::contiguous);
@@ -34,8 +32,12 @@ void bind_registry(nb::module_& module) {
       .def_static("global_", KernelRegistry::global, nb::rv_policy::reference, "The registry that ops use.")
       .def("ops", &KernelRegistry::ops, "The names of all ops.")
       .def("kernels", &KernelRegistry::kernels, "All kernels.")
-      .def("find", &KernelRegistry::find, "op"_a, "target"_a, "dtype"_a,
-           "An op's kernels for one target and dtype, best first.")
+      .def(
+          "find",
+          [](const KernelRegistry& self, std::string_view op, DeviceArgument target, DType dtype) {
+            return self.find(op, Device(target).target(), dtype);
+          },
+          "op"_a, "target"_a, "dtype"_a, "An op's kernels for one target and dtype, best first.")
       .def(
           "prefer", [](KernelRegistry& self, std::string_view alias) { self.prefer(alias); }, "alias"_a,
           R"(Prefers an alias for every op; "" clears it.)")

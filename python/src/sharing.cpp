@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "core/tensor_impl.h"
+#include "core/transfer.h"
 #include "layout/overlap.h"
 
 namespace tenslet::python {
@@ -15,8 +16,15 @@ Tensor over_same_storage(const Tensor& tensor, const TensorSpec& spec) {
 }  // namespace
 
 void check_exportable(std::string_view op, const Tensor& tensor) {
+  detail::check_on_host(op, tensor);
   if (tensor.requires_grad())
     detail::fail<AutogradError>("{}: the tensor requires gradients, which would be lost; call detach() first", op);
+}
+
+Tensor placed(std::string_view op, Tensor tensor, OptionalDevice device, std::optional<bool> copy) {
+  if (!device || Device(*device) == tensor.device()) return tensor;
+  if (copy == false) detail::fail<ArgumentError>("{}: copy=False, but the device differs", op);
+  return tensor.to(*device);
 }
 
 bool is_writable(const Tensor& tensor) {

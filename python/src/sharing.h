@@ -25,6 +25,9 @@ Tensor as_bytes(const Tensor& tensor);
 Tensor borrow_bytes(nb::handle object);
 
 /// A tensor from a DLPack capsule, or from an object that makes one. `op` is the name that an error opens with.
-Tensor from_dlpack(std::string_view op, nb::handle object, Device device, std::optional<bool> copy);
+Tensor from_dlpack(std::string_view op, nb::handle object, OptionalDevice device, std::optional<bool> copy);
+
+/// The tensor on the device, if one is given. Throws ArgumentError if that takes a copy, and `copy` is false.
+Tensor placed(std::string_view op, Tensor tensor, OptionalDevice device, std::optional<bool> copy);
 
 }  // namespace tenslet::python

@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
+#include "core/transfer.h"
 
 namespace tenslet::python {
 namespace {
@@ -66,7 +67,7 @@ void bind_tensor(TensorClass& tensor) {
           "item", [](const Tensor& self) { return from_scalar(self.item()); }, nb::sig("def item(self) -> Any"),
           "The only element, as a Python number.")
       .def(
-          "tolist", [](const Tensor& self) { return to_list(detail::elements_of(self), 0, 0); },
+          "tolist", [](const Tensor& self) { return to_list(detail::elements_of(detail::on_host(self)), 0, 0); },
           nb::sig("def tolist(self) -> Any"), "The elements as nested lists of Python numbers.")
       .def("__bool__", truth)
       .def("__float__", [](const Tensor& self) { return self.item<double>(); })

@@ -7,7 +7,8 @@ namespace {
 
 Tensor flip_axes(const Tensor& x, const std::optional<Axes>& axis) { return axis ? x.flip(*axis) : x.flip(); }
 
-Tensor convert(const Tensor& x, DType dtype, bool copy, Device /*device*/) {
+Tensor convert(const Tensor& x, DType dtype, bool copy, OptionalDevice device) {
+  if (device && Device(*device) != x.device()) return x.astype(dtype).to(*device);
   return copy && dtype == x.dtype() ? x.copy() : x.astype(dtype);
 }
 

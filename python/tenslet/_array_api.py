@@ -3,9 +3,8 @@
 import math
 import sys
 from types import ModuleType
-from typing import Any
 
-from tenslet._core import ArgumentError, DType, DTypeError, Target, Tensor, _dtypes, _max_rank
+from tenslet._core import ArgumentError, Device, DType, DTypeError, Target, Tensor, _dtypes, _max_rank, devices
 
 __array_api_version__ = "2024.12"
 
@@ -41,9 +40,9 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     return any(dtype is item if isinstance(item, DType) else dtype.name.startswith(_KINDS[item]) for item in kinds)
 
 
-def _check_device(op: str, device: Target | str | None) -> None:
-    if device not in (None, Target.cpu, "cpu"):
-        raise ArgumentError(f'{op}: expected the device "cpu", got {device!r}')
+def _check_device(op: str, device: Device | Target | str | None) -> None:
+    if device is not None and Device(device) not in devices():
+        raise ArgumentError(f"{op}: expected the device {' or '.join(map(str, devices()))}, got {device!r}")
 
 
 class Info:
@@ -52,19 +51,19 @@ class Info:
     def capabilities(self) -> dict[str, bool | int]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": _max_rank()}
 
-    def default_device(self) -> Target:
-        return Target.cpu
+    def default_device(self) -> Device:
+        return Device("cpu")
 
-    def devices(self) -> list[Target]:
-        return [Target.cpu]
+    def devices(self) -> list[Device]:
+        return devices()
 
-    def default_dtypes(self, *, device: Target | str | None = None) -> dict[str, DType]:
+    def default_dtypes(self, *, device: Device | Target | str | None = None) -> dict[str, DType]:
         _check_device("default_dtypes", device)
         names = {"real floating": "float32", "complex floating": "complex64", "integral": "int64", "indexing": "int64"}
         return {kind: _BY_NAME[name] for kind, name in names.items()}
 
     def dtypes(
-        self, *, device: Target | str | None = None, kind: str | tuple[str, ...] | None = None
+        self, *, device: Device | Target | str | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes, which do not include the 16-bit floats."""
         _check_device("dtypes", device)
@@ -83,14 +82,5 @@ def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> Modu
     return sys.modules["tenslet"]
 
 
-def _to_device(self: Tensor, device: Target | str, /, *, stream: Any = None) -> Tensor:
-    """The tensor itself, since the CPU is the only device."""
-    _check_device("to_device", device)
-    if stream is not None:
-        raise ArgumentError(f"to_device: the CPU has no streams, got {stream!r}")
-    return self
-
-
 def install() -> None:
-    for name, method in {"__array_namespace__": _array_namespace, "to_device": _to_device}.items():
-        setattr(Tensor, name, method)
+    setattr(Tensor, "__array_namespace__", _array_namespace)  # noqa: B010

@@ -16,10 +16,11 @@
 namespace tenslet::detail {
 namespace {
 
-/// Sums a gradient over the axes along which its input was broadcast, and gives it the input's dtype.
+/// Sums a gradient over the axes along which its input was broadcast, and gives it the input's dtype and device.
 Tensor fit_gradient(const Node& node, std::size_t input, Tensor gradient) {
   const TensorSpec& spec = node.inputs[input].spec;
-  if (!gradient.defined()) return zeros(spec.shape, spec.dtype);
+  const Device device = node.inputs[input].device;
+  if (!gradient.defined()) return zeros(spec.shape, spec.dtype, device);
   if (is_complex(gradient.dtype()) && !is_complex(spec.dtype)) gradient = real(gradient);
   if (gradient.shape() != spec.shape) {
     if (!broadcasts_to(spec.shape, gradient.shape())) {
@@ -33,6 +34,7 @@ Tensor fit_gradient(const Node& node, std::size_t input, Tensor gradient) {
     }
     gradient = sum(gradient, axes).reshape(spec.shape);
   }
+  if (device_of(gradient) != device) gradient = gradient.to(device);
   return gradient.dtype() == spec.dtype ? std::move(gradient) : gradient.astype(spec.dtype);
 }
 
@@ -183,7 +185,7 @@ class BackwardPass final : GradientSums {
     if (given->shape() != output.shape()) {
       fail<ShapeError>("{}: expected a starting gradient of shape {}, got {}", op_, output.shape(), given->shape());
     }
-    return given->astype(output.dtype());
+    return given->astype(output.dtype()).to(output.device());
   }
 
   /// Runs the tasks from the newest back, and calls `arrived` for each gradient once it is complete.
@@ -207,7 +209,8 @@ class BackwardPass final : GradientSums {
     if (node.op->gradient == nullptr) fail<AutogradError>("{}: the op has no gradient", node.name());
     for (std::size_t output = 0; output < task.gradients.size(); ++output) {
       const TensorSpec& spec = node.outputs[output].spec;
-      if (!task.gradients[output].defined()) task.gradients[output] = zeros(spec.shape, spec.dtype);
+      if (!task.gradients[output].defined())
+        task.gradients[output] = zeros(spec.shape, spec.dtype, node.outputs[output].device);
     }
     SmallVector<bool, 8> needed;
     for (const Node::Input& input : node.inputs) needed.push_back(needs(input.edge));
@@ -215,6 +218,7 @@ class BackwardPass final : GradientSums {
     input_gradients.resize(node.inputs.size());
 
     PassContext context(GradientAccess::make(task.node, task.gradients, needed, input_gradients), *this);
+    const DeviceScope scope(node.outputs[0].device);
     node.op->gradient(context);
     if (!retain_graph_) node.release();
     if (!task.wanted) task.gradients.clear();

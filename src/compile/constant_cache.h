@@ -21,8 +21,8 @@ struct Watch {
   bool was_unwatched = false;
   bool required_grad = false;
 
-  /// False once the tensor has been written, handed out for writing, given or relieved of gradients, or dropped, which
-  /// means that the function now captures another.
+  /// False once the plan is stale: the tensor was written or exported for writing, its `requires_grad` changed, or the
+  /// program dropped it, which means that the function now captures another.
   bool holds(bool with_gradients) const;
 };
 

@@ -15,7 +15,8 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// Making a plan costs more than a small function does, so one whose streams never come back mostly runs eagerly.
+/// Making a plan costs more than a small function does, so a function that keeps missing the cache runs eagerly, and is
+/// traced again only once in this many calls.
 constexpr unsigned calls_between_tries = 32;
 
 class DeferringTracer final : public Tracer {
@@ -26,7 +27,7 @@ class DeferringTracer final : public Tracer {
   const CallIdentity& call() const { return call_; }
   void defer_to(PendingOps& pending) { pending_ = &pending; }
 
-  /// The function may have caught the error.
+  /// Throws a strict function's error again, since the function may have caught it.
   void check_not_refused() const {
     if (refusal_) fail<ArgumentError>("compile: the function {}", *refusal_);
   }
@@ -46,12 +47,17 @@ class DeferringTracer final : public Tracer {
   }
 
   bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs) override {
-    return std::ranges::none_of(inputs, is_recorded) && pending_->repeat(op, attributes, inputs, outputs);
+    // A stream says nothing of devices, so an op on another one must not match it.
+    if (inputs.empty() && default_device() != Device()) return false;
+    const auto is_eager = [](const Tensor& input) { return is_off_cpu(input) || is_recorded(input); };
+    return std::ranges::none_of(inputs, is_eager) && pending_->repeat(op, attributes, inputs, outputs);
   }
 
   TensorList apply(Call& call) override {
-    if (call.op().name == "shape") return fold_shape(call);
-    if (call.op().flags.checks_values || (call.op().flags.random && std::exchange(has_drawn_, false))) {
+    if (known::shape.matches(call.op())) return fold_shape(call);
+    // These run at once. A generator's state or a counted extent in the attributes would need a new plan for each call.
+    const OpFlags& flags = call.op().flags;
+    if (flags.checks_values || flags.data_dependent_shape || (flags.random && std::exchange(has_drawn_, false))) {
       settle_all(call.inputs());
       TensorList outputs = call.run_untraced();
       for (const Tensor& output : outputs) impl_of(output).storage->trace = varying_in(number());
@@ -121,14 +127,14 @@ class DeferringTracer final : public Tracer {
     check_not_refused();
   }
 
-  /// Spares the core a search through every thread's backlog.
+  /// Forces the ops that compute these tensors. The core would do it too, but by searching every thread's pending ops.
   void settle_all(const TensorList& tensors) {
     for (const Tensor& tensor : tensors) {
       if (is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
     }
   }
 
-  /// Such an op runs at once, so that the arithmetic of shapes can be read without cutting the stream.
+  /// An op on small constants is folded at once, so that shape arithmetic can be read without forcing the pending ops.
   bool is_small_constant(Call& call) const {
     const auto is_literal = [&](const Tensor& input) {
       const Storage& storage = *impl_of(input).storage;

@@ -13,7 +13,7 @@
 #include "tenslet/detail/function_ref.h"
 
 // How `compile` runs a function that is not frozen: lazily. The function runs once in every call, on the caller's own
-// tensors, and its ops are put off until a value is needed, at the latest when it returns. Then they run as one plan.
+// tensors, and its ops are queued until a value is needed, at the latest when it returns. Then they run as one plan.
 
 namespace tenslet::detail::graph {
 
@@ -47,7 +47,7 @@ class DeferredFunction {
 
   StreamCache cache_;
   std::atomic<unsigned> calls_while_thrashing_ = 0;
-  /// One for each call that has ever run at once. The one that was used last is kept apart, to be taken without a lock.
+  /// A pool, as large as the most concurrent calls so far. The last one used is kept apart, to be taken without a lock.
   ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<PendingOps>> all_;
   std::vector<PendingOps*> idle_;

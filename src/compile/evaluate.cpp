@@ -1,4 +1,5 @@
-// The values of a graph while it is being built: constant folding, and what steers control flow.
+// Evaluates parts of a graph while it is being built: for constant folding, and for values that control flow reads.
+// A constant's identity is a cache key for its contents, by which plans share folded and packed weights.
 
 #include <algorithm>
 #include <unordered_set>
@@ -10,9 +11,9 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// A constant that the trace made is known by its bytes, up to this many: enough for a float for each channel.
+/// A constant that the trace made is keyed by its bytes, up to this many: enough for a float for each channel.
 constexpr std::int64_t most_spelled_bytes = 32768;
-/// An identity spells its whole expression out. A longer one is not worth sharing.
+/// A derived constant's key spells out the expression that computes it. Past this length it is not cached.
 constexpr std::size_t longest_identity = 8 * most_spelled_bytes;
 
 void append_bytes(std::string& text, const void* data, std::size_t count) {
@@ -34,7 +35,7 @@ void append(std::string& text, const Value& value) {
   append_bytes(text, value.strides.data(), value.strides.size() * sizeof(std::int64_t));
 }
 
-/// The nodes behind a buffer, as far back as the buffers that `is_known`, each after those that it needs.
+/// The nodes that compute a buffer, in topological order, stopping at buffers for which `is_known` holds.
 template <class IsKnown>
 std::vector<NodeId> nodes_behind(const Graph& graph, BufferId result, IsKnown is_known) {
   std::vector<NodeId> order;

@@ -80,11 +80,13 @@ void Graph::replace(Node& node, const OpDef& op, const Attributes& attributes, V
   node.attributes = attributes;
   node.inputs = std::move(operands);
   node.kernel_dtype = inference.kernel_dtype();
+  node.may_overwrite_last_input = false;
 }
 
 Value Graph::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   Storage& storage = *impl.storage;
+  if (is_off_cpu(tensor)) stop_tracing_for(storage.device);
   auto buffer = static_cast<BufferId>(storage.placeholder);
   if (!is_placeholder(tensor) || storage.trace != trace_) {
     settle(tensor);
@@ -135,9 +137,9 @@ Node* Graph::writer(const Value& value) {
   return node.output().buffer == value.buffer ? &node : nullptr;
 }
 
-Node* Graph::producer(const Value& value, std::string_view op) {
+Node* Graph::producer(const Value& value) {
   Node* const node = writer(value);
-  return node != nullptr && (op.empty() || node->is(op)) && node->output() == value ? node : nullptr;
+  return node != nullptr && node->output() == value ? node : nullptr;
 }
 
 std::optional<double> Graph::scalar(const Value& value) {

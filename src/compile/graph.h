@@ -12,10 +12,16 @@
 
 #include "compile/constant_cache.h"
 #include "core/storage.h"
+#include "ops/known_ops.h"
 #include "tenslet/op.h"
 
-// A traced function, for one set of input layouts. Each node writes whole buffers, once, and reads any view of others.
-// Views are no nodes, so a chain of them is one layout from the start, and every memory order is already settled.
+// `compile` turns a function into a Plan, a flat list of kernel calls. A tracer records the function's ops as a Graph;
+// the passes simplify it, and the device's backend fuses it; the memory planner lays the temporaries out in one arena;
+// and a cache keeps the Plan for later calls with the same input layouts.
+//
+// A Graph is in single-assignment form: each node writes whole buffers, once, and reads strided views of others. View
+// ops such as reshape and transpose are not nodes. They only change the shape, strides and offset of the Value that the
+// next node reads, so passes see the real memory layout of every operand.
 
 namespace tenslet::detail::graph {
 
@@ -44,15 +50,17 @@ struct Node {
   DType kernel_dtype = DType::float32;
   /// What a profile calls it.
   std::string_view label = {};
+  /// Its kernel allows the output to share memory with its last input, such as a residual, if both have one layout.
+  bool may_overwrite_last_input = false;
 
-  bool is(std::string_view name) const { return op != nullptr && op->name == name; }
+  bool is(const KnownOp& known) const { return op != nullptr && known.matches(*op); }
   const Value& output() const { return outputs[0]; }
 };
 
 struct Buffer {
   enum class Kind : std::uint8_t {
     input,
-    /// Memory that the function captured, and that may change unseen. Every run reads it anew.
+    /// Captured memory that may be written behind our back, such as a NumPy array's. It is never constant-folded.
     live,
     constant,
     /// Computed from constants alone, when its value is first asked for.
@@ -77,8 +85,8 @@ struct Buffer {
   bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
 };
 
-/// Its members that take or give tensors are for use while its recorder is the thread's tracer. Ops on the tensors of
-/// constants then make more constants, which is how a pass computes with weights.
+/// The members that take or return tensors need the graph's Recorder to be the thread's tracer. Ordinary ops on
+/// constant tensors are then constant-folded, which is how a pass computes with weights.
 class Graph {
  public:
   Graph(ConstantCache& cache, std::uint32_t trace) : cache_(&cache), trace_(trace) {}
@@ -123,8 +131,8 @@ class Graph {
   bool covers_buffer(const Value& value) const;
   /// The node whose first output lies in the value's buffer; null if there is none.
   Node* writer(const Value& value);
-  /// That node, if its first output is exactly this value and, where a name is given, it has that op.
-  Node* producer(const Value& value, std::string_view op = {});
+  /// That node, if its first output is exactly this value.
+  Node* producer(const Value& value);
   /// The number in a real constant that has only one, however often it is broadcast.
   std::optional<double> scalar(const Value& value);
 
@@ -142,8 +150,8 @@ class Graph {
 /// The value with the strides that broadcast it to a shape.
 Value broadcast_value(const Value& value, const Shape& shape);
 
-/// `view` looks at the buffer that `whole` covers, and `source` has the same elements as `whole` somewhere else. Gives
-/// the same look at `source`, if strides can express it.
+/// Lets a reader skip a copy. `whole` is a dense copy of `source`, and `view` is a view of `whole`, such as a slice or
+/// a reshape. Returns the view of `source` that has the same elements, or nothing if no strides can express it.
 std::optional<Value> seen_through(const Value& view, const Value& whole, const Value& source);
 
 /// A shape rule, applied to values.

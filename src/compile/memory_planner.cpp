@@ -6,8 +6,6 @@
 
 #include "base/allocator.h"
 #include "base/fail.h"
-#include "base/fused_attributes.h"
-#include "base/quantized_attributes.h"
 #include "layout/shape.h"
 
 namespace tenslet::detail::graph {
@@ -74,21 +72,11 @@ std::int64_t room_for(const Buffer& buffer) {
   return (std::max<std::int64_t>(buffer.bytes, 1) + alignment - 1) / alignment * alignment;
 }
 
-/// The inputs that a node's result may lie on, if they are laid out as it is.
+/// The inputs whose memory a node's result may reuse in place, if they have its layout.
 std::span<const Value> overwritable_inputs(const Node& node) {
   const std::span<const Value> inputs = node.inputs;
   if (node.op->flags.elementwise) return inputs;
-  if (node.is("packed_matmul") && node.attributes.as<PackedMatmulAttributes>().epilogue.has_residual)
-    return inputs.last(1);
-  if (node.is("packed_integer_product")) {
-    const std::optional<Epilogue>& epilogue = node.attributes.as<IntegerProductAttributes>().epilogue;
-    if (epilogue && epilogue->has_residual) return inputs.last(1);
-  }
-  if (node.is("packed_conv")) {
-    const auto& attributes = node.attributes.as<PackedConvAttributes>();
-    if (attributes.epilogue.has_residual && attributes.method == ConvMethod::direct) return inputs.last(1);
-  }
-  return {};
+  return inputs.last(node.may_overwrite_last_input ? 1 : 0);
 }
 
 bool can_overwrite(const Node& node, const Value& input) {

@@ -31,7 +31,7 @@ constexpr int most_comparisons = 8;
 
 constexpr auto time_between_tries = std::chrono::microseconds(50);
 
-/// Its address stands for the thread.
+/// Its address serves as a cheap thread id.
 thread_local constinit char this_thread = 0;
 
 const std::byte* bytes_at(const Tensor& tensor) { return static_cast<const std::byte*>(impl_of(tensor).raw.data); }
@@ -176,7 +176,7 @@ void PendingOps::settle_foreign(const TensorList& inputs) const {
 
 std::size_t PendingOps::external_for(const StreamOperand& operand, const Tensor& tensor, TensorList& fresh) {
   const Storage& storage = *impl_of(tensor).storage;
-  // Numbers that happen to be equal in this call stay apart.
+  // Two scalars get separate slots even if they are equal now, since they may differ in the next call.
   const bool is_literal = storage.trace == call_.trace && !storage.unwatched && operand.span <= most_literal_bytes;
   if (!is_literal) {
     for (; indexed_ < externals_.size(); ++indexed_) {
@@ -301,7 +301,7 @@ void PendingOps::prepare_result(std::size_t index, const TensorSpec& spec) {
   if (results_[index].defined() && same_spec(impl_of(results_[index]).raw, spec)) return;
   const std::int64_t bytes = spec.size() * itemsize(spec.dtype);
   if (bytes > most_recycled_bytes) {
-    // Looking at a result costs less than computing a small one, which keeps the sweeps linear.
+    // A sweep visits every result, so spacing sweeps by the number of results keeps their amortised cost constant.
     unswept_bytes_ += bytes;
     if (unswept_bytes_ >= most_recycled_bytes * std::ssize(large_results_)) {
       std::erase_if(large_results_, [&](std::size_t each) {

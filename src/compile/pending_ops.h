@@ -12,11 +12,13 @@
 
 namespace tenslet::detail::graph {
 
-/// The ops that one call of a compiled function has asked for, and that have not run yet. While they repeat a known
-/// stream, adding one is a comparison. Their results have real memory, which nothing touches unless the program still
-/// holds them when the ops run, so a result that escapes needs no more than to be computed in place.
+/// The queue of ops that one call of a compiled function has issued, and that have not run yet. While they match a
+/// cached stream, queueing an op only compares it with the stream's next one.
 ///
-/// It serves one call after another. Other threads may settle it at any time.
+/// Each result is allocated at once, but is written only if the program still holds it when the queue runs; the others
+/// are fused away or live in the plan's arena. So a result that escapes the function is an ordinary tensor afterwards.
+///
+/// It is reused from call to call. Any thread that needs one of its results may run it.
 class PendingOps final : public Backlog {
  public:
   explicit PendingOps(StreamCache& cache) : cache_(cache) {}
@@ -29,10 +31,10 @@ class PendingOps final : public Backlog {
   bool begin(const CallIdentity& call, std::vector<StepTime>* times);
   /// Runs the call's last ops.
   void finish();
-  /// Lets go of what belongs to a call that has not finished.
+  /// Releases the tensors of a call that ended without `finish`.
   void end() noexcept;
 
-  /// Adds an op if it is the next of the stream being followed, with no need of its shape rule.
+  /// The fast path: queues an op, skipping its shape rule, if it matches the next op of the cached stream.
   bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs);
   /// Adds any op, and gives its results.
   TensorList add(Call& call);
@@ -78,7 +80,7 @@ class PendingOps final : public Backlog {
   void clear(bool has_run) noexcept;
 
   StreamCache& cache_;
-  /// Marks the thread that has locked it. All that follows is guarded so.
+  /// A lock, which holds the identity of its owning thread. It guards all the members below.
   std::atomic<const void*> holder_ = nullptr;
   std::atomic<std::uint32_t> trace_ = 0;
   CallIdentity call_;
@@ -106,7 +108,7 @@ class PendingOps final : public Backlog {
   std::int64_t kept_bytes_ = 0;
   bool reads_shared_memory_ = false;
 
-  /// Past `result_count_` are small ones that an earlier run left unused, which spare the next its allocations.
+  /// The entries past `result_count_` are small tensors from an earlier run, which are recycled to save allocations.
   std::vector<Tensor> results_;
   std::size_t result_count_ = 0;
   std::vector<std::size_t> large_results_;

@@ -61,7 +61,8 @@ void run_adapted(const OpDef& op, const Attributes& attributes, std::span<const 
 void copy_raw(const RawTensor& destination, const RawTensor& source) {
   const std::array operands{&source, &destination};
   const Attributes none;
-  const Kernel& kernel = *OpEntry::of(copy_op).best[index_of(source.dtype)].strided.load(std::memory_order_acquire);
+  const Kernel& kernel =
+      *OpEntry::of(copy_op).choice(Target::cpu, source.dtype).strided.load(std::memory_order_acquire);
   if (source.size() == 0) return;
   kernel.function(
       KernelCall(std::span(operands).first(1), std::span(operands).last(1), none, kernel.dtype, kernel.data));
@@ -79,7 +80,7 @@ void check_destinations(std::span<const Tensor> destinations, std::span<const Te
     check_writable("run", given);
     check_not_recorded("run", given);
     for (std::size_t earlier = 0; earlier < index; ++earlier) {
-      if (may_overlap(elements_of(destinations[earlier]), elements_of(given)))
+      if (may_overlap(impl_of(destinations[earlier]).raw, impl_of(given).raw))
         fail<ShapeError>("run: outputs {} and {} overlap", earlier, index);
     }
   }
@@ -159,7 +160,7 @@ void Plan::add_step(const Node& node) {
     has_guards_ = true;
     return;
   }
-  step.choice = &OpEntry::of(*node.op).best[index_of(node.kernel_dtype)];
+  step.choice = &OpEntry::of(*node.op).choice(Target::cpu, node.kernel_dtype);
   step.kernel = direct_kernel(node, *step.choice);
 }
 

@@ -18,10 +18,10 @@ struct StepTime {
   double seconds = 0;
 };
 
-/// Plans that unroll a long loop, or hold a mask of their own, make room for each other once they take this much.
+/// A cache evicts plans once their unshared memory, such as an unrolled loop's steps or a mask, adds up to this.
 inline constexpr std::int64_t most_own_bytes = std::int64_t{128} << 20U;
 
-/// What one run at a time needs, whichever plan it follows. It only grows, so a repeated run allocates nothing.
+/// The scratch memory of one run, reusable by any plan. It only grows, so a repeated run allocates nothing.
 struct Workspace {
   StorageRef arena;
   /// The arena, the inputs and the outputs.
@@ -30,7 +30,7 @@ struct Workspace {
   std::vector<const RawTensor*> pointers;
 };
 
-/// A graph, ready to run: a list of kernels whose operands have their places. It never changes, so threads share it.
+/// A graph, ready to run: a list of kernel calls, with each operand's address planned. It is immutable and shared.
 class Plan {
  public:
   /// Evaluates the graph's constants. Each of its outputs covers a computed buffer of its own.

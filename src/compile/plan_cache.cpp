@@ -13,7 +13,7 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// The ways through a function's control flow that get plans, for one set of inputs. Any other runs eagerly.
+/// How many control-flow paths get a plan, for one set of input layouts. Any further path runs eagerly.
 constexpr std::size_t most_branches = 8;
 
 /// A function whose plans go out of date this often before any is used again gains nothing from them. It then runs
@@ -187,13 +187,16 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
   // Inside another trace, the function becomes part of that one.
   if (active_tracer != nullptr) return false;
   if (std::ranges::any_of(inputs, is_recorded)) return run_eagerly("records gradients");
+  if (std::ranges::any_of(inputs, is_off_cpu) || std::ranges::any_of(options.destinations, is_off_cpu) ||
+      default_device() != Device())
+    return run_eagerly("uses a device other than the CPU");
 
   // Outdated plans stay until the new one is made, which shares whatever of theirs still holds.
   SmallVector<EntryPointer, 8> outdated;
   std::size_t branches = 0;
   int wasted_traces = 0;
   const auto candidates = find(inputs, options.variant);
-  // Where the values that steer seldom repeat, the plans are tried only now and then.
+  // If the guards keep failing, the function runs eagerly, and the plans are tried only now and then.
   if (candidates.size() >= most_branches && !options.strict) {
     const unsigned misses = candidates[0]->misses++;
     if (misses >= most_wasted_traces && misses % calls_between_wasted_traces != 0) return false;

@@ -38,7 +38,7 @@ struct RunOptions {
 /// call it.
 class PlanCache {
  public:
-  /// The plans used longest ago make room for more than `capacity`.
+  /// Past `capacity`, the least recently used plans are evicted.
   explicit PlanCache(std::size_t capacity);
 
   /// Runs a plan, having traced `body` if none fits.

@@ -66,13 +66,13 @@ bool Recorder::runs_at_once(const Call& call, const ValueList& operands) const {
 TensorList fold_shape(Call& call) {
   TensorList outputs{allocate_tensor(call.declared_outputs()[0].spec)};
   const Untraced untraced;
-  const TensorList stand_in{empty({}).broadcast_to(call.inputs()[0].shape())};
+  const TensorList stand_in{empty({}, DType::float32, Device()).broadcast_to(call.inputs()[0].shape())};
   Call(call.op(), call.attributes(), stand_in).run(outputs);
   return outputs;
 }
 
 TensorList Recorder::apply(Call& call) {
-  if (call.op().name == "shape") return fold_shape(call);
+  if (known::shape.matches(call.op())) return fold_shape(call);
   ValueList operands = operands_of(call);
   if (runs_at_once(call, operands)) return call.run_untraced();
   // An op with no kernel for this dtype fails here, as it does eagerly, and not in the middle of a run.
@@ -132,7 +132,7 @@ Tensor Recorder::read(const Tensor& tensor) {
 
   const Value value = graph_.value_of(tensor.contiguous());
   const Tensor seen = graph_.evaluate(value);
-  Tensor expected = empty(value.shape, value.dtype);
+  Tensor expected = empty(value.shape, value.dtype, Device());
   {
     const Untraced untraced;
     copy_into(expected, seen);

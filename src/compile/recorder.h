@@ -13,7 +13,7 @@ namespace tenslet::detail::graph {
 /// An op on a tensor of more elements waits until its result is needed, and plans share that result.
 inline constexpr std::int64_t largest_small_constant = 4096;
 
-/// What steers control flow is a few bools or integers, such as a condition or a shape.
+/// The most bools or integers that a function may read at once for control flow, such as a condition or a shape.
 inline constexpr std::int64_t most_steering_elements = 64;
 
 /// The tracer that builds a Graph, from a function that is safe to start again. Ops on small constants run at once,

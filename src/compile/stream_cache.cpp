@@ -202,7 +202,7 @@ StreamCache::PlanPointer StreamCache::find_plan(KnownStream& stream, std::span<c
   return best;
 }
 
-/// Other weights get a plan of their own, since layers that are alike give the same stream. Other numbers do not.
+/// Different weights get a plan of their own, since identical layers give one stream. A changed scalar does not.
 void StreamCache::learn_from_miss(KnownStream& stream, std::span<const std::size_t> results,
                                   std::span<const External> externals, std::uint32_t call) {
   stream.histories.resize(externals.size());

@@ -21,7 +21,7 @@ namespace tenslet::detail::graph {
 
 /// A stream that has had a plan. Its ops never change, so threads follow them without a lock.
 struct KnownStream {
-  /// What an external has been doing.
+  /// How an external has changed over recent calls.
   struct History {
     /// It has changed too often to be a constant.
     bool is_input = false;
@@ -37,7 +37,7 @@ struct KnownStream {
   std::uint32_t last_missed_call = 0;
 };
 
-/// What tells the externals of one call apart.
+/// Classifies the tensors of one call: arguments, tensors made during the call, and captured ones.
 struct CallIdentity {
   /// They are only compared, and may be gone.
   std::span<const Storage* const> arguments = {};
@@ -82,7 +82,7 @@ struct StreamPlan {
   std::optional<Plan> plan = std::nullopt;
   std::int64_t own_bytes = 0;
 
-  /// Set while the cache has nothing to learn from a run of it, so that a caller who has it need not ask again.
+  /// Set while running it would not change the cache's statistics, so that a caller may reuse it without a lookup.
   std::atomic<bool> is_settled = false;
   // The rest is guarded by the cache's mutex.
   bool was_reused = false;
@@ -95,7 +95,7 @@ class StreamCache {
   using StreamPointer = std::shared_ptr<KnownStream>;
   using PlanPointer = std::shared_ptr<StreamPlan>;
 
-  /// The plans used longest ago make room for more than `capacity`.
+  /// Past `capacity`, the least recently used plans are evicted.
   explicit StreamCache(std::size_t capacity) : capacity_(capacity) {}
 
   /// A stream that starts with `prefix`, and then has `next` or, without one, ends. Null if there is none.
@@ -105,7 +105,7 @@ class StreamCache {
   PlanPointer plan_for(const StreamPointer& stream, std::span<const std::size_t> results,
                        std::span<const External> externals, const CallIdentity& call);
 
-  /// True once so many plans were made in a row that the function's streams seem never to come back.
+  /// True after so many cache misses in a row that the function seems never to repeat a stream.
   bool is_thrashing() const;
   /// Counts a call that made no plan.
   void note_reuse();

@@ -11,12 +11,12 @@ namespace {
 using detail::impl_of;
 
 /// An input that nobody else can see and that is laid out as the output will be becomes the output.
-const Tensor* find_reusable(const TensorList& inputs, const TensorSpec& output) {
+const Tensor* find_reusable(const TensorList& inputs, const TensorSpec& output, Device device) {
   for (const Tensor& input : inputs) {
     if (!detail::is_exclusive(input)) continue;
     detail::TensorImpl& impl = impl_of(input);
-    if (!impl.grad && impl.raw.dtype == output.dtype && impl.raw.shape == output.shape &&
-        impl.raw.strides == output.strides) {
+    if (!impl.grad && impl.storage->device == device && impl.raw.dtype == output.dtype &&
+        impl.raw.shape == output.shape && impl.raw.strides == output.strides) {
       impl.id.store(0, std::memory_order_relaxed);
       return &input;
     }
@@ -38,6 +38,11 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
       std::ranges::any_of(declared, [](const auto& output) { return is_inexact(output.spec.dtype); });
   const bool recording = differentiable && detail::must_record(op.name, inputs);
   if (recording && tracer != nullptr) std::exchange(tracer, nullptr)->abandon("records gradients");
+  const Device device = call.device();
+  if (tracer != nullptr && device != Device()) {
+    tracer = nullptr;
+    detail::stop_tracing_for(device);
+  }
 
   if (op.flags.view) {
     for (auto& output : declared) {
@@ -49,11 +54,14 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   } else if (tracer != nullptr) {
     outputs = tracer->apply(call);
   } else {
-    const Tensor* const reused = op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec) : nullptr;
+    const Tensor* const reused =
+        op.flags.elementwise && !recording ? find_reusable(inputs, declared[0].spec, device) : nullptr;
     if (reused != nullptr) {
       outputs.push_back(*reused);
-    } else {
+    } else if (device == Device()) {
       for (auto& output : declared) outputs.push_back(detail::allocate_tensor(output.spec));
+    } else {
+      for (auto& output : declared) outputs.push_back(detail::allocate_tensor(output.spec, device, op.name));
     }
     call.run(outputs);
   }

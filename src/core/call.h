@@ -7,6 +7,12 @@
 #include "tenslet/op.h"
 #include "tenslet/registry.h"
 
+// The core runs one op at a time. In come an OpDef, its attributes and input tensors; out go new or overwritten
+// tensors. `apply` builds a Call, which runs the shape rule and finds the inputs' device. It then allocates the
+// outputs, looks the kernel up by target and dtype, copies any operand that the kernel cannot take as it is, and
+// records the call on the tape. The core defines no op but `copy` and no kernel: ops are in src/ops, and kernels
+// in src/backends.
+
 namespace tenslet::detail {
 
 using RawList = SmallVector<const RawTensor*, 4>;
@@ -27,7 +33,7 @@ void run_as_long_kernel(FunctionRef<void()> work);
 /// One call of an op, from its shape rule to its kernel. It records nothing.
 class Call {
  public:
-  /// Applies the shape rule. The arguments must outlive the call.
+  /// Applies the shape rule. The arguments must outlive the call. Throws ArgumentError for inputs on different devices.
   Call(const OpDef& op, const Attributes& attributes, const TensorList& inputs);
 
   auto& declared_outputs() { return ShapeAccess::outputs(context_); }
@@ -35,7 +41,7 @@ class Call {
   /// Runs the best kernel, or the one given. The outputs must meet the contract of KernelCall.
   void run(const TensorList& outputs, const Kernel* chosen = nullptr);
 
-  /// Runs into new tensors, behind the back of this thread's tracer, which counts as having made them.
+  /// Runs at once into new tensors, bypassing this thread's tracer. They still count as made inside its trace.
   TensorList run_untraced();
 
   /// Runs into tensors of the declared shapes and dtypes that may be laid out in any way, and may overlap the inputs.
@@ -46,6 +52,8 @@ class Call {
   const TensorList& inputs() const { return inputs_; }
   const ShapeContext& context() const { return context_; }
   DType kernel_dtype() const { return kernel_dtype_; }
+  /// Where it runs: with its inputs, or on the default device if it has none.
+  Device device() const { return device_; }
 
   /// Throws the DTypeError that `run` would, if the op has no kernel for these inputs.
   void check_has_kernel() const;
@@ -54,10 +62,16 @@ class Call {
 
  private:
   [[noreturn]] void fail_without_kernel() const;
-  const Kernel& best_kernel(const TensorList& outputs) const;
+  [[noreturn]] void fail_on_two_devices(Device first, Device second) const;
+  void find_device();
+  bool leaves_cpu(const TensorList& outputs);
+  void follow_outputs(const TensorList& outputs);
+  const Kernel* best_kernel(const TensorList& outputs) const;
   bool is_contiguous(const TensorList& outputs) const;
   void run_adapted(const Kernel& kernel, const TensorList& outputs);
   void invoke(const Kernel& kernel, const RawList& inputs, const TensorList& outputs) const;
+  void run_off_cpu(const TensorList& outputs, const Kernel* chosen);
+  void enqueue(const Kernel& kernel, const TensorList& inputs, const TensorList& outputs) const;
 
   const OpDef& op_;
   const Attributes& attributes_;
@@ -65,6 +79,7 @@ class Call {
   RawList raw_inputs_;
   ShapeContext context_;
   DType kernel_dtype_;
+  Device device_;
 };
 
 /// `apply`, for an op with one output.

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
+#include "core/transfer.h"
 #include "tenslet/tensor.h"
 
 namespace tenslet {
@@ -143,9 +144,11 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "tensor(undefined)";
-  Printer printer(detail::elements_of(tensor));
+  const Tensor values = detail::on_host(tensor);
+  Printer printer(detail::elements_of(values));
   std::string output = tensor.size() == 0 ? "tensor([]" : printer.print();
   if (tensor.size() == 0 || printer.shortened()) output += text(", shape={}", tensor.shape());
+  if (detail::is_off_cpu(tensor)) output += text(", device={}", to_string(tensor.device()));
   return output + text(", dtype={}{})", tensor.dtype(), tensor.requires_grad() ? ", requires_grad=true" : "");
 }
 

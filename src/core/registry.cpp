@@ -32,17 +32,20 @@ struct KernelRegistry::State {
     return order;
   }
 
-  void choose(OpEntry& entry, DType dtype) const {
-    const std::vector<const Kernel*> order = ranked(entry, dtype);
+  void choose(OpEntry& entry, Target target, DType dtype) const {
+    std::vector<const Kernel*> order = ranked(entry, dtype);
+    std::erase_if(order, [&](const Kernel* kernel) { return kernel->target != target; });
     if (order.empty()) return;
     const auto strided = std::ranges::find(order, LayoutClass::strided, &Kernel::layout);
-    OpEntry::Choice& choice = entry.best[index_of(dtype)];
+    OpEntry::Choice& choice = entry.best[index_of(target)][index_of(dtype)];
     choice.contiguous = order.front();
     choice.strided = strided == order.end() ? nullptr : *strided;
   }
 
   void choose_all(OpEntry& entry) const {
-    for (const DType dtype : all_dtypes) choose(entry, dtype);
+    for (std::size_t target = 0; target < detail::target_count; ++target) {
+      for (const DType dtype : all_dtypes) choose(entry, static_cast<Target>(target), dtype);
+    }
   }
 
   void check_alias(std::string_view op, std::string_view alias) const {
@@ -82,10 +85,11 @@ void KernelRegistry::add(Kernel kernel) {
   if (entry.op->flags.view) fail<ArgumentError>("KernelRegistry: \"{}\" is a view, which runs no kernel", kernel.op);
   const Kernel& added = state_->kernels.emplace_back(std::move(kernel));
   std::vector<const Kernel*>& kernels = entry.kernels[index_of(added.dtype)];
-  std::erase_if(kernels,
-                [&](const Kernel* other) { return other->layout == added.layout && other->alias == added.alias; });
+  std::erase_if(kernels, [&](const Kernel* other) {
+    return other->target == added.target && other->layout == added.layout && other->alias == added.alias;
+  });
   kernels.push_back(&added);
-  state_->choose(entry, added.dtype);
+  state_->choose(entry, added.target, added.dtype);
 }
 
 const OpDef& KernelRegistry::op(std::string_view name) const {
@@ -144,8 +148,6 @@ const OpEntry& OpEntry::of(const OpDef& op) {
   if (entry == nullptr) fail<ArgumentError>("{}: the op has not been added to the KernelRegistry", op.name);
   return *entry;
 }
-
-std::string_view to_string(Target /*target*/) { return "cpu"; }
 
 std::string_view to_string(LayoutClass layout) { return layout == LayoutClass::strided ? "strided" : "contiguous"; }
 

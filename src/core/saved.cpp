@@ -26,7 +26,9 @@ std::span<std::byte> bytes_under(const Tensor& tensor) {
           static_cast<std::size_t>((span.high - span.low + 1) * itemsize(raw.dtype))};
 }
 
+/// Off the CPU it is false, since comparing would wait for the device.
 bool same_bits(const Tensor& first, const Tensor& second) {
+  if (is_off_cpu(first) || is_off_cpu(second)) return false;
   if (first.dtype() != second.dtype() || first.shape() != second.shape() || first.strides() != second.strides())
     return false;
   const std::span<std::byte> bytes = bytes_under(first);
@@ -41,7 +43,7 @@ Tensor without_gaps(const Tensor& tensor) {
   }
   if (std::ssize(bytes_under(tensor)) <= distinct.size() * itemsize(distinct.dtype)) return tensor;
   Strides strides = dense_strides(distinct.shape, distinct.strides);
-  const Tensor dense = allocate_tensor({distinct.dtype, distinct.shape, strides});
+  const Tensor dense = allocate_tensor({distinct.dtype, distinct.shape, strides}, tensor.device(), "backward");
   copy_into(dense, make_view(tensor, distinct.dtype, distinct.shape, distinct.strides, 0));
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     if (distinct.strides[axis] == 0) strides[axis] = 0;
@@ -55,7 +57,7 @@ Tensor copy_with_layout(const Tensor& tensor) {
   const RawTensor& raw = impl_of(tensor).raw;
   const std::int64_t count = std::ssize(bytes) / itemsize(raw.dtype);
   const std::int64_t before = count == 0 ? 0 : static_cast<std::byte*>(raw.data) - bytes.data();
-  const Tensor run = allocate_tensor({raw.dtype, {count}, {1}});
+  const Tensor run = allocate_tensor({raw.dtype, {count}, {1}}, tensor.device(), "backward");
   copy_into(run, make_view(tensor, raw.dtype, {count}, {1}, -before / itemsize(raw.dtype)));
   Storage& storage = *impl_of(run).storage;
   return wrap_storage(StorageRef(storage), raw, storage.data + before);
@@ -163,9 +165,10 @@ Tensor Saved::value() const {
     if (copy_) copy = *copy_;
   }
   if (original_.version() == version_) return copy.defined() ? copy : original_;
-  // The writes may all have gone to other elements of the storage.
+  if (!copy.defined()) return {};
+  // The writes may all have gone to other elements of the storage. Off the CPU the copy is trusted without a look.
   const Untraced untraced;
-  return copy.defined() && same_bits(copy, without_gaps(original_)) ? copy : Tensor();
+  return is_off_cpu(copy) || same_bits(copy, without_gaps(original_)) ? copy : Tensor();
 }
 
 /// No kernel runs under the lock, since a long one lets other threads of an embedding language in. So the value that

@@ -6,8 +6,9 @@
 #include "core/storage.h"
 #include "tenslet/tensor.h"
 
-// The values that the tape keeps. A storage's version shows Tenslet's own writes. Against any other, a value is copied
-// as soon as its memory is on loan: when it is saved, or when the address is handed out afterwards.
+// Tensors saved for the backward pass. Tenslet's own writes are detected by the storage's version counter. Writes
+// through an exported address, such as a NumPy array's, are not. So a saved tensor is copied if its memory is on loan
+// when it is saved, or as soon as it is lent afterwards.
 
 namespace tenslet::detail {
 

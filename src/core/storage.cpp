@@ -1,8 +1,14 @@
 #include "core/storage.h"
 
 #include <algorithm>
+#include <mutex>
+#include <new>
+#include <vector>
 
 #include "base/allocator.h"
+#include "base/fork_safe_mutex.h"
+#include "base/immortal.h"
+#include "core/backend.h"
 #include "core/trace.h"
 
 namespace tenslet::detail {
@@ -41,7 +47,60 @@ void destroy_borrowed(Storage* storage) noexcept {
   doomed_storage = nullptr;
 }
 
+/// Hands out the address ranges of storages off the CPU. They lie above all real memory, and below the placeholders of
+/// `compile`.
+class AddressRanges {
+ public:
+  static constexpr std::uint64_t range_bytes = std::uint64_t{1} << 38U;
+
+  static AddressRanges& global() {
+    return immortal([] { return AddressRanges(); });
+  }
+
+  std::byte* take() {
+    const std::lock_guard lock(mutex_);
+    if (unused_.empty()) {
+      if (count_ == (end - first) / range_bytes) throw std::bad_alloc();
+      // There is always room for every range, so that giving one back cannot fail.
+      if (unused_.capacity() <= count_) unused_.reserve(2 * count_ + 1);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever read there.
+      return reinterpret_cast<std::byte*>(first + range_bytes * count_++);
+    }
+    std::byte* const range = unused_.back();
+    unused_.pop_back();
+    return range;
+  }
+
+  void give_back(std::byte* range) noexcept {
+    const std::lock_guard lock(mutex_);
+    unused_.push_back(range);
+  }
+
+ private:
+  static constexpr std::uint64_t first = std::uint64_t{1} << 60U;
+  static constexpr std::uint64_t end = std::uint64_t{1} << 62U;
+
+  ForkSafeMutex mutex_;
+  std::uint64_t count_ = 0;
+  std::vector<std::byte*> unused_;
+};
+
+/// It follows the header.
+DeviceMemory* device_memory_of(const Storage* storage) {
+  return reinterpret_cast<DeviceMemory*>(borrowing_of(storage));
+}
+
+[[gnu::noinline]] void destroy_on_device(Storage* storage) noexcept {
+  const auto [backend, handle] = storage->device_memory();
+  if (backend != nullptr) backend->free(handle, std::max<std::int64_t>(storage->bytes, 1));
+  if (storage->data != nullptr) AddressRanges::global().give_back(storage->data);
+  std::destroy_at(storage);
+  free_block(storage, header_bytes + sizeof(DeviceMemory));
+}
+
 }  // namespace
+
+const DeviceMemory& Storage::device_memory() const { return *device_memory_of(this); }
 
 const void* Storage::owner() const { return allocated ? nullptr : borrowing_of(this)->owner.get(); }
 
@@ -65,6 +124,19 @@ StorageRef StorageRef::allocate(std::int64_t bytes) {
   return reference;
 }
 
+StorageRef StorageRef::allocate(std::int64_t bytes, Device device, Backend& backend) {
+  if (static_cast<std::uint64_t>(bytes) >= AddressRanges::range_bytes) throw std::bad_alloc();
+  StorageRef reference = with_room_for(sizeof(DeviceMemory));
+  Storage& storage = *reference.storage_;
+  DeviceMemory& memory = *std::construct_at(device_memory_of(&storage));
+  storage.device = device;
+  storage.bytes = bytes;
+  storage.allocated = true;
+  storage.data = AddressRanges::global().take();
+  memory = {&backend, backend.allocate(std::max<std::int64_t>(bytes, 1))};
+  return reference;
+}
+
 StorageRef StorageRef::borrow(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, bool read_only) {
   StorageRef reference = with_room_for(sizeof(Borrowing));
   Storage& storage = *reference.storage_;
@@ -77,6 +149,8 @@ StorageRef StorageRef::borrow(std::byte* data, std::int64_t bytes, std::shared_p
 
 void StorageRef::destroy() noexcept {
   if (!storage_->allocated) return destroy_borrowed(storage_);
+  if (storage_->device != Target::cpu) [[unlikely]]
+    return destroy_on_device(storage_);
   const std::size_t block_bytes = header_bytes + static_cast<std::size_t>(storage_->bytes);
   std::destroy_at(storage_);
   free_block(storage_, block_bytes);

@@ -29,14 +29,26 @@ class SpinLock {
   std::atomic<bool> is_held_ = false;
 };
 
+class Backend;
 class Saved;
 
+/// What a storage off the CPU holds in place of bytes.
+struct DeviceMemory {
+  Backend* backend;
+  void* handle;
+};
+
 /// A run of bytes that tensors share.
+///
+/// Off the CPU, `data` starts a range of addresses at which no memory can be, and which no other storage has. Views,
+/// offsets and overlap tests thus work alike on every device, and a stray read on the host faults at once.
 struct Storage {
   static constexpr std::uint16_t lent_for_good = UINT16_MAX;
 
   /// What keeps borrowed memory alive, if anything does.
   const void* owner() const;
+  /// For a storage off the CPU.
+  const DeviceMemory& device_memory() const;
 
   std::atomic<std::int32_t> references = 1;
   /// How many ops that `compile` has put off are still to read it.
@@ -51,8 +63,8 @@ struct Storage {
   std::atomic<std::int32_t> placeholder = -1;
   /// The number of the trace that made it, or 0.
   std::uint32_t trace = 0;
-  Target device = Target::cpu;
-  /// The data follows this header in one block from our allocator.
+  Device device;
+  /// The memory is ours, and not borrowed. On the CPU it follows this header in one block, which saves an allocation.
   bool allocated = false;
   bool read_only = false;
   /// The address has been handed out, so someone may be reading it without holding a reference.
@@ -70,6 +82,8 @@ class StorageRef {
  public:
   /// Uninitialised memory. Throws `std::bad_alloc`.
   static StorageRef allocate(std::int64_t bytes);
+  /// The same from a backend, for a device other than the CPU.
+  static StorageRef allocate(std::int64_t bytes, Device device, Backend& backend);
   static StorageRef borrow(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, bool read_only);
 
   StorageRef() = default;

@@ -210,6 +210,8 @@ void Tensor::set_grad(std::optional<Tensor> grad) {
   }
   if (grad && grad->shape() != shape()) fail<ShapeError>("grad: expected shape {}, got {}", shape(), grad->shape());
   if (grad && grad->dtype() != dtype()) fail<DTypeError>("grad: expected {}, got {}", dtype(), grad->dtype());
+  if (grad && grad->device() != device())
+    fail<ArgumentError>("grad: expected the device {}, got {}", to_string(device()), to_string(grad->device()));
   if (grad && detail::same_tensor(detail::root_of(*grad), *this))
     fail<AutogradError>("grad: a tensor cannot be its own gradient");
   // The old gradient is dropped after the lock is: freeing borrowed memory can run the user's code.

@@ -13,8 +13,8 @@
 #include "core/trace.h"
 #include "tenslet/op.h"
 
-// The record of ops that gradients are computed from. It holds storage and layouts, and refers to the user's handles
-// only weakly, so a tensor that the program has dropped gets no gradient and makes no cycle.
+// The autograd tape: the graph of recorded ops that the backward pass walks. It holds storage and layouts, and refers
+// to the user's handles only weakly, so a tensor that the program has dropped gets no gradient and makes no cycle.
 
 namespace tenslet::detail {
 
@@ -49,10 +49,11 @@ struct NodeExtension {
 /// One recorded op, or a leaf, which has no op and no inputs.
 struct Node {
   struct TapeValue {
-    explicit TapeValue(const Tensor& tensor) : id(tensor.id()), spec(impl_of(tensor).raw) {}
+    explicit TapeValue(const Tensor& tensor) : id(tensor.id()), spec(impl_of(tensor).raw), device(device_of(tensor)) {}
 
     std::uint64_t id;
     TensorSpec spec;
+    Device device;
     Saved saved;
   };
   struct Input : TapeValue {
@@ -87,7 +88,8 @@ struct Node {
   std::shared_ptr<Node> next_doomed;
 };
 
-/// Whether this is a view whose root has had a recorded write since it was taken or renewed.
+/// Whether this is a view whose place on the tape is out of date: its base was written in place, with the write
+/// recorded, after the view was taken.
 inline bool is_stale(const TensorImpl& impl) {
   return impl.base.defined() && impl.epoch.load(std::memory_order_acquire) != impl_of(impl.base).epoch;
 }
@@ -95,10 +97,10 @@ inline bool is_stale(const TensorImpl& impl) {
 /// The elements of a view, as a new view of its root. It is defined beside `as_strided`.
 Tensor taken_again(const Tensor& view);
 
-/// Null unless the tensor requires gradients. A stale view is renewed first: it continues from its root as that is now.
+/// Null unless the tensor requires gradients. A stale view is first renewed: recorded again, as a view of its base.
 const std::shared_ptr<GradState>& grad_state(const Tensor& tensor);
 
-/// Whether a view of this input has to go through `apply`: `must_record` would return true or throw, or a tracer asks.
+/// Whether ops on this input are recorded, by the tape or by an observing tracer. If not, a view can skip `apply`.
 inline bool is_recorded(const Tensor& input) {
   const TensorImpl& impl = impl_of(input);
   return ((is_stale(impl) || impl.grad) && grad_enabled) || is_traced_by(Tracer::Kind::observing);

@@ -9,6 +9,7 @@
 #include "core/tape.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
+#include "core/transfer.h"
 #include "core/write.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
@@ -23,6 +24,7 @@ using detail::impl_of;
 namespace {
 
 Tensor readable(const Tensor& tensor) {
+  if (detail::is_off_cpu(tensor)) return detail::on_host(tensor);
   Tensor values = detail::active_tracer != nullptr ? detail::active_tracer->read(tensor) : tensor;
   detail::settle(values);
   return values;
@@ -50,7 +52,7 @@ std::int64_t Tensor::size() const { return impl_of(*this).size; }
 std::int64_t Tensor::size(std::int64_t axis) const {
   return shape()[detail::normalize_axis("size", axis, shape().size())];
 }
-Target Tensor::device() const { return impl_of(*this).storage->device; }
+Device Tensor::device() const { return impl_of(*this).storage->device; }
 bool Tensor::is_contiguous() const { return impl_of(*this).row_major; }
 bool Tensor::is_read_only() const { return impl_of(*this).storage->read_only; }
 std::uint64_t Tensor::version() const { return impl_of(*this).storage->version.load(std::memory_order_relaxed); }
@@ -98,6 +100,7 @@ void Tensor::copy_out(DType dtype, void* destination) const {
 void* Tensor::data() const { return detail::Loan(*this).for_good(); }
 
 void* detail::typed_address(std::string_view op, const Tensor& tensor, bool for_writing) {
+  check_on_host(op, tensor);
   if (!for_writing) return exported_data(tensor, false);
   check_writable(op, tensor);
   check_not_recorded(op, tensor);
@@ -116,9 +119,10 @@ Tensor Tensor::detach() const {
   return detail::wrap_storage(detail::StorageRef(*impl.storage), impl.raw, impl.raw.data);
 }
 
-Tensor empty(const Shape& shape, DType dtype) {
+Tensor empty(const Shape& shape, DType dtype, std::optional<Device> device) {
   detail::checked_size("empty", shape);
-  return detail::allocate_tensor({dtype, shape, detail::row_major_strides(shape)});
+  return detail::allocate_tensor({dtype, shape, detail::row_major_strides(shape)}, device ? *device : default_device(),
+                                 "empty");
 }
 
 Tensor borrow(void* data, DType dtype, const Shape& shape, BorrowOptions options) {

@@ -6,7 +6,7 @@
 #include "base/cast.h"
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
-
+#include "core/backend.h"
 #include "core/trace.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
@@ -47,6 +47,16 @@ Tensor allocate_tensor(const TensorSpec& spec) {
   void* const data = storage.get()->data;
   attach(*impl, std::move(storage), data);
   return TensorAccess::adopt(std::move(impl));
+}
+
+Tensor allocate_tensor(const TensorSpec& spec, Device device, std::string_view op) {
+  if (device == Device()) return allocate_tensor(spec);
+  Backend& backend = backend_of(device, op);
+  if (!backend.supports(spec.dtype))
+    fail<DTypeError>("{}: the device {} has no {}; use another dtype, or the CPU", op, to_string(device), spec.dtype);
+  StorageRef storage = StorageRef::allocate(spec.size() * itemsize(spec.dtype), device, backend);
+  void* const data = storage.get()->data;
+  return wrap_storage(std::move(storage), spec, data);
 }
 
 Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data) {

@@ -73,8 +73,14 @@ inline const Tensor& root_of(const Tensor& tensor) {
 
 inline bool same_tensor(const Tensor& first, const Tensor& second) { return &impl_of(first) == &impl_of(second); }
 
-/// A root with uninitialised storage. The shape has been checked, and the strides are dense and positive.
+inline Device device_of(const Tensor& tensor) { return impl_of(tensor).storage->device; }
+inline bool is_off_cpu(const Tensor& tensor) { return device_of(tensor) != Target::cpu; }
+
+/// A root with uninitialised storage on the CPU. The shape has been checked, and the strides are dense and positive.
 Tensor allocate_tensor(const TensorSpec& spec);
+
+/// The same on any device. Throws an error that opens with `op` if there is no such device, or if it lacks the dtype.
+Tensor allocate_tensor(const TensorSpec& spec, Device device, std::string_view op);
 
 /// A root over existing storage.
 Tensor wrap_storage(StorageRef storage, const TensorSpec& spec, void* data);

@@ -8,6 +8,7 @@
 #include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
 #include "base/platform/system.h"
+#include "core/transfer.h"
 
 namespace tenslet::detail {
 namespace {
@@ -77,7 +78,13 @@ void fail_escaped() {
       "it from the function");
 }
 
+void stop_tracing_for(Device device) {
+  if (active_tracer != nullptr) active_tracer->abandon(text("uses the device {}", to_string(device)));
+}
+
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {
+  if (is_off_cpu(tensor)) [[unlikely]]
+    check_on_host("data", tensor);
   if (active_tracer != nullptr) active_tracer->expose(tensor, for_writing);
   settle(tensor, for_writing);
   return impl_of(tensor).raw;

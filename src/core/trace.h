@@ -7,8 +7,9 @@
 #include "core/tensor_impl.h"
 #include "tenslet/op.h"
 
-// Where a tracer, which lives above the core, steps into the running of ops. It may hand out placeholders: tensors
-// with a layout and no values yet, whose views need no help from it. Whatever touches a tensor's memory calls `settle`.
+// The hooks through which `compile` and `export` trace a function. While a Tracer is active on a thread, `apply` hands
+// it each op instead of running the kernel. It may return placeholders: tensors with a shape and strides, whose values
+// are computed later (lazy evaluation). So code that touches a tensor's memory first calls `settle`, which forces them.
 
 namespace tenslet::detail {
 
@@ -25,7 +26,7 @@ class Tracer {
   enum class Kind : std::uint8_t {
     /// Builds a graph, on placeholders that have no memory and cannot outlive it.
     symbolic,
-    /// Puts ops off, and computes a placeholder when its values are needed.
+    /// Evaluates lazily: it queues ops, and computes a placeholder when its values are needed.
     deferring,
     /// Runs each op as it comes, and is told of views too.
     observing,
@@ -75,6 +76,9 @@ extern thread_local constinit Tracer* active_tracer;
 
 inline bool is_traced_by(Tracer::Kind kind) { return active_tracer != nullptr && active_tracer->kind() == kind; }
 
+/// Traces are of the CPU's work, so the first use of another device abandons this thread's trace, if it has one.
+void stop_tracing_for(Device device);
+
 /// While it lives, ops on this thread run as if there were no tracer.
 class Untraced {
  public:
@@ -91,7 +95,7 @@ inline bool is_placeholder(const Tensor& tensor) {
   return impl_of(tensor).storage->placeholder.load(std::memory_order_acquire) >= 0;
 }
 
-/// The side of a tracer that any thread may reach, when it meets one of that tracer's placeholders.
+/// A deferring tracer's queue of pending ops. Any thread that meets one of its placeholders may force it.
 class Backlog {
  public:
   Backlog() = default;
@@ -110,7 +114,7 @@ class Backlog {
 void add_backlog(std::weak_ptr<Backlog> backlog);
 void settle_in_backlogs(const Storage& storage, bool for_writing);
 
-/// Sees to it that the tensor has its values and, before a write, that no op is still to read the old ones. Throws
+/// Forces the pending ops that compute the tensor and, before a write, those that still have to read it. Throws
 /// ArgumentError for a placeholder that can no longer be given any.
 inline void settle(const Tensor& tensor, bool for_writing = false) {
   const Storage& storage = *impl_of(tensor).storage;
@@ -124,6 +128,7 @@ inline void settle(const Tensor& tensor, bool for_writing = false) {
 [[noreturn]] void fail_escaped();
 
 /// The elements of a tensor that the library is about to read, or to write if `for_writing`, through their address.
+/// Throws ArgumentError for a tensor off the CPU.
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing = false);
 
 }  // namespace tenslet::detail

@@ -6,9 +6,9 @@
 
 namespace tenslet::detail {
 
-/// Marks reads that only check arguments, and steer nothing. Under a tracer whose tensors can be given values, the
-/// check is made behind its back, and stays out of its graph. Under a symbolic one each read becomes a guard of the
-/// plan, so a check reads a bool that is the same for all good arguments.
+/// A scope for reading values only to validate arguments. Most tracers are bypassed, so that the check stays out of
+/// their graphs. A symbolic tracer has no values, and turns each read into a guard of the plan. So read one bool that
+/// is the same for all valid arguments, or each input would need its own plan.
 class ValueCheck {
  public:
   ValueCheck() {

@@ -57,6 +57,10 @@ void Kernel::run(const TensorList& inputs, const TensorList& outputs, const Attr
     detail::check_writable(op, output);
     detail::check_not_recorded(op, output);
   }
+  if (outputs[0].device() != target) {
+    fail<ArgumentError>("{}: this kernel is for {}, but the output is on {}", op, to_string(target),
+                        to_string(outputs[0].device()));
+  }
   call.run_into(outputs, this);
   for (const Tensor& output : outputs) output.mark_changed();
 }

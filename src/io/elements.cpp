@@ -44,6 +44,7 @@ void swap_bytes(std::span<std::byte> memory, DType dtype) {
 }
 
 void write_pieces(const Tensor& tensor, ByteWriter write) {
+  if (is_off_cpu(tensor)) return write_pieces(tensor.cpu(), write);
   if (tensor.is_contiguous()) return write(memory_of(tensor));
   const std::int64_t piece_size = piece_bytes / itemsize(tensor.dtype());
   if (tensor.size() <= piece_size) return write(memory_of(tensor.copy()));

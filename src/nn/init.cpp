@@ -23,7 +23,7 @@ thread_local constinit bool drawing_weights = true;
 constexpr double uniform_reach = std::numbers::sqrt3;
 
 RandomOptions draw_for(std::string_view op, const Tensor& tensor, Generator* generator) {
-  return {checked_floating(op, tensor.dtype()), generator};
+  return {checked_floating(op, tensor.dtype()), generator, tensor.device()};
 }
 
 Tensor fill(Tensor tensor, Operand value) {

@@ -80,7 +80,7 @@ std::vector<LSTMState> RecurrentLayer::first_states(const Tensor& input,
     Shape shape{static_cast<std::int64_t>(cells_.size())};
     if (input.ndim() == 3) shape.push_back(input.size(options_.batch_first ? 0 : 1));
     shape.push_back(size);
-    if (given == nullptr) return unstack(zeros(shape, input.dtype()));
+    if (given == nullptr) return unstack(zeros(shape, input.dtype(), input.device()));
     check_dtype(name(), what, *given, cells_[0].weight_ih);
     if (given->shape() != shape)
       fail<ShapeError>("{}: expected {} to have shape {}, got {}", name(), what, shape, given->shape());

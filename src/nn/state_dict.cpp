@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "core/backend.h"
 #include "core/tensor_impl.h"
 #include "core/write.h"
 #include "nn/module_state.h"
@@ -58,13 +59,27 @@ class Footprint {
   std::vector<Range> ranges_;
 };
 
-Tensor converted(const Tensor& tensor, DType dtype) {
-  Tensor result = tensor.detach().astype(dtype);
-  if (tensor.requires_grad() && tensor.is_leaf()) {
-    result.set_requires_grad();
-    if (const std::optional<Tensor> gradient = tensor.grad()) result.set_grad(gradient->detach().astype(dtype));
+/// Replaces each parameter, with its gradient, and each buffer for which `convert` gives another tensor. Everything is
+/// converted before anything is replaced, so that a failure changes nothing.
+void convert_all(Module& module, FunctionRef<Tensor(const Tensor&)> convert) {
+  const std::vector<NamedSlot> slots = named_slots(module);
+  std::unordered_map<std::uint64_t, Tensor> replacements;
+  for (const auto& [path, slot] : slots) {
+    const Tensor& tensor = slot->tensor;
+    if (slot->role == Role::attribute || replacements.contains(tensor.id())) continue;
+    const Tensor values = tensor.detach();
+    Tensor result = convert(values);
+    if (same_tensor(result, values)) continue;
+    if (tensor.requires_grad() && tensor.is_leaf()) {
+      result.set_requires_grad();
+      if (const std::optional<Tensor> gradient = tensor.grad()) result.set_grad(convert(gradient->detach()));
+    }
+    replacements.emplace(tensor.id(), std::move(result));
   }
-  return result;
+  for (const auto& [path, slot] : slots) {
+    const auto found = replacements.find(slot->tensor.id());
+    if (found != replacements.end()) slot->tensor = found->second;
+  }
 }
 
 }  // namespace
@@ -120,7 +135,8 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadSt
   for (const auto& [key, destination] : own) {
     if (!tensors.contains(key) || !tensors.at(key).defined()) continue;
     const Tensor& given = tensors.at(key);
-    const Tensor source = destination.dtype() == DType::boolean ? given.astype(DType::boolean) : given;
+    const bool converts_first = destination.dtype() == DType::boolean || given.device() != destination.device();
+    const Tensor source = converts_first ? given.astype(destination.dtype()).to(destination.device()) : given;
     // A source that is the module's own memory, as when two layers swap weights, is read before anything is written.
     copies.emplace_back(destination, footprint.meets(source) ? source.copy() : source);
   }
@@ -130,18 +146,13 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadSt
 
 Module& Module::to(DType dtype) {
   if (!is_floating(dtype)) fail<DTypeError>("to: expected a floating dtype, got {}", dtype);
-  // Everything is converted before anything is replaced, so that running out of memory changes nothing.
-  const std::vector<NamedSlot> slots = named_slots(*this);
-  std::unordered_map<std::uint64_t, Tensor> replacements;
-  for (const auto& [path, slot] : slots) {
-    const Tensor& tensor = slot->tensor;
-    const bool changes = slot->role != Role::attribute && is_floating(tensor.dtype()) && tensor.dtype() != dtype;
-    if (changes && !replacements.contains(tensor.id())) replacements.emplace(tensor.id(), converted(tensor, dtype));
-  }
-  for (const auto& [path, slot] : slots) {
-    const auto found = replacements.find(slot->tensor.id());
-    if (found != replacements.end()) slot->tensor = found->second;
-  }
+  convert_all(*this, [&](const Tensor& tensor) { return is_floating(tensor.dtype()) ? tensor.astype(dtype) : tensor; });
+  return *this;
+}
+
+Module& Module::to(Device device) {
+  backend_of(device, "to");
+  convert_all(*this, [&](const Tensor& tensor) { return tensor.to(device); });
   return *this;
 }
 

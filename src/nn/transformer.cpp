@@ -220,6 +220,7 @@ AttendResult MultiheadAttention::operator()(const Tensor& query, const Tensor& k
   Tensor k = layout.apart(projected[1]);
   Tensor v = layout.apart(projected[2]);
 
+  const DeviceScope scope(q.device());
   Mask mask = given_masks(q, k, batched, options);
   const bool has_bias_kv = bias_k.defined() || bias_v.defined();
   // Appended keys come last, and yet every query sees them.

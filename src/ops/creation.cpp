@@ -45,11 +45,11 @@ void shape_rule(ShapeContext& context) {
 constinit const OpDef arange_op{"arange", 0, arange_rule};
 constinit const OpDef shape_op{"shape", 1, shape_rule};
 
-Tensor filled(std::string_view op, const Shape& shape, const Scalar& value, DType dtype) {
+Tensor filled(std::string_view op, const Shape& shape, const Scalar& value, DType dtype, std::optional<Device> device) {
   checked_size(op, shape);
   check_scalar_fits(op, value, dtype);
-  Tensor result = empty(shape, dtype);
-  if (result.size() == 1) {
+  Tensor result = allocate_tensor({dtype, shape, row_major_strides(shape)}, device ? *device : default_device(), op);
+  if (result.size() == 1 && !is_off_cpu(result)) {
     value.store(dtype, impl_of(result).raw.data);
   } else {
     copy_into(result, scalar_tensor(value, dtype));
@@ -104,28 +104,42 @@ Tensor with_exact_ends(Tensor values, const Scalar& start, const Scalar& stop, b
 
 }  // namespace
 
-Tensor zeros(const Shape& shape, DType dtype) { return filled("zeros", shape, 0, dtype); }
-Tensor ones(const Shape& shape, DType dtype) { return filled("ones", shape, 1, dtype); }
-
-Tensor full(const Shape& shape, Scalar value, std::optional<DType> dtype) {
-  return filled("full", shape, value, dtype.value_or(default_dtype(value)));
+Tensor zeros(const Shape& shape, DType dtype, std::optional<Device> device) {
+  return filled("zeros", shape, 0, dtype, device);
 }
 
-Tensor empty_like(const Tensor& x, std::optional<DType> dtype) { return empty(x.shape(), dtype.value_or(x.dtype())); }
-Tensor zeros_like(const Tensor& x, std::optional<DType> dtype) { return full_like(x, 0, dtype); }
-Tensor ones_like(const Tensor& x, std::optional<DType> dtype) { return full_like(x, 1, dtype); }
+Tensor ones(const Shape& shape, DType dtype, std::optional<Device> device) {
+  return filled("ones", shape, 1, dtype, device);
+}
 
-Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype) {
-  return filled("full_like", x.shape(), value, dtype.value_or(x.dtype()));
+Tensor full(const Shape& shape, Scalar value, std::optional<DType> dtype, std::optional<Device> device) {
+  return filled("full", shape, value, dtype.value_or(default_dtype(value)), device);
+}
+
+Tensor empty_like(const Tensor& x, std::optional<DType> dtype, std::optional<Device> device) {
+  return empty(x.shape(), dtype.value_or(x.dtype()), device.value_or(x.device()));
+}
+
+Tensor zeros_like(const Tensor& x, std::optional<DType> dtype, std::optional<Device> device) {
+  return full_like(x, 0, dtype, device);
+}
+
+Tensor ones_like(const Tensor& x, std::optional<DType> dtype, std::optional<Device> device) {
+  return full_like(x, 1, dtype, device);
+}
+
+Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype, std::optional<Device> device) {
+  return filled("full_like", x.shape(), value, dtype.value_or(x.dtype()), device.value_or(x.device()));
 }
 
 Tensor eye(std::int64_t n_rows, const EyeOptions& options) {
-  Tensor result = filled("eye", {n_rows, options.n_cols.value_or(n_rows)}, 0, options.dtype);
+  Tensor result = filled("eye", {n_rows, options.n_cols.value_or(n_rows)}, 0, options.dtype, options.device);
   copy_into(result.diagonal(options.k), scalar_tensor(1, options.dtype));
   return result;
 }
 
-Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) {
+Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype, std::optional<Device> device) {
+  const DeviceScope scope(device);
   for (const Scalar* number : {&start, &stop, &step}) check_real("arange", number->dtype());
   if (step.as<double>() == 0) fail<ShapeError>("arange: expected a step that is not 0");
   const bool integral = !is_floating(start.dtype()) && !is_floating(stop.dtype()) && !is_floating(step.dtype());
@@ -140,11 +154,16 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
   return apply_one(arange_op, attributes, {});
 }
 
-Tensor arange(Scalar stop, std::optional<DType> dtype) { return arange(0, stop, 1, dtype); }
+Tensor arange(Scalar stop, std::optional<DType> dtype, std::optional<Device> device) {
+  return arange(0, stop, 1, dtype, device);
+}
 
 Tensor linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options) {
   const DType dtype = spaced_dtype("linspace", start, stop, num, options.dtype);
-  if (is_integer(dtype)) return floor(linspace(start, stop, num, {options.endpoint, DType::float64})).astype(dtype);
+  const Device device = options.device.value_or(default_device());
+  if (is_integer(dtype))
+    return floor(linspace(start, stop, num, {options.endpoint, DType::float64, Device()})).astype(dtype).to(device);
+  const DeviceScope scope(device);
   const auto first = start.as<Complex>();
   const auto last = stop.as<Complex>();
   const auto intervals = static_cast<double>(std::max<std::int64_t>(options.endpoint ? num - 1 : num, 1));
@@ -159,7 +178,9 @@ Tensor linspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptio
 
 Tensor logspace(Scalar start, Scalar stop, std::int64_t num, const LogspaceOptions& options) {
   const DType dtype = spaced_dtype("logspace", start, stop, num, options.dtype);
-  return pow(options.base, linspace(start, stop, num, {options.endpoint, widest_of_kind(dtype)})).astype(dtype);
+  // The 64-bit steps are taken on the CPU, since a device may lack them.
+  const Tensor exponents = linspace(start, stop, num, {options.endpoint, widest_of_kind(dtype), Device()});
+  return pow(options.base, exponents).astype(dtype).to(options.device.value_or(default_device()));
 }
 
 Tensor geomspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOptions& options) {
@@ -174,11 +195,12 @@ Tensor geomspace(Scalar start, Scalar stop, std::int64_t num, const LinspaceOpti
   const Complex direction = first / std::abs(first);
   const auto narrowed = [&](Complex value) { return is_complex(dtype) ? Scalar(value) : Scalar(value.real()); };
   Tensor result = logspace(std::log10(std::abs(first)), narrowed(std::log10(last / direction)), num,
-                           {.endpoint = options.endpoint, .dtype = widest_of_kind(dtype)}) *
+                           {.endpoint = options.endpoint, .dtype = widest_of_kind(dtype), .device = Device()}) *
                   narrowed(direction);
   if (is_integer(dtype)) result = round(with_exact_ends(std::move(result), start, stop, options.endpoint));
-  return is_integer(dtype) ? result.astype(dtype)
-                           : with_exact_ends(result.astype(dtype), start, stop, options.endpoint);
+  result =
+      is_integer(dtype) ? result.astype(dtype) : with_exact_ends(result.astype(dtype), start, stop, options.endpoint);
+  return result.to(options.device.value_or(default_device()));
 }
 
 Tensor shape_of(const Tensor& x, DType dtype) { return apply_one(shape_op, ShapeAttributes{dtype}, list_of(x)); }

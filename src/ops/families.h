@@ -2,7 +2,8 @@
 
 #include "tenslet/registry.h"
 
-// Each family adds its ops through an explicit call, so that a build can leave a family out.
+// The ops that every program has. Each function adds OpDefs alone; src/backends/families calls them, and adds each
+// backend's kernels. They are separate so that a tailored build can leave some out.
 
 namespace tenslet::detail {
 

@@ -82,7 +82,8 @@ Tensor weigh_mirrored(const GradientContext& context, const Tensor& half, double
   if (n % 2 == 0) weights.back() = 1;
   Shape shape{-1};
   shape.resize(half.shape().size() - axis_of(context), 1);
-  return half * tensor(std::move(weights), shape).astype(real_dtype(half.dtype()));
+  const DeviceScope in_float64(Target::cpu);
+  return half * tensor(std::move(weights), shape).astype(real_dtype(half.dtype())).to(half.device());
 }
 
 /// Drops the gradient of the padding, and gives zeros to the elements that were cut off.
@@ -180,9 +181,11 @@ Tensor frequencies(std::string_view name, std::int64_t n, bool half, const Frequ
   check_length(name, n);
   if (!is_floating(options.dtype)) fail<DTypeError>("{}: expected a real floating dtype, got {}", name, options.dtype);
   if (options.d == 0) fail<ArgumentError>("{}: expected a spacing other than 0, got 0", name);
+  const Device device = default_device();
+  const DeviceScope in_float64(Target::cpu);
   const Tensor cycles =
       half ? arange(n / 2 + 1, DType::float64) : ifftshift(arange(-(n / 2), n - n / 2, 1, DType::float64));
-  return (cycles / (static_cast<double>(n) * options.d)).astype(options.dtype);
+  return (cycles / (static_cast<double>(n) * options.d)).astype(options.dtype).to(device);
 }
 
 Tensor swap_halves(std::string_view name, Tensor x, const AxisSelection& selection, bool longer_first) {

@@ -120,7 +120,7 @@ void gather_gradient(GradientContext& context) {
   if (!sum.defined()) return context.set(0, selector.added(repeated(0, source.shape, source.dtype), context.grad()));
   const Attributes settings = selector.attributes;
   const TensorList inputs = followed_by({sum, context.grad()}, selector.indices);
-  Call(scatter_add_op, settings, inputs).run(list_of(sum));
+  Call(scatter_add_op, settings, inputs).run_into(list_of(sum));
 }
 
 /// Reads a stand-in that has the indexed axes alone.
@@ -187,7 +187,7 @@ void Selector::write(Tensor x, Operand values) const {
     return;
   }
   spare_saved_neighbours(x);
-  Call(scatter_op, settings, inputs).run(list_of(x));
+  Call(scatter_op, settings, inputs).run_into(list_of(x));
   if (x.size() == 0) check_indices(*this, x);
   x.mark_changed();
   if (!recorded) return;

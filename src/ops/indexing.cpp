@@ -210,7 +210,7 @@ Tensor one_hot(const Tensor& x, std::optional<std::int64_t> num_classes, DType d
   Shape shape = x.shape();
   shape.push_back(num_classes ? *num_classes : class_count("one_hot", x));
   checked_size("one_hot", shape);
-  Tensor result = zeros(shape, dtype);
+  Tensor result = zeros(shape, dtype, x.device());
   along("one_hot", result, x.unsqueeze(-1), -1).write(result, 1);
   return result;
 }

@@ -58,7 +58,7 @@ bool is_distinct(const ViewLayout& layout) { return is_clearly_distinct(layout.s
 void make_writable(Tensor& gradient, const TensorSpec& dense) {
   const bool is_variable = gradient.requires_grad() && gradient.is_leaf();
   if (is_exclusive(gradient) && !is_variable && same_steps(dense.shape, dense.strides, gradient.strides())) return;
-  Tensor copy = allocate_tensor(dense);
+  Tensor copy = allocate_tensor(dense, gradient.device(), "backward");
   copy.assign(gradient);
   gradient = std::move(copy);
 }

@@ -75,6 +75,7 @@ constinit const OpDef permutation_op{
 
 Tensor draw(const OpDef& op, RandomAttributes attributes, const RandomOptions& options) {
   attributes.dtype = options.dtype.value_or(attributes.dtype);
+  const DeviceScope scope(options.device);
   // The shape rule runs first, so that a refused draw leaves the generator as it was.
   const Attributes unseeded = attributes;
   const TensorList no_inputs;

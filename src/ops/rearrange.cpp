@@ -44,6 +44,7 @@ Tensor triangle(std::string_view op, const Tensor& x, std::int64_t bound, bool b
   if (x.ndim() < 2) fail<ShapeError>("{}: expected at least 2 axes, got shape {}", op, x.shape());
   if (x.size() == 0) return x.copy();
   // The mask is constant along each diagonal, so it is a view of one vector.
+  const DeviceScope scope(x.device());
   const Tensor diagonals = arange(1 - x.size(-2), x.size(-1));
   const Tensor kept = below ? diagonals < bound : diagonals >= bound;
   return where(kept.sliding_window(0, x.size(-1)).flip(0), x, false);

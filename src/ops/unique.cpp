@@ -27,8 +27,8 @@ class Runs {
  public:
   explicit Runs(Tensor sorted)
       : sorted_(std::move(sorted)),
-        is_start_(concat(
-            {ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean), sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
+        is_start_(concat({ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean, sorted_.device()),
+                          sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
         starts_(nonzero(is_start_)[0]) {}
 
   /// What a vector that is arranged as the sorted one holds at the start of each run.
@@ -37,7 +37,7 @@ class Runs {
 
   Tensor counts() const {
     if (sorted_.size() == 0) return starts_;
-    return concat({starts_.slice(0, 1), full({1}, sorted_.size())}) - starts_;
+    return concat({starts_.slice(0, 1), full({1}, sorted_.size(), DType::int64, sorted_.device())}) - starts_;
   }
 
   /// The run of each element, in the order that they had before `order` sorted them.

@@ -96,7 +96,8 @@ optim::Optimizer make_optimizer(Method method, const TensorList& params, const H
 /// Zeros in a parameter's memory order.
 Tensor zero_state(const Tensor& parameter) {
   const Shape& shape = parameter.shape();
-  return allocate_tensor({computed_dtype(parameter.dtype()), shape, dense_strides(shape, parameter.strides())})
+  return allocate_tensor({computed_dtype(parameter.dtype()), shape, dense_strides(shape, parameter.strides())},
+                         parameter.device(), "step")
       .assign(0);
 }
 
@@ -117,8 +118,8 @@ struct StepCall {
 std::vector<StepCall> collect_calls(Method method, const ParameterGroup& group) {
   const std::size_t slots = state_count(method, group.options);
   std::vector<StepCall> calls;
-  // The call that takes each dtype and count.
-  std::map<std::pair<DType, std::int64_t>, std::size_t> shared;
+  // The call that takes each device, dtype and count.
+  std::map<std::tuple<Target, int, DType, std::int64_t>, std::size_t> shared;
   for (std::size_t index = 0; index < group.parameters.size(); ++index) {
     const TrainedParameter& parameter = group.parameters[index];
     const Tensor& tensor = parameter.tensor;
@@ -128,7 +129,10 @@ std::vector<StepCall> collect_calls(Method method, const ParameterGroup& group) 
 
     const std::int64_t steps = method == Method::sgd ? (parameter.state[0].defined() ? 1 : 0) : parameter.steps;
     std::size_t position = calls.size();
-    if (!parameter.may_overlap) position = shared.try_emplace({tensor.dtype(), steps}, position).first->second;
+    if (!parameter.may_overlap)
+      position =
+          shared.try_emplace({tensor.device().target(), tensor.device().index(), tensor.dtype(), steps}, position)
+              .first->second;
     StepCall* const call = position == calls.size() ? &calls.emplace_back(StepCall{steps}) : &calls[position];
     call->members.push_back(index);
     call->inputs.push_back(tensor);

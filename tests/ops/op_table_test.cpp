@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/queued_backend.h"
+
 namespace tenslet::testing {
 namespace {
 
@@ -137,6 +139,34 @@ TEST_P(OpGradients, FollowFloat64InNarrowerDtypes) {
       EXPECT_TRUE(agrees(actual[input], expected[input].astype(dtype), 8 * epsilon(dtype)))
           << dtype << ", input " << input;
     }
+  }
+}
+
+/// A row may make operands of its own, so it runs in a DeviceScope. Its gradient is taken outside of that.
+TEST_P(OpTable, AnotherDeviceMatchesTheCpu) {
+  std::mt19937_64 random(GetParam());
+  const Device device = QueuedBackend::get().device();
+  const DType dtype = is_taken(row(), DType::float32) ? DType::float32 : DType::int32;
+  const auto results_on = [&](Device place, TensorList inputs) {
+    for (Tensor& input : inputs)
+      input = input.to(place).flip().set_requires_grad(row().differentiable && is_inexact(dtype));
+    TensorList results;
+    {
+      const DeviceScope scope(place);
+      results = row().function(inputs);
+    }
+    if (!results[0].requires_grad()) return results;
+    for (const Tensor& gradient : grad(results, inputs, {.allow_unused = true})) results.push_back(gradient);
+    return results;
+  };
+  TensorList inputs;
+  while (inputs.size() < row().arity)
+    inputs.push_back(random_contiguous({2, 3, 4}, dtype, {row().domain.low, row().domain.high}, random));
+  const TensorList expected = results_on(Device(), inputs);
+  const TensorList actual = results_on(device, inputs);
+  for (std::size_t index = 0; index < actual.size(); ++index) {
+    EXPECT_EQ(actual[index].device(), device) << index;
+    EXPECT_TRUE(agrees(actual[index].cpu(), expected[index], row().ulps * epsilon(expected[index].dtype()))) << index;
   }
 }
 

@@ -1,4 +1,4 @@
-#include "ops/fused/packed.h"
+#include "backends/cpu/passes/packed_ops.h"
 #include "ops/op_rows.h"
 
 namespace tenslet::testing {

@@ -142,6 +142,8 @@ class Module {
   /// Converts the floating parameters, their gradients and the floating buffers to a floating dtype, keeping ties and
   /// memory order. They become new tensors, so make an optimizer afterwards.
   Module& to(DType dtype);
+  /// The same, but moves all parameters, gradients and buffers to a device.
+  Module& to(Device device);
 
   /// The text in parentheses after the class's name, where the module is printed.
   virtual std::string extra_repr() const { return {}; }

@@ -10,8 +10,8 @@ namespace {
 void recognise_square(Graph& graph, Node& node) {
   const Value base = node.inputs[0];
   if (base.shape != node.output().shape) return;
-  if (node.is("pow") ? graph.scalar(node.inputs[1]) == 2.0 : node.inputs[1] == base)
-    graph.replace(node, op_named("square"), {}, {base});
+  if (node.is(known::pow) ? graph.scalar(node.inputs[1]) == 2.0 : node.inputs[1] == base)
+    graph.replace(node, known::square.get(), {}, {base});
 }
 
 bool is_multiple_of(Graph& graph, const Value& value, const Value& x, double factor) {
@@ -20,11 +20,11 @@ bool is_multiple_of(Graph& graph, const Value& value, const Value& x, double fac
 }
 
 bool is_cube_of(Graph& graph, const Value& value, const Value& x) {
-  if (const Node* const power = arithmetic_producer(graph, value, "pow"))
+  if (const Node* const power = arithmetic_producer(graph, value, known::pow))
     return power->inputs[0] == x && graph.scalar(power->inputs[1]) == 3.0;
-  const Node* const product = arithmetic_producer(graph, value, "multiply");
+  const Node* const product = arithmetic_producer(graph, value, known::multiply);
   for (std::size_t side = 0; product != nullptr && side < 2; ++side) {
-    const Node* const square = arithmetic_producer(graph, product->inputs[side], "square");
+    const Node* const square = arithmetic_producer(graph, product->inputs[side], known::square);
     if (square != nullptr && square->inputs[0] == x && product->inputs[1 - side] == x) return true;
   }
   return false;
@@ -33,7 +33,7 @@ bool is_cube_of(Graph& graph, const Value& value, const Value& x) {
 /// `sqrt(2 / pi) * (x + 0.044715 * x ** 3)`.
 bool is_tanh_argument(Graph& graph, const Value& value, const Value& x) {
   const Affine outer = as_affine(graph, value);
-  const Node* const sum = arithmetic_producer(graph, outer.x, "add");
+  const Node* const sum = arithmetic_producer(graph, outer.x, known::add);
   if (sum == nullptr || outer.shift != 0 || !is_about(outer.scale, std::numbers::sqrt2 * std::numbers::inv_sqrtpi))
     return false;
   for (std::size_t side = 0; side < 2; ++side) {
@@ -46,22 +46,23 @@ bool is_tanh_argument(Graph& graph, const Value& value, const Value& x) {
 
 /// `factor * op(x)`.
 struct Gated {
-  std::string_view op;
+  const KnownOp* op;
   double factor = 1;
 };
 
 /// What `x * gate` is, if the gate is a multiple of an activation's.
 std::optional<Gated> gated_by(Graph& graph, const Value& gate, const Value& x) {
   const Affine outer = as_affine(graph, gate);
-  const Node* const inner = arithmetic_producer(graph, outer.x, {});
-  if (inner == nullptr) return std::nullopt;
+  const Node* const inner = graph.producer(outer.x);
+  if (inner == nullptr || !is_plain_arithmetic(*inner)) return std::nullopt;
   const Value& argument = inner->inputs[0];
-  if (inner->is("sigmoid") && outer.shift == 0 && is_multiple_of(graph, argument, x, 1)) return {{"silu", outer.scale}};
+  if (inner->is(known::sigmoid) && outer.shift == 0 && is_multiple_of(graph, argument, x, 1))
+    return {{&known::silu, outer.scale}};
   // GELU's constants are recognised to float32's precision, which would change a float64 result.
   if (outer.shift != outer.scale || x.dtype != DType::float32) return std::nullopt;
-  if (inner->is("erf") && is_multiple_of(graph, argument, x, std::numbers::sqrt2 / 2))
-    return {{"gelu", 2 * outer.scale}};
-  if (inner->is("tanh") && is_tanh_argument(graph, argument, x)) return {{"gelu_tanh", 2 * outer.scale}};
+  if (inner->is(known::erf) && is_multiple_of(graph, argument, x, std::numbers::sqrt2 / 2))
+    return {{&known::gelu, 2 * outer.scale}};
+  if (inner->is(known::tanh) && is_tanh_argument(graph, argument, x)) return {{&known::gelu_tanh, 2 * outer.scale}};
   return std::nullopt;
 }
 
@@ -77,8 +78,8 @@ void recognise_gated(Graph& graph, Node& node) {
       const std::optional<Gated> gated = gated_by(graph, node.inputs[1 - side], x.x);
       if (!gated) continue;
       const double factor = gated->factor * x.scale;
-      if (factor == 1) return graph.replace(node, op_named(gated->op), {}, {x.x});
-      const Value activated = graph.add_node(op_named(gated->op), {}, {x.x}, node.label).output();
+      if (factor == 1) return graph.replace(node, gated->op->get(), {}, {x.x});
+      const Value activated = graph.add_node(gated->op->get(), {}, {x.x}, node.label).output();
       return graph.replace(node, *node.op, {}, {activated, graph.value_of(full({}, factor, activated.dtype))});
     }
   }
@@ -88,11 +89,11 @@ void recognise_gated(Graph& graph, Node& node) {
 void cancel_factors(Graph& graph, Node& node) {
   const std::optional<Affine> outer = affine_step(graph, node);
   if (!outer || outer->shift != 0) return;
-  const Node* const scaled = arithmetic_producer(graph, outer->x, "multiply");
+  const Node* const scaled = arithmetic_producer(graph, outer->x, known::multiply);
   const std::optional<Affine> inner = scaled != nullptr ? affine_step(graph, *scaled) : std::nullopt;
   if (!inner || inner->scale * outer->scale != 1) return;
   const Node* const activation = graph.producer(inner->x);
-  if (activation != nullptr && (activation->is("gelu") || activation->is("gelu_tanh")))
+  if (activation != nullptr && (activation->is(known::gelu) || activation->is(known::gelu_tanh)))
     graph.replace(node, *activation->op, {}, activation->inputs);
 }
 
@@ -102,9 +103,9 @@ void recognise_activations(Graph& graph) {
   for (const NodeId id : graph.schedule) {
     Node& node = graph.nodes[id];
     if (!is_plain_arithmetic(node)) continue;
-    if (node.is("pow") || node.is("multiply")) recognise_square(graph, node);
-    if (node.is("multiply")) recognise_gated(graph, node);
-    if (node.is("multiply") || node.is("divide")) cancel_factors(graph, node);
+    if (node.is(known::pow) || node.is(known::multiply)) recognise_square(graph, node);
+    if (node.is(known::multiply)) recognise_gated(graph, node);
+    if (node.is(known::multiply) || node.is(known::divide)) cancel_factors(graph, node);
   }
 }
 

@@ -24,7 +24,7 @@ const Node* sole_source(Graph& graph, const Value& value) {
 /// The product behind scores of this shape, with the factors between the two multiplied into `scale`.
 const Node* scaled_product(Graph& graph, Value scores, const Shape& shape, double& scale) {
   for (const Node* node = sole_source(graph, scores); node != nullptr; node = sole_source(graph, scores)) {
-    if (node->is("matmul")) return node->output().shape == shape ? node : nullptr;
+    if (node->is(known::matmul)) return node->output().shape == shape ? node : nullptr;
     const std::optional<Affine> step = affine_step(graph, *node);
     if (!step || step->shift != 0) break;
     scale *= step->scale;
@@ -36,7 +36,8 @@ const Node* scaled_product(Graph& graph, Value scores, const Shape& shape, doubl
 void recognise(Graph& graph, Node& node) {
   const Shape shape = node.inputs[0].shape;
   const Node* const softmax = sole_source(graph, node.inputs[0]);
-  if (softmax == nullptr || !softmax->is("softmax") || node.output().size() == 0 || node.inputs[0].size() == 0) return;
+  if (softmax == nullptr || !softmax->is(known::softmax) || node.output().size() == 0 || node.inputs[0].size() == 0)
+    return;
   const Value& scores = softmax->inputs[0];
   const std::size_t axis =
       normalize_axis("softmax", softmax->attributes.as<AxisAttributes>().axis, scores.shape.size());
@@ -47,7 +48,7 @@ void recognise(Graph& graph, Node& node) {
   const Node* const sum = sole_source(graph, scores);
   std::optional<Value> mask;
   for (std::size_t side = 0; side < 2 && product == nullptr; ++side) {
-    if (sum == nullptr || !sum->is("add") || sum->output().shape != shape) return;
+    if (sum == nullptr || !sum->is(known::add) || sum->output().shape != shape) return;
     attributes.scale = 1;
     product =
         sum->inputs[side].shape == shape ? scaled_product(graph, sum->inputs[side], shape, attributes.scale) : nullptr;
@@ -63,7 +64,7 @@ void recognise(Graph& graph, Node& node) {
   attributes.has_mask = mask.has_value();
   if (mask) operands.push_back(*mask);
   register_normalization();
-  graph.replace(node, op_named("scaled_dot_product_attention"), attributes, std::move(operands));
+  graph.replace(node, known::scaled_dot_product_attention.get(), attributes, std::move(operands));
 }
 
 }  // namespace
@@ -72,7 +73,8 @@ void recognise_attention(Graph& graph) {
   for (const NodeId id : graph.schedule) {
     Node& node = graph.nodes[id];
     // A constant on the right is a layer's weight, which is better packed.
-    if (node.is("matmul") && is_plain_arithmetic(node) && !graph.is_constant(node.inputs[1])) recognise(graph, node);
+    if (node.is(known::matmul) && is_plain_arithmetic(node) && !graph.is_constant(node.inputs[1]))
+      recognise(graph, node);
   }
 }
 

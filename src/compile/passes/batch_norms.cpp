@@ -16,10 +16,11 @@ namespace {
 /// form, and more accurate where the mean is large.
 bool follows_product(Graph& graph, const Node& node) {
   const Node* before = graph.writer(node.inputs[0]);
-  if (before != nullptr && before->is("add") && graph.is_constant(before->inputs[1]))
+  if (before != nullptr && before->is(known::add) && graph.is_constant(before->inputs[1]))
     before = graph.writer(before->inputs[0]);
   return before != nullptr && graph.is_used_once(node.inputs[0]) &&
-         (before->is("conv") || before->is("conv_transpose") || before->is("linear") || before->is("matmul"));
+         (before->is(known::conv) || before->is(known::conv_transpose) || before->is(known::linear) ||
+          before->is(known::matmul));
 }
 
 void fold(Graph& graph, Node& node) {
@@ -54,7 +55,7 @@ void fold(Graph& graph, Node& node) {
 void fold_batch_norms(Graph& graph) {
   for (const NodeId id : graph.schedule) {
     Node& node = graph.nodes[id];
-    if (node.is("channel_norm") && follows_product(graph, node)) fold(graph, node);
+    if (node.is(known::channel_norm) && follows_product(graph, node)) fold(graph, node);
   }
 }
 

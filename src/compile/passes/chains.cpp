@@ -1,16 +1,11 @@
-#include <algorithm>
 #include <limits>
 #include <ranges>
-#include <unordered_map>
 
 #include "compile/passes/passes.h"
-#include "ops/fused/chain.h"
 
 namespace tenslet::detail::graph {
-namespace {
 
-/// The nodes of each chain, from the last to the first.
-std::vector<std::vector<NodeId>> find_chains(Graph& graph) {
+std::vector<std::vector<NodeId>> find_chains(Graph& graph, bool (*can_fuse)(const Node&), std::size_t most_steps) {
   // By buffer: the one chain that reads it, and reads it just as it was written.
   constexpr std::size_t unread = std::numeric_limits<std::size_t>::max();
   constexpr std::size_t none = unread - 1;
@@ -21,9 +16,9 @@ std::vector<std::vector<NodeId>> find_chains(Graph& graph) {
   for (const NodeId id : std::views::reverse(graph.schedule)) {
     const Node& node = graph.nodes[id];
     std::size_t chain = none;
-    if (node.op != nullptr && node.op->flags.elementwise && can_chain(*node.op, node.kernel_dtype, node.attributes)) {
+    if (node.op != nullptr && node.op->flags.elementwise && can_fuse(node)) {
       chain = readers[node.output().buffer];
-      if (chain >= chains.size() || chains[chain].size() == max_chain_steps) {
+      if (chain >= chains.size() || chains[chain].size() == most_steps) {
         chain = chains.size();
         chains.emplace_back();
       }
@@ -37,42 +32,6 @@ std::vector<std::vector<NodeId>> find_chains(Graph& graph) {
     }
   }
   return chains;
-}
-
-void fuse(Graph& graph, const std::vector<NodeId>& chain) {
-  // By buffer: the step that computes it.
-  std::unordered_map<BufferId, std::size_t> steps;
-  for (const NodeId id : std::views::reverse(chain)) steps.emplace(graph.nodes[id].output().buffer, steps.size());
-  ValueList inputs;
-  for (const NodeId id : std::views::reverse(chain)) {
-    for (const Value& input : graph.nodes[id].inputs) {
-      if (!steps.contains(input.buffer) && std::ranges::find(inputs, input) == inputs.end()) inputs.push_back(input);
-    }
-  }
-
-  Node& last = graph.nodes[chain.front()];
-  ChainAttributes attributes{.order = last.output().strides};
-  for (const NodeId id : std::views::reverse(chain)) {
-    const Node& node = graph.nodes[id];
-    ChainStep step = chain_step(*node.op, node.kernel_dtype, node.attributes, node.output().dtype);
-    for (const Value& input : node.inputs) {
-      const auto inner = steps.find(input.buffer);
-      step.operands.push_back(inner != steps.end()
-                                  ? inputs.size() + inner->second
-                                  : static_cast<std::size_t>(std::ranges::find(inputs, input) - inputs.begin()));
-    }
-    attributes.steps.push_back(std::move(step));
-  }
-  register_chain();
-  graph.replace(last, elementwise_chain_op, std::move(attributes), std::move(inputs));
-}
-
-}  // namespace
-
-void fuse_elementwise_chains(Graph& graph) {
-  for (const std::vector<NodeId>& chain : find_chains(graph)) {
-    if (chain.size() > 1) fuse(graph, chain);
-  }
 }
 
 }  // namespace tenslet::detail::graph

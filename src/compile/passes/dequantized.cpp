@@ -7,7 +7,7 @@ namespace tenslet::detail::graph {
 
 std::optional<Dequantized> as_dequantized(Graph& graph, const Value& value) {
   const Node* const node = graph.writer(value);
-  if (node == nullptr || !node->is("dequantize")) return std::nullopt;
+  if (node == nullptr || !node->is(known::dequantize)) return std::nullopt;
   const Value& whole = node->output();
   const auto operand = [&](std::size_t index) {
     return seen_through(value, whole, broadcast_value(node->inputs[index], whole.shape));
@@ -31,7 +31,7 @@ std::optional<Value> leading_axes(Value value, std::size_t first) {
 void gather_before_dequantizing(Graph& graph) {
   for (const NodeId id : graph.schedule) {
     Node& node = graph.nodes[id];
-    if (!node.is("gather") || !graph.is_constant(node.inputs[0])) continue;
+    if (!node.is(known::gather) || !graph.is_constant(node.inputs[0])) continue;
     const std::optional<Dequantized> table = as_dequantized(graph, node.inputs[0]);
     if (!table) continue;
     const auto gathered = [&](const Value& source) {
@@ -43,7 +43,7 @@ void gather_before_dequantizing(Graph& graph) {
       const std::optional<Value> single = leading_axes(source, 0);
       return single ? *single : gathered(source);
     };
-    graph.replace(node, op_named("dequantize"), {},
+    graph.replace(node, known::dequantize.get(), {},
                   {gathered(table->integers), parameter(table->scale), parameter(table->zero_point)});
   }
 }

@@ -17,7 +17,7 @@ struct TrailingMean {
 };
 
 std::optional<TrailingMean> trailing_mean(Graph& graph, const Value& value) {
-  const Node* const node = arithmetic_producer(graph, value, "mean");
+  const Node* const node = arithmetic_producer(graph, value, known::mean);
   if (node == nullptr || !node->attributes.as<ReduceAttributes>().keepdims) return std::nullopt;
   const std::size_t rank = value.shape.size();
   const AxisMask axes = axis_mask("mean", node->attributes.as<ReduceAttributes>().axes, rank);
@@ -30,15 +30,15 @@ std::optional<TrailingMean> trailing_mean(Graph& graph, const Value& value) {
 /// What stands under the root, if the node divides `inputs[side]` by one.
 const Value* radicand(Graph& graph, const Node& node, std::size_t side) {
   const Value* divisor = &node.inputs[1 - side];
-  if (node.is("multiply")) {
-    if (const Node* const root = arithmetic_producer(graph, *divisor, "rsqrt")) return root->inputs.data();
-    const Node* const inverse = arithmetic_producer(graph, *divisor, "reciprocal");
+  if (node.is(known::multiply)) {
+    if (const Node* const root = arithmetic_producer(graph, *divisor, known::rsqrt)) return root->inputs.data();
+    const Node* const inverse = arithmetic_producer(graph, *divisor, known::reciprocal);
     if (inverse == nullptr) return nullptr;
     divisor = inverse->inputs.data();
   } else if (side == 1) {
     return nullptr;
   }
-  const Node* const root = arithmetic_producer(graph, *divisor, "sqrt");
+  const Node* const root = arithmetic_producer(graph, *divisor, known::sqrt);
   return root != nullptr ? root->inputs.data() : nullptr;
 }
 
@@ -49,18 +49,18 @@ void recognise_standardizing(Graph& graph, Node& node) {
     const Affine variance = as_affine(graph, *under_root);
     const std::optional<TrailingMean> squares = trailing_mean(graph, variance.x);
     if (!squares || variance.scale != 1 || variance.shift < 0 || node.output().size() == 0) continue;
-    const Node* const square = arithmetic_producer(graph, squares->x, "square");
+    const Node* const square = arithmetic_producer(graph, squares->x, known::square);
     Value x = node.inputs[side];
     if (square == nullptr || square->inputs[0] != x) continue;
 
     LayerNormAttributes attributes{.axis_count = squares->axis_count, .eps = variance.shift, .centered = false};
-    if (const Node* const difference = arithmetic_producer(graph, x, "subtract")) {
+    if (const Node* const difference = arithmetic_producer(graph, x, known::subtract)) {
       const std::optional<TrailingMean> mean = trailing_mean(graph, difference->inputs[1]);
       attributes.centered = mean && mean->x == difference->inputs[0] && mean->axis_count == squares->axis_count;
       if (attributes.centered) x = difference->inputs[0];
     }
     register_normalization();
-    return graph.replace(node, op_named("layer_norm"), attributes, {x});
+    return graph.replace(node, known::layer_norm.get(), attributes, {x});
   }
 }
 
@@ -68,10 +68,10 @@ void recognise_standardizing(Graph& graph, Node& node) {
 void absorb_parameter(Graph& graph, Node& node) {
   for (std::size_t side = 0; side < 2; ++side) {
     const Value& normalized = node.inputs[side];
-    const Node* const norm = arithmetic_producer(graph, normalized, "layer_norm");
+    const Node* const norm = arithmetic_producer(graph, normalized, known::layer_norm);
     if (norm == nullptr || !graph.is_used_once(normalized) || normalized.shape != node.output().shape) continue;
     LayerNormAttributes attributes = norm->attributes.as<LayerNormAttributes>();
-    if (attributes.has_bias || (attributes.has_weight && node.is("multiply"))) continue;
+    if (attributes.has_bias || (attributes.has_weight && node.is(known::multiply))) continue;
 
     Value parameter = broadcast_value(node.inputs[1 - side], normalized.shape);
     const std::int64_t* const first_axis = parameter.strides.end() - attributes.axis_count;
@@ -79,7 +79,7 @@ void absorb_parameter(Graph& graph, Node& node) {
       continue;
     parameter.strides = Strides(parameter.strides.end() - attributes.axis_count, parameter.strides.end());
     parameter.shape = Shape(normalized.shape.end() - attributes.axis_count, normalized.shape.end());
-    (node.is("multiply") ? attributes.has_weight : attributes.has_bias) = true;
+    (node.is(known::multiply) ? attributes.has_weight : attributes.has_bias) = true;
     ValueList operands = norm->inputs;
     operands.push_back(std::move(parameter));
     return graph.replace(node, *norm->op, attributes, std::move(operands));
@@ -92,8 +92,8 @@ void recognise_layer_norms(Graph& graph) {
   for (const NodeId id : graph.schedule) {
     Node& node = graph.nodes[id];
     if (!is_plain_arithmetic(node)) continue;
-    if (node.is("divide") || node.is("multiply")) recognise_standardizing(graph, node);
-    if (node.is("multiply") || node.is("add")) absorb_parameter(graph, node);
+    if (node.is(known::divide) || node.is(known::multiply)) recognise_standardizing(graph, node);
+    if (node.is(known::multiply) || node.is(known::add)) absorb_parameter(graph, node);
   }
 }
 

@@ -1,25 +1,36 @@
 #pragma once
 
+#include <initializer_list>
+#include <vector>
+
 #include "compile/graph.h"
 
-// Each pass takes a graph whose schedule and counts of uses are up to date, and may leave them out of date.
+// The graph rewrites that suit any device. Those that choose kernels belong to a backend, which runs them last, in
+// `Backend::lower`. Each pass takes a graph whose schedule and use counts are up to date, and may leave them stale.
 
 namespace tenslet::detail::graph {
 
-/// Runs all the passes, and leaves the graph ready for a Plan.
+/// Runs these passes and then the backend's, and leaves the graph ready for a Plan.
 void optimize(Graph& graph);
+
+/// Runs passes in order, with dead-code elimination after each. Null ones, which tailoring left out, are skipped.
+void run_passes(Graph& graph, std::initializer_list<void (*)(Graph&)> passes);
+
+/// Gives the built-in backends their passes, once. src/backends/families defines it, as it does for a family of ops, so
+/// that only a program that compiles links them.
+void register_passes();
 
 /// Schedules the computed nodes that the outputs and the guards need, in the order of the trace as far as it can, and
 /// counts the uses of each buffer.
 void eliminate_dead_code(Graph& graph);
 
-/// Lets nodes with the same op, attributes and inputs share a result.
+/// Common-subexpression elimination: nodes with the same op, attributes and inputs share a result.
 void share_common_subexpressions(Graph& graph);
 
-/// Reads through a copy that is only copied again, and drops a copy that changes nothing.
+/// Turns a copy of a copy into one copy, and drops a copy that changes neither dtype nor layout.
 void remove_copies(Graph& graph);
 
-/// Finds GELU, SiLU and squares in the pieces that exporters cut them into.
+/// Replaces GELU, SiLU and squares that an exporter decomposed into primitive ops with the single op.
 void recognise_activations(Graph& graph);
 
 /// The same for layer and RMS normalisation, with their weights and biases.
@@ -28,20 +39,17 @@ void recognise_layer_norms(Graph& graph);
 /// The same for `softmax(query @ key * scale + mask) @ value`.
 void recognise_attention(Graph& graph);
 
-/// Turns batch normalisation with fixed statistics into a multiplication and an addition, which others absorb.
+/// Turns batch normalisation with fixed statistics into a multiplication and an addition, which an epilogue can absorb.
 void fold_batch_norms(Graph& graph);
 
 /// Gathers from a quantized table before it is dequantized, so that it stays narrow.
 void gather_before_dequantizing(Graph& graph);
 
-/// Runs products and convolutions by constant 8-bit weights on the packed integer op, with the scales and epilogues
-/// that follow. They may be integer ops already, or float ones of dequantized operands.
-void fuse_integer_products(Graph& graph);
+/// Groups connected elementwise nodes that could run as one kernel, with no temporaries between them. Each chain lists
+/// its nodes from the last to the first. It changes nothing: a backend does the fusing.
+std::vector<std::vector<NodeId>> find_chains(Graph& graph, bool (*can_fuse)(const Node&), std::size_t most_steps);
 
-/// Runs connected elementwise ops as one.
-void fuse_elementwise_chains(Graph& graph);
-
-/// Copies each output that is not the whole of a computed buffer of its own.
+/// Copies each output that is not the whole of a computed buffer of its own. Every backend's `lower` must run it.
 void isolate_outputs(Graph& graph);
 
 }  // namespace tenslet::detail::graph

@@ -4,11 +4,8 @@
 #include <cmath>
 
 #include "layout/shape.h"
-#include "tenslet/registry.h"
 
 namespace tenslet::detail::graph {
-
-const OpDef& op_named(std::string_view name) { return KernelRegistry::global().op(name); }
 
 bool is_plain_arithmetic(const Node& node) {
   const DType dtype = node.kernel_dtype;
@@ -16,9 +13,9 @@ bool is_plain_arithmetic(const Node& node) {
          std::ranges::all_of(node.inputs, [&](const Value& input) { return input.dtype == dtype; });
 }
 
-Node* arithmetic_producer(Graph& graph, const Value& value, std::string_view op) {
-  Node* const node = graph.producer(value, op);
-  return node != nullptr && is_plain_arithmetic(*node) ? node : nullptr;
+Node* arithmetic_producer(Graph& graph, const Value& value, const KnownOp& op) {
+  Node* const node = graph.producer(value);
+  return node != nullptr && node->is(op) && is_plain_arithmetic(*node) ? node : nullptr;
 }
 
 bool is_aligned(const Graph& graph, const Node& node, const Value& input) {
@@ -50,10 +47,10 @@ std::optional<Affine> affine_step(Graph& graph, const Node& node) {
     if (x.shape != node.output().shape) continue;
     const std::optional<double> number = graph.scalar(node.inputs[side]);
     if (!number || !std::isfinite(*number)) continue;
-    if (node.is("add")) return Affine{x, 1, *number};
-    if (node.is("subtract")) return side == 1 ? Affine{x, 1, -*number} : Affine{x, -1, *number};
-    if (node.is("multiply")) return Affine{x, *number, 0};
-    if (node.is("divide") && side == 1 && *number != 0) return Affine{x, 1 / *number, 0};
+    if (node.is(known::add)) return Affine{x, 1, *number};
+    if (node.is(known::subtract)) return side == 1 ? Affine{x, 1, -*number} : Affine{x, -1, *number};
+    if (node.is(known::multiply)) return Affine{x, *number, 0};
+    if (node.is(known::divide) && side == 1 && *number != 0) return Affine{x, 1 / *number, 0};
   }
   return std::nullopt;
 }

@@ -1,30 +1,26 @@
 #include "base/tailoring.h"
 #include "compile/passes/passes.h"
-#include "compile/passes/products.h"
+#include "core/backend.h"
 
 namespace tenslet::detail::graph {
-namespace {
 
-void fuse_products(Graph& graph) {
-  std::vector<Product> products = find_products(graph);
-  fuse_epilogues(graph, products);
-  pack_weights(graph, products);
-}
-
-}  // namespace
-
-void optimize(Graph& graph) {
-  eliminate_dead_code(graph);
-  for (const auto pass :
-       {share_common_subexpressions, recognise_activations, if_kept({"layer_norm"}, recognise_layer_norms),
-        if_kept({"scaled_dot_product_attention"}, recognise_attention), remove_copies,
-        if_kept({"channel_norm"}, fold_batch_norms), if_kept({"dequantize"}, gather_before_dequantizing),
-        if_kept({"pack_integers"}, fuse_integer_products), if_kept({"pack_weight"}, fuse_products), isolate_outputs,
-        fuse_elementwise_chains}) {
+void run_passes(Graph& graph, std::initializer_list<void (*)(Graph&)> passes) {
+  for (const auto pass : passes) {
     if (pass == nullptr) continue;
     pass(graph);
     eliminate_dead_code(graph);
   }
+}
+
+void optimize(Graph& graph) {
+  // A function that uses another device runs eagerly, so every graph is the CPU's.
+  const DeviceScope scope(Target::cpu);
+  register_passes();
+  eliminate_dead_code(graph);
+  run_passes(graph, {share_common_subexpressions, recognise_activations, if_kept({"layer_norm"}, recognise_layer_norms),
+                     if_kept({"scaled_dot_product_attention"}, recognise_attention), remove_copies,
+                     if_kept({"channel_norm"}, fold_batch_norms), if_kept({"dequantize"}, gather_before_dequantizing)});
+  backend_of(Target::cpu, "compile").lower(graph);
 }
 
 }  // namespace tenslet::detail::graph

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "core/call.h"
 #include "core/trace.h"
+#include "ops/known_ops.h"
 
 namespace tenslet::detail::exporting {
 namespace {
@@ -101,7 +102,7 @@ class ExportTracer final : public Tracer {
   TensorList apply(Call& call) override {
     TensorList outputs = call.run_untraced();
     // A shape is a constant, whatever it is the shape of.
-    if (call.op().name != "shape") bind_all(outputs, add_step(call, call.declared_outputs()));
+    if (!known::shape.matches(call.op())) bind_all(outputs, add_step(call, call.declared_outputs()));
     return outputs;
   }
 

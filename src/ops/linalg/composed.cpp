@@ -88,7 +88,7 @@ Tensor linalg::matrix_power(const Tensor& x, std::int64_t n) {
   const std::int64_t size = MatrixShape::square("matrix_power", x.shape()).rows;
   const DType dtype = numeric_dtype("matrix_power", x.dtype(), x.dtype());
   // Selecting keeps the identity in the graph, with its gradient of zero.
-  if (n == 0) return where(full({}, true), eye(size, {.dtype = dtype}), x);
+  if (n == 0) return where(full({}, true), eye(size, {.dtype = dtype, .device = x.device()}), x);
   if (n == 1) return x.copy();
   if (n > 1) return power_of(widened(x), static_cast<std::uint64_t>(n)).astype(dtype);
   Tensor inverse;

@@ -258,7 +258,7 @@ class Affine {
 /// The moments are an op of their own so that the tape keeps them as inputs, and need not keep the result.
 TensorList moments_of(const Tensor& input, std::int64_t groups, bool per_sample) {
   // A broadcast input can be too large for its result to exist, which is better found out before summing it.
-  if (std::ranges::count(input.strides(), 0) != 0) empty(input.shape(), input.dtype());
+  if (std::ranges::count(input.strides(), 0) != 0) empty_like(input);
   const NoGrad no_grad;
   return apply(channel_moments_op, ChannelMomentsAttributes{groups, per_sample}, {input});
 }

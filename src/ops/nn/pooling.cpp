@@ -68,6 +68,7 @@ void max_unpool_rule(ShapeContext& context) {
 
 /// Turns places in windows into row-major positions among the input's spatial axes; -1 for a window with no element.
 Tensor indices_at(const Tensor& places, const PoolAxes& axes) {
+  const DeviceScope scope(places.device());
   if (places.size() == 0) return empty(places.shape(), DType::int64);
   // A position is that of its window's first element, plus a distance that depends on the place alone.
   Tensor corners = zeros({}, DType::int64);

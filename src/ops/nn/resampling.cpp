@@ -286,7 +286,7 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, const AffineGridOptio
   for (std::int64_t axis = 0; axis < rank; ++axis) {
     const std::int64_t extent = size[static_cast<std::size_t>(axis + 2)];
     const double end = options.align_corners && extent > 1 ? 1 : 1 - 1 / static_cast<double>(extent);
-    const Tensor coordinates = linspace(-end, end, extent, {.dtype = dtype}).unsqueeze(-1);
+    const Tensor coordinates = linspace(-end, end, extent, {.dtype = dtype, .device = theta.device()}).unsqueeze(-1);
     maps = maps.unsqueeze(1);
     grid = grid.unsqueeze(-2) + coordinates * maps.select(-1, rank - 1 - axis);
   }

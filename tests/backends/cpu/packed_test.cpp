@@ -1,6 +1,6 @@
 // The ops with packed weights, against the plain ops in float64.
 
-#include "ops/fused/packed.h"
+#include "backends/cpu/passes/packed_ops.h"
 
 #include "core/call.h"
 #include "ops/nn/convolution.h"

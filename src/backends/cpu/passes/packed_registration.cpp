@@ -1,6 +1,6 @@
 // The ops with packed weights join the registry when the first weight is packed.
 
-#include "ops/fused/packed.h"
+#include "backends/cpu/passes/packed_ops.h"
 
 #include "backends/cpu/products/prepacked/prepacked_kernels.h"
 #include "backends/cpu/registration/kernels.h"

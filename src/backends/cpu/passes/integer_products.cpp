@@ -1,10 +1,9 @@
 #include <algorithm>
 
+#include "backends/cpu/passes/passes.h"
+#include "backends/cpu/passes/products.h"
 #include "compile/passes/dequantized.h"
-#include "compile/passes/passes.h"
 #include "compile/passes/patterns.h"
-#include "compile/passes/products.h"
-#include "core/copy.h"
 #include "layout/packed_weight.h"
 #include "ops/quantized/quantized.h"
 #include "tenslet/binary.h"
@@ -24,7 +23,7 @@ struct IntegerParts {
   std::optional<Value> scale = std::nullopt;
 };
 
-bool is_convolution(const Node& node) { return node.is("conv") || node.is("integer_conv"); }
+bool is_convolution(const Node& node) { return node.is(known::conv) || node.is(known::integer_conv); }
 
 /// A node's weight, or a parameter in its shape, with the columns first. A batch of several matrices has no such form.
 std::optional<Value> columns_first(const Node& node, Value weight) {
@@ -62,8 +61,8 @@ class IntegerProducts {
     }
     for (const NodeId id : graph.schedule) {
       const Node& node = graph.nodes[id];
-      if (node.is("integer_matmul") || node.is("integer_conv")) add_integer_op(id);
-      if (node.is("matmul") || node.is("conv")) add_float_op(id);
+      if (node.is(known::integer_matmul) || node.is(known::integer_conv)) add_integer_op(id);
+      if (node.is(known::matmul) || node.is(known::conv)) add_float_op(id);
     }
   }
 
@@ -72,7 +71,7 @@ class IntegerProducts {
 
  private:
   /// The node that alone reads another's result, if it has this op, and its own is of `dtype` and laid out alike.
-  std::optional<NodeId> next_step(NodeId from, std::string_view op, DType dtype) const {
+  std::optional<NodeId> next_step(NodeId from, const KnownOp& op, DType dtype) const {
     const Value& value = graph_.nodes[from].output();
     const std::optional<NodeId> reader = readers_[value.buffer];
     if (!reader || !graph_.is_used_once(value)) return std::nullopt;
@@ -106,15 +105,15 @@ class IntegerProducts {
     if (!weight_zero) return;
     IntegerParts found{node.inputs[2], *weight_zero};
 
-    if (const std::optional<NodeId> add = next_step(id, "add", DType::int32)) {
+    if (const std::optional<NodeId> add = next_step(id, known::add, DType::int32)) {
       const std::optional<Value> offsets = other_operand(id, *add, product->channels);
       if (offsets && graph_.is_constant(*offsets)) {
         found.offsets = offsets;
         advance(*product, *add);
       }
     }
-    if (const std::optional<NodeId> cast = next_step(product->node, copy_op.name, DType::float32)) {
-      if (const std::optional<NodeId> multiply = next_step(*cast, "multiply", DType::float32)) {
+    if (const std::optional<NodeId> cast = next_step(product->node, known::copy, DType::float32)) {
+      if (const std::optional<NodeId> multiply = next_step(*cast, known::multiply, DType::float32)) {
         found.scale = other_operand(*cast, *multiply, product->channels);
         if (found.scale) advance(*product, *multiply);
       }
@@ -170,6 +169,7 @@ void pack(Graph& graph, const Product& product, const IntegerParts& parts) {
   Node& node = graph.nodes[product.node];
   node.outputs[0] = product.result;
   graph.replace(node, packed_integer_product_op, std::move(attributes), std::move(operands));
+  node.may_overwrite_last_input = parts.scale && product.residual && node.op == &packed_integer_product_op;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "ops/fused/chain.h"
+#include "backends/cpu/passes/chain_op.h"
 
 #include <vector>
 

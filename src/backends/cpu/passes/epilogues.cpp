@@ -3,8 +3,8 @@
 #include <limits>
 #include <unordered_map>
 
+#include "backends/cpu/passes/products.h"
 #include "compile/passes/patterns.h"
-#include "compile/passes/products.h"
 #include "layout/shape.h"
 #include "tenslet/binary.h"
 #include "tenslet/op_attributes.h"
@@ -24,8 +24,8 @@ bool is_still_linear(const Product& product) {
   return product.epilogue.activation == Activation::none && product.epilogue.scale == 1 && product.epilogue.shift == 0;
 }
 
-/// A larger constant, once it is folded into another or starts a sum, could overflow where the ops do not, or cancel
-/// where they round.
+/// Larger constants are not folded into a weight or a bias. Reordering the arithmetic around them could overflow, or
+/// cancel, where the separate ops would not.
 constexpr float largest_folded = 1e6;
 
 bool is_moderate(Graph& graph, const Tensor& constant) {
@@ -35,8 +35,8 @@ bool is_moderate(Graph& graph, const Tensor& constant) {
 
 /// Scales and biases go into the weight and the bias.
 bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& product) {
-  const bool adds = node.is("add") || (node.is("subtract") && side == 0);
-  const bool scales = node.is("multiply") || (node.is("divide") && side == 0);
+  const bool adds = node.is(known::add) || (node.is(known::subtract) && side == 0);
+  const bool scales = node.is(known::multiply) || (node.is(known::divide) && side == 0);
   // A scaled weight is no longer a 16-bit one.
   if (!adds && (!scales || product.residual || product.weight.dtype != DType::float32)) return false;
   const Value& other = node.inputs[1 - side];
@@ -44,10 +44,10 @@ bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& pr
     std::optional<Tensor> scale = product.scale;
     std::optional<Tensor> bias = product.bias;
     if (adds) {
-      const Tensor term = node.is("add") ? *operand : *operand * -1;
+      const Tensor term = node.is(known::add) ? *operand : *operand * -1;
       bias = bias ? *bias + term : term;
     } else {
-      const Tensor factor = node.is("multiply") ? *operand : 1 / *operand;
+      const Tensor factor = node.is(known::multiply) ? *operand : 1 / *operand;
       scale = scale ? *scale * factor : factor;
       if (bias) bias = *bias * factor;
     }
@@ -57,7 +57,7 @@ bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& pr
     return true;
   }
   const Value residual = broadcast_value(other, node.output().shape);
-  if (!node.is("add") || product.residual || !same_steps(residual.shape, residual.strides, node.output().strides))
+  if (!node.is(known::add) || product.residual || !same_steps(residual.shape, residual.strides, node.output().strides))
     return false;
   product.residual = Value{product.result, residual.buffer, residual.offset};
   return true;
@@ -70,21 +70,21 @@ bool absorb_activation(Graph& graph, const Node& node, std::size_t side, Epilogu
     epilogue.beta = static_cast<float>(beta);
     return true;
   };
-  if (node.is("relu")) return set(Activation::clip, 0, infinity);
-  if (node.is("sigmoid")) return set(Activation::sigmoid);
-  if (node.is("tanh")) return set(Activation::tanh);
-  if (node.is("silu")) return set(Activation::silu);
-  if (node.is("gelu")) return set(Activation::gelu);
-  if (node.is("gelu_tanh")) return set(Activation::gelu_tanh);
-  if (node.is("leaky_relu")) return set(Activation::leaky_relu, node.attributes.as<ParameterAttributes>().value);
+  if (node.is(known::relu)) return set(Activation::clip, 0, infinity);
+  if (node.is(known::sigmoid)) return set(Activation::sigmoid);
+  if (node.is(known::tanh)) return set(Activation::tanh);
+  if (node.is(known::silu)) return set(Activation::silu);
+  if (node.is(known::gelu)) return set(Activation::gelu);
+  if (node.is(known::gelu_tanh)) return set(Activation::gelu_tanh);
+  if (node.is(known::leaky_relu)) return set(Activation::leaky_relu, node.attributes.as<ParameterAttributes>().value);
 
   std::optional<double> low = -infinity;
   std::optional<double> high = infinity;
-  if (node.is("clip") && side == 0) {
+  if (node.is(known::clip) && side == 0) {
     low = graph.scalar(node.inputs[1]);
     high = graph.scalar(node.inputs[2]);
-  } else if (node.is("maximum") || node.is("minimum")) {
-    (node.is("maximum") ? low : high) = graph.scalar(node.inputs[1 - side]);
+  } else if (node.is(known::maximum) || node.is(known::minimum)) {
+    (node.is(known::maximum) ? low : high) = graph.scalar(node.inputs[1 - side]);
   } else {
     return false;
   }
@@ -96,7 +96,7 @@ bool absorb_activation(Graph& graph, const Node& node, std::size_t side, Epilogu
 bool absorb_hard_swish(Graph& graph, const Node& node, std::size_t side, Epilogue& epilogue) {
   const Value& x = node.inputs[side];
   const Affine gate = as_affine(graph, node.inputs[1 - side]);
-  const Node* const clip = arithmetic_producer(graph, gate.x, "clip");
+  const Node* const clip = arithmetic_producer(graph, gate.x, known::clip);
   if (clip == nullptr || gate.shift != 0 || graph.scalar(clip->inputs[1]) != 0.0) return false;
   const std::optional<double> top = graph.scalar(clip->inputs[2]);
   const Affine argument = as_affine(graph, clip->inputs[0], &x);
@@ -127,7 +127,7 @@ bool absorb_affine(Graph& graph, const Node& node, Epilogue& epilogue) {
 
 bool absorb(Graph& graph, const Node& node, std::size_t side, Product& product) {
   const std::int64_t uses = graph.buffers[node.inputs[side].buffer].uses;
-  if (uses == 2 && node.is("multiply") && is_still_linear(product))
+  if (uses == 2 && node.is(known::multiply) && is_still_linear(product))
     return absorb_hard_swish(graph, node, side, product.epilogue);
   if (uses != 1) return false;
   if (is_still_linear(product) &&

@@ -1,4 +1,4 @@
-#include "ops/fused/chain.h"
+#include "backends/cpu/passes/chain_op.h"
 
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/registration/kernels.h"
@@ -22,7 +22,8 @@ void register_chain() {
 bool can_chain(const OpDef& op, DType kernel_dtype, const Attributes& /*attributes*/) {
   if (!op.flags.elementwise || (&op != &copy_op && !row_kernel_position(op.name, kernel_dtype))) return false;
   // A kernel that the program has added for the op must not be bypassed.
-  const Kernel* const kernel = OpEntry::of(op).best[index_of(kernel_dtype)].contiguous.load(std::memory_order_acquire);
+  const Kernel* const kernel =
+      OpEntry::of(op).choice(Target::cpu, kernel_dtype).contiguous.load(std::memory_order_acquire);
   return kernel != nullptr && (kernel->alias == "simd" || kernel->alias == "reference");
 }
 

@@ -1,8 +1,8 @@
+#include "backends/cpu/passes/packed_ops.h"
+#include "backends/cpu/passes/products.h"
 #include "base/dtype_dispatch.h"
 #include "compile/passes/patterns.h"
-#include "compile/passes/products.h"
 #include "core/copy.h"
-#include "ops/fused/packed.h"
 
 namespace tenslet::detail::graph {
 namespace {
@@ -25,8 +25,8 @@ std::optional<Value> as_matrix(Value weight) {
 
 std::optional<Product> product_of(Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
-  const bool is_convolution = node.is("conv") || node.is("conv_transpose");
-  if (!is_convolution && !node.is("matmul") && !node.is("linear")) return std::nullopt;
+  const bool is_convolution = node.is(known::conv) || node.is(known::conv_transpose);
+  if (!is_convolution && !node.is(known::matmul) && !node.is(known::linear)) return std::nullopt;
   if (node.kernel_dtype != DType::float32 || node.inputs[0].dtype != DType::float32) return std::nullopt;
   if (!is_floating(node.inputs[1].dtype) || node.inputs[0].size() == 0 || node.output().size() == 0)
     return std::nullopt;
@@ -39,7 +39,7 @@ std::optional<Product> product_of(Graph& graph, NodeId id) {
   if (node.inputs.size() > 2) product.bias = graph.tensor_of(node.inputs[2]);
   if (is_convolution) {
     const auto& attributes = node.attributes.as<ConvAttributes>();
-    const auto method = choose_conv_method(product.input, product.weight, attributes, node.is("conv_transpose"));
+    const auto method = choose_conv_method(product.input, product.weight, attributes, node.is(known::conv_transpose));
     if (!method) return std::nullopt;
     product.convolution = {attributes, product.weight.shape, *method};
     product.channels = product.result.shape[1];
@@ -48,7 +48,7 @@ std::optional<Product> product_of(Graph& graph, NodeId id) {
   const std::optional<Value> matrix = as_matrix(product.weight);
   if (!matrix || product.input.shape.size() != product.result.shape.size()) return std::nullopt;
   product.weight = *matrix;
-  if (node.is("linear")) {
+  if (node.is(known::linear)) {
     std::swap(product.weight.shape[0], product.weight.shape[1]);
     std::swap(product.weight.strides[0], product.weight.strides[1]);
   }
@@ -90,6 +90,9 @@ void pack_weights(Graph& graph, const std::vector<Product>& products) {
     } else {
       graph.replace(node, packed_matmul_op, PackedMatmulAttributes{product.channels, epilogue}, std::move(operands));
     }
+    // The result may take the residual's place, unless `replace` has turned the node into a copy.
+    node.may_overwrite_last_input =
+        epilogue.has_residual && node.op != &copy_op && (!convolution || convolution->method == ConvMethod::direct);
   }
 }
 

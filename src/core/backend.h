@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "tenslet/device.h"
+#include "tenslet/registry.h"
+
+// The seam between the core and a device. The core decides what runs where; a Backend owns one device's memory and its
+// in-order stream of work. Calls return once their work is queued, and only `download` and `synchronize` wait. A fault
+// that a kernel finds, such as an index out of range, is thrown by the next wait. Any thread may call a backend.
+
+namespace tenslet::detail {
+
+namespace graph {
+class Graph;
+}  // namespace graph
+
+inline constexpr std::size_t target_count = 3;
+
+/// A backend's name for an allocation, such as a `cl_mem`. The core never dereferences it.
+using MemoryHandle = void*;
+
+/// A place in a device's memory.
+struct DeviceAddress {
+  MemoryHandle handle = nullptr;
+  /// In bytes.
+  std::int64_t offset = 0;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// What the driver calls the device.
+  virtual std::string name() const = 0;
+  /// Whether the device can hold tensors of the dtype.
+  virtual bool supports(DType dtype) const = 0;
+
+  /// At least one byte of uninitialised memory. Throws `std::bad_alloc`.
+  virtual MemoryHandle allocate(std::int64_t bytes) = 0;
+  /// Work that is queued already may still use the memory.
+  virtual void free(MemoryHandle memory, std::int64_t bytes) noexcept = 0;
+
+  /// Queues a copy from the host. The caller may reuse `source` at once.
+  virtual void upload(DeviceAddress destination, std::span<const std::byte> source) = 0;
+  /// Waits for the queued work, and copies to the host.
+  virtual void download(std::span<std::byte> destination, DeviceAddress source) = 0;
+  virtual void synchronize() = 0;
+
+  /// Adds the kernels that it has for an op. The first backend of each target is asked once for each op, when the
+  /// backend or the op's family joins. An op that gets none runs through the CPU.
+  virtual void register_kernels(KernelRegistry& registry, const OpDef& op) = 0;
+
+  /// Runs its own passes, such as fusion and weight packing, on a graph that the device-neutral ones have simplified.
+  virtual void lower(graph::Graph& graph) = 0;
+};
+
+/// An operand of a kernel whose target is not the CPU.
+struct DeviceOperand : RawTensor {
+  /// What such a kernel finds behind `KernelCall::input` and `output`.
+  static const DeviceOperand& of(const RawTensor& operand) { return static_cast<const DeviceOperand&>(operand); }
+
+  /// Whether it is one number from the host, at `data`, which the kernel must read before it returns.
+  bool is_by_value() const { return backend == nullptr; }
+
+  Backend* backend = nullptr;
+  /// Of the element whose indices are all zero. `data` is null.
+  DeviceAddress address = {};
+};
+
+/// What every call of such a kernel is.
+struct DeviceCall : KernelCall {
+  static const DeviceCall& of(const KernelCall& call) { return static_cast<const DeviceCall&>(call); }
+
+  /// Whatever their type, for a kernel that copies them into its queue.
+  const Attributes& all_attributes;
+};
+
+/// Makes a backend, which must never be destroyed, the next device of its kind.
+Device add_backend(Target target, Backend& backend);
+
+/// Throws ArgumentError, opening with `op`, if the machine has no such device.
+Backend& backend_of(Device device, std::string_view op);
+
+/// Asks the backends for their kernels of the ops that have joined the registry since they were last asked.
+void offer_new_ops();
+
+}  // namespace tenslet::detail

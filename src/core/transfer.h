@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/backend.h"
+#include "tenslet/op.h"
+#include "tenslet/tensor.h"
+
+// Moving elements between the host and other devices.
+
+namespace tenslet::detail {
+
+/// The handle and offset of the element whose indices are all zero, in a tensor off the CPU.
+DeviceAddress address_of(const Tensor& tensor);
+
+/// For reading: the tensor itself if it is on the CPU, and otherwise a copy there. Nothing is recorded.
+Tensor on_host(const Tensor& tensor);
+
+/// Throws an ArgumentError that names `.cpu()` unless the tensor is on the CPU.
+void check_on_host(std::string_view op, const Tensor& tensor);
+
+/// Runs an op's CPU kernel on host copies of the operands, copies the outputs back, and counts that in `cpu_fallbacks`.
+void run_through_cpu(const OpDef& op, const Attributes& attributes, const TensorList& inputs,
+                     const TensorList& outputs);
+
+}  // namespace tenslet::detail
