@@ -238,6 +238,12 @@ def test_kernels(tenslet):
     assert re.search(r"matmul +simd .*float32", tenslet("kernels matmul"))
 
 
+def test_devices(tenslet):
+    expected = [{"device": str(device), "name": device.name} for device in tl.devices()]
+    assert json.loads(tenslet("devices --json")) == {"devices": expected}
+    assert re.search(r"^cpu +cpu", tenslet("devices"), re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
