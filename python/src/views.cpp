@@ -1,6 +1,7 @@
 // Views and copies.
 
 #include "bindings.h"
+#include "core/transfer.h"
 
 namespace tenslet::python {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 Tensor flip_axes(const Tensor& x, const std::optional<Axes>& axis) { return axis ? x.flip(*axis) : x.flip(); }
 
 Tensor convert(const Tensor& x, DType dtype, bool copy, OptionalDevice device) {
-  if (device && Device(*device) != x.device()) return x.astype(dtype).to(*device);
+  if (device && Device(*device) != x.device()) return detail::converted(x, dtype, *device);
   return copy && dtype == x.dtype() ? x.copy() : x.astype(dtype);
 }
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/interruption.h"
 #include "core/tape.h"
+#include "core/transfer.h"
 #include "layout/shape.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
@@ -34,7 +35,7 @@ Tensor fit_gradient(const Node& node, std::size_t input, Tensor gradient) {
     }
     gradient = sum(gradient, axes).reshape(spec.shape);
   }
-  if (device_of(gradient) != device) gradient = gradient.to(device);
+  if (device_of(gradient) != device) return converted(gradient, spec.dtype, device);
   return gradient.dtype() == spec.dtype ? std::move(gradient) : gradient.astype(spec.dtype);
 }
 
@@ -185,7 +186,7 @@ class BackwardPass final : GradientSums {
     if (given->shape() != output.shape()) {
       fail<ShapeError>("{}: expected a starting gradient of shape {}, got {}", op_, output.shape(), given->shape());
     }
-    return given->astype(output.dtype()).to(output.device());
+    return converted(*given, output.dtype(), output.device());
   }
 
   /// Runs the tasks from the newest back, and calls `arrived` for each gradient once it is complete.

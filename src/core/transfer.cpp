@@ -113,6 +113,11 @@ Fallbacks& fallbacks() {
   return immortal([] { return Fallbacks(); });
 }
 
+void count_fallback(std::string_view op) {
+  const std::lock_guard lock(fallbacks().mutex);
+  ++fallbacks().counts[std::string(op)];
+}
+
 }  // namespace
 
 DeviceAddress detail::address_of(const Tensor& tensor) {
@@ -124,6 +129,16 @@ Tensor detail::on_host(const Tensor& tensor) {
   if (!is_off_cpu(tensor)) return tensor;
   stop_tracing_for(tensor.device());
   return transferred(tensor, Device());
+}
+
+Tensor detail::converted(const Tensor& tensor, DType dtype, Device device) {
+  return is_off_cpu(tensor) ? tensor.to(device).astype(dtype) : tensor.astype(dtype).to(device);
+}
+
+Tensor detail::where_float64_is(std::string_view op, const Tensor& tensor) {
+  if (!is_off_cpu(tensor) || backend_of(tensor.device(), op).supports(DType::float64)) return tensor;
+  count_fallback(op);
+  return tensor.cpu();
 }
 
 void detail::check_on_host(std::string_view op, const Tensor& tensor) {
@@ -152,8 +167,7 @@ void detail::run_through_cpu(const OpDef& op, const Attributes& attributes, cons
     if (mirror.written_bytes > 0)
       upload(*mirror.storage, mirror.begin, mirror.host.get()->data, mirror.end - mirror.begin);
   }
-  const std::lock_guard lock(fallbacks().mutex);
-  ++fallbacks().counts[std::string(op.name)];
+  count_fallback(op.name);
 }
 
 std::map<std::string, std::int64_t> cpu_fallbacks() {

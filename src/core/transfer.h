@@ -16,6 +16,13 @@ DeviceAddress address_of(const Tensor& tensor);
 /// For reading: the tensor itself if it is on the CPU, and otherwise a copy there. Nothing is recorded.
 Tensor on_host(const Tensor& tensor);
 
+/// `astype` and `to`. It converts on the CPU if either end is there, since the device may lack the other end's dtype.
+Tensor converted(const Tensor& tensor, DType dtype, Device device);
+
+/// For an op that computes in float64 whatever its input: the tensor itself if its device has that, and otherwise a
+/// copy on the CPU, which counts in `cpu_fallbacks`. It has a gradient.
+Tensor where_float64_is(std::string_view op, const Tensor& tensor);
+
 /// Throws an ArgumentError that names `.cpu()` unless the tensor is on the CPU.
 void check_on_host(std::string_view op, const Tensor& tensor);
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "core/backend.h"
 #include "core/tensor_impl.h"
+#include "core/transfer.h"
 #include "core/write.h"
 #include "nn/module_state.h"
 #include "tenslet/autograd.h"
@@ -136,7 +137,7 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadSt
     if (!tensors.contains(key) || !tensors.at(key).defined()) continue;
     const Tensor& given = tensors.at(key);
     const bool converts_first = destination.dtype() == DType::boolean || given.device() != destination.device();
-    const Tensor source = converts_first ? given.astype(destination.dtype()).to(destination.device()) : given;
+    const Tensor source = converts_first ? converted(given, destination.dtype(), destination.device()) : given;
     // A source that is the module's own memory, as when two layers swap weights, is read before anything is written.
     copies.emplace_back(destination, footprint.meets(source) ? source.copy() : source);
   }

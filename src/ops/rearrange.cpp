@@ -145,7 +145,7 @@ Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t
   }
   if (any(repeats < 0).item<bool>())
     fail<ShapeError>("repeat: expected counts that are not negative, got {}", min(repeats).item());
-  if (sum(repeats, all_axes, {.dtype = DType::float64}).item<double>() > static_cast<double>(largest_count)) {
+  if (sum(repeats.cpu(), all_axes, {.dtype = DType::float64}).item<double>() > static_cast<double>(largest_count)) {
     fail<ShapeError>("repeat: the sum of the counts overflows");
   }
   if (repeats.size() == 1) return repeat(x, repeats.item<std::int64_t>(), axis);

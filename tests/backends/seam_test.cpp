@@ -129,6 +129,8 @@ TEST_F(Seam, ComposedOpsFollowTheirInputs) {
                       bincount(labels),
                       unique_counts(labels).counts,
                       linalg::matrix_power(x, 0),
+                      linalg::matrix_rank(x),
+                      repeat(labels, labels),
                       F::affine_grid(x.slice(0, 0, 2).unsqueeze(0), {1, 1, 2, 2})};
   };
   const Tensor x = make({1, 5, 2, 7, 3, 4, 0, 8, 6}, {3, 3});

@@ -24,10 +24,11 @@ Tensor pictures_of(X x) {
 
 /// Regions that are inside the picture, across its edge, reversed, smaller than a pixel and far outside.
 TensorList regions_in(X pictures) {
-  const std::vector<double> corners{0.1, 0.2, 0.9, 0.8, -0.7, 0.4,  0.6, 1.9, 0.8, 0.9,
-                                    0.3, 0.1, 0.5, 0.5, 0.51, 0.52, 4,   4,   5,   5};
+  const std::vector<float> corners{0.1F, 0.2F, 0.9F, 0.8F, -0.7F, 0.4F,  0.6F, 1.9F, 0.8F, 0.9F,
+                                   0.3F, 0.1F, 0.5F, 0.5F, 0.51F, 0.52F, 4,    4,    5,    5};
   const Tensor extents = tensor(std::vector{pictures.size(3), pictures.size(2), pictures.size(3), pictures.size(2)});
-  return {tensor(corners, {5, 4}) * extents * 2, tensor(std::vector<std::int32_t>{1, 0, 1, 1, 0})};
+  const DType dtype = pictures.dtype() == DType::float64 ? DType::float64 : DType::float32;
+  return {(tensor(corners, {5, 4}) * extents * 2).astype(dtype), tensor(std::vector<std::int32_t>{1, 0, 1, 1, 0})};
 }
 
 TensorFunction aligned(RoiAlignAttributes attributes) {

@@ -163,6 +163,10 @@ TEST_P(OpTable, AnotherDeviceMatchesTheCpu) {
   while (inputs.size() < row().arity)
     inputs.push_back(random_contiguous({2, 3, 4}, dtype, {row().domain.low, row().domain.high}, random));
   const TensorList expected = results_on(Device(), inputs);
+  if (std::ranges::count(expected, DType::float64, &Tensor::dtype) > 0) {
+    EXPECT_ERROR(DTypeError, "has no float64", results_on(device, inputs));
+    return;
+  }
   const TensorList actual = results_on(device, inputs);
   for (std::size_t index = 0; index < actual.size(); ++index) {
     EXPECT_EQ(actual[index].device(), device) << index;

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/transfer.h"
 #include "layout/shape.h"
 #include "ops/elementwise.h"
 #include "ops/linalg/matrices.h"
@@ -106,10 +107,12 @@ Tensor cofactors(const Tensor& x) {
 }
 
 void det_gradient(GradientContext& context) {
-  const Tensor x = context.input();
+  const Tensor x = where_float64_is("det", context.input());
   if (x.size() == 0) return;
+  const DeviceScope scope(x.device());
   const Tensor wide = x.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
-  context.set(0, per_matrix(context.grad()) * conjugated(cofactors(is_grad_enabled() ? wide : wide.detach())));
+  context.set(
+      0, per_matrix(context.grad().to(x.device())) * conjugated(cofactors(is_grad_enabled() ? wide : wide.detach())));
 }
 
 void slogdet_gradient(GradientContext& context) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/transfer.h"
 #include "layout/shape.h"
 #include "ops/check_range.h"
 #include "ops/elementwise.h"
@@ -250,13 +251,13 @@ Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOption
   const MatrixShape shape(op, x.shape());
   const double epsilon = real_dtype(x.dtype()) == DType::float64 ? 0x1p-52 : 0x1p-23;
   const Operand given = options.rtol.value_or(static_cast<double>(std::max(shape.rows, shape.columns)) * epsilon);
-  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), given.scalar().dtype()) : given.tensor();
+  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), given.scalar().dtype(), Device()) : given.tensor();
   if (is_complex(rtol.dtype())) fail<DTypeError>("{}: expected a real rtol, got {}", op, rtol.dtype());
   if (!broadcasts_to(rtol.shape(), shape.batch))
     fail<ShapeError>("{}: expected an rtol that broadcasts to shape {}, got shape {}", op, shape.batch, rtol.shape());
   if (options.rtol)
     rtol = checked_range(rtol, {.low = -HUGE_VAL, .message = text("{}: expected a number as rtol, got NaN", op)});
-  return rtol.astype(DType::float64).broadcast_to(shape.batch);
+  return converted(rtol, DType::float64, x.device()).broadcast_to(shape.batch);
 }
 
 }  // namespace
@@ -281,18 +282,21 @@ linalg::SvdResult linalg::svd(const Tensor& x, const SvdOptions& options) {
 Tensor linalg::svdvals(const Tensor& x) { return decompose(svdvals_op, {}, x)[0]; }
 
 Tensor linalg::pinv(const Tensor& x, const RankOptions& options) {
-  return decompose(pinv_op, PinvAttributes{!options.rtol}, x, {per_matrix(tolerances("pinv", x, options))})[0];
+  const Tensor matrices = where_float64_is("pinv", x);
+  const Tensor rtol = per_matrix(tolerances("pinv", matrices, options));
+  return decompose(pinv_op, PinvAttributes{!options.rtol}, matrices, {rtol})[0].to(x.device());
 }
 
 Tensor linalg::matrix_rank(const Tensor& x, const RankOptions& options) {
   const NoGrad no_grad;
-  const Tensor rtol = tolerances("matrix_rank", x, options);
-  const Tensor wide = x.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
+  const Tensor matrices = where_float64_is("matrix_rank", x);
+  const Tensor rtol = tolerances("matrix_rank", matrices, options);
+  const Tensor wide = matrices.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
   // The greatest singular value of a finite float64 matrix can overflow, so one with huge elements is scaled down.
   const Tensor is_huge = any(abs(wide) > 0x1p900, {-2, -1});
   const Tensor values = checked_range(svdvals(wide * per_matrix(where(is_huge, 0x1p-64, 1.0))),
                                       {.message = "matrix_rank: expected finite elements, got NaN or an infinity"});
-  return sum(values > maximum(rtol, 0).unsqueeze(-1) * values.slice(-1, 0, 1), -1);
+  return sum(values > maximum(rtol, 0).unsqueeze(-1) * values.slice(-1, 0, 1), -1).to(x.device());
 }
 
 void detail::register_linalg_orthogonal_ops(KernelRegistry& registry) {
