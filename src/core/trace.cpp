@@ -44,7 +44,11 @@ const ForkHandlers fork_handlers(nullptr, nullptr, [] {
 
 thread_local constinit Tracer* active_tracer = nullptr;
 
-Tracer::Tracer(Kind kind) : outer_(std::exchange(active_tracer, this)), number_(next_trace_number()), kind_(kind) {}
+Tracer::Tracer(Kind kind) : outer_(active_tracer), number_(next_trace_number()), kind_(kind) {
+  // A tracer recognises built-in ops only once they have joined the registry.
+  KernelRegistry::global();
+  active_tracer = this;
+}
 
 Tracer::~Tracer() { active_tracer = outer_; }
 

@@ -192,7 +192,7 @@ TEST_F(Seam, FreesItsMemory) {
 }
 
 TEST_F(Seam, CompiledFunctionsGiveRightResults) {
-  const Tensor weight = there({10, 20});
+  Tensor weight = there({10, 20});
   for (const bool frozen : {false, true}) {
     const auto plain = compile([](const Tensor& x) { return relu(x * 2 + 1); }, {.frozen = frozen});
     const auto moving = compile([&](const Tensor& x) { return (x + 1).to(device) * weight; }, {.frozen = frozen});
