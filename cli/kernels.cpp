@@ -2,10 +2,11 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/passes/chain_op.h"
+#include "backends/cpu/passes/packed_ops.h"
 #include "base/fail.h"
 #include "commands.h"
-#include "ops/fused/chain.h"
-#include "ops/fused/packed.h"
+#include "ops/detection.h"
 #include "ops/fused/recurrence.h"
 #include "ops/quantized/quantized.h"
 #include "output.h"
@@ -23,6 +24,7 @@ void kernels(const KernelsOptions& options) {
   linalg::register_ops();
   nn::register_ops();
   detail::register_chain();
+  detail::register_detection();
   detail::register_packed();
   detail::register_quantized();
   detail::register_recurrence();

@@ -1,13 +1,15 @@
 // Views and copies.
 
 #include "bindings.h"
+#include "core/transfer.h"
 
 namespace tenslet::python {
 namespace {
 
 Tensor flip_axes(const Tensor& x, const std::optional<Axes>& axis) { return axis ? x.flip(*axis) : x.flip(); }
 
-Tensor convert(const Tensor& x, DType dtype, bool copy, Device /*device*/) {
+Tensor convert(const Tensor& x, DType dtype, bool copy, OptionalDevice device) {
+  if (device && Device(*device) != x.device()) return detail::converted(x, dtype, *device);
   return copy && dtype == x.dtype() ? x.copy() : x.astype(dtype);
 }
 

@@ -8,6 +8,7 @@
 #include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
 #include "base/platform/system.h"
+#include "core/transfer.h"
 
 namespace tenslet::detail {
 namespace {
@@ -43,7 +44,11 @@ const ForkHandlers fork_handlers(nullptr, nullptr, [] {
 
 thread_local constinit Tracer* active_tracer = nullptr;
 
-Tracer::Tracer(Kind kind) : outer_(std::exchange(active_tracer, this)), number_(next_trace_number()), kind_(kind) {}
+Tracer::Tracer(Kind kind) : outer_(active_tracer), number_(next_trace_number()), kind_(kind) {
+  // A tracer recognises built-in ops only once they have joined the registry.
+  KernelRegistry::global();
+  active_tracer = this;
+}
 
 Tracer::~Tracer() { active_tracer = outer_; }
 
@@ -77,7 +82,13 @@ void fail_escaped() {
       "it from the function");
 }
 
+void stop_tracing_for(Device device) {
+  if (active_tracer != nullptr) active_tracer->abandon(text("uses the device {}", to_string(device)));
+}
+
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {
+  if (is_off_cpu(tensor)) [[unlikely]]
+    check_on_host("data", tensor);
   if (active_tracer != nullptr) active_tracer->expose(tensor, for_writing);
   settle(tensor, for_writing);
   return impl_of(tensor).raw;

@@ -27,8 +27,8 @@ class Runs {
  public:
   explicit Runs(Tensor sorted)
       : sorted_(std::move(sorted)),
-        is_start_(concat(
-            {ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean), sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
+        is_start_(concat({ones({sorted_.size() > 0 ? 1 : 0}, DType::boolean, sorted_.device()),
+                          sorted_.slice(0, 1) != sorted_.slice(0, 0, -1)})),
         starts_(nonzero(is_start_)[0]) {}
 
   /// The element of `x` at the start of each run. `x` is in the same order as the sorted vector.
@@ -37,7 +37,7 @@ class Runs {
 
   Tensor counts() const {
     if (sorted_.size() == 0) return starts_;
-    return concat({starts_.slice(0, 1), full({1}, sorted_.size())}) - starts_;
+    return concat({starts_.slice(0, 1), full({1}, sorted_.size(), DType::int64, sorted_.device())}) - starts_;
   }
 
   /// For each element of the unsorted input, the index of its run. `order` is the permutation that sorted it.

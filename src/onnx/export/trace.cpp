@@ -10,6 +10,7 @@
 #include "core/call.h"
 #include "core/trace.h"
 #include "onnx/export/export_forms.h"
+#include "ops/known_ops.h"
 
 namespace tenslet::detail::exporting {
 namespace {
@@ -114,7 +115,7 @@ class ExportTracer final : public Tracer {
       return {in_other_ops(call, form->formula)};
     TensorList outputs = call.run_untraced();
     // A shape is a constant, whatever it is the shape of.
-    if (call.op().name != "shape") bind_all(outputs, add_step(call, call.declared_outputs()));
+    if (!known::shape.matches(call.op())) bind_all(outputs, add_step(call, call.declared_outputs()));
     return outputs;
   }
 

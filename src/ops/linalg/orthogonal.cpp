@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/transfer.h"
 #include "layout/shape.h"
 #include "ops/check_range.h"
 #include "ops/elementwise.h"
@@ -252,7 +253,7 @@ Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOption
   const Operand given = options.rtol.value_or(static_cast<double>(std::max(shape.rows, shape.columns)) * epsilon);
   const DType given_dtype = given.is_scalar() ? given.scalar().dtype() : given.tensor().dtype();
   if (is_complex(given_dtype)) fail<DTypeError>("{}: expected a real rtol, got {}", op, given_dtype);
-  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), dtype) : given.tensor().astype(dtype);
+  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), dtype, x.device()) : converted(given.tensor(), dtype, x.device());
   if (!broadcasts_to(rtol.shape(), shape.batch))
     fail<ShapeError>("{}: expected an rtol that broadcasts to shape {}, got shape {}", op, shape.batch, rtol.shape());
   if (options.rtol)
@@ -288,13 +289,14 @@ Tensor linalg::pinv(const Tensor& x, const RankOptions& options) {
 
 Tensor linalg::matrix_rank(const Tensor& x, const RankOptions& options) {
   const NoGrad no_grad;
-  const Tensor rtol = tolerances("matrix_rank", x, options, DType::float64);
-  const Tensor wide = x.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
+  const Tensor matrices = where_float64_is("matrix_rank", x);
+  const Tensor rtol = tolerances("matrix_rank", matrices, options, DType::float64);
+  const Tensor wide = matrices.astype(is_complex(x.dtype()) ? DType::complex128 : DType::float64);
   // The greatest singular value of a finite float64 matrix can overflow, so one with huge elements is scaled down.
   const Tensor is_huge = any(abs(wide) > 0x1p900, {-2, -1});
   const Tensor values = checked_range(svdvals(wide * per_matrix(where(is_huge, 0x1p-64, 1.0))),
                                       {.message = "matrix_rank: expected finite elements, got NaN or an infinity"});
-  return sum(values > maximum(rtol, 0).unsqueeze(-1) * values.slice(-1, 0, 1), -1);
+  return sum(values > maximum(rtol, 0).unsqueeze(-1) * values.slice(-1, 0, 1), -1).to(x.device());
 }
 
 void detail::register_linalg_orthogonal_ops(KernelRegistry& registry) {
