@@ -25,8 +25,6 @@ concept Stateful = requires(T& object, const TensorDict& state) {
   object.load_state_dict(state);
 };
 
-class Model;
-
 namespace nn {
 class Module;
 }  // namespace nn
@@ -59,7 +57,7 @@ std::function<void(const TensorDict&)> loader_of(T& object) {
   if constexpr (requires { static_cast<decltype(declarer_of(&T::load_state_dict))>(object); }) {
     using Base = std::remove_reference_t<decltype(declarer_of(&T::load_state_dict))>;
     Base& base = object;
-    if constexpr (std::same_as<Base, nn::Module> || std::same_as<Base, Model>) {
+    if constexpr (std::same_as<Base, nn::Module>) {
       return InPlaceLoader{StateLoader<Base>{&base}, [&base](const TensorDict& state) {
                              base.check_state_dict(state);
                              return base.state_dict();

@@ -40,8 +40,17 @@ struct NodeTime {
 };
 
 /// An ONNX or Paddle model. A copy is the same model. Any number of threads may run one at once.
-class Model {
+///
+/// It is a module, so one that holds it lists, saves and trains its weights. Its parameters have their names in the
+/// file, and are the floating constants that feed convolutions, products, recurrent layers and embeddings, and the
+/// biases and scales. They require gradients unless they are frozen, and a write to one is a change to the model.
+class Model : public nn::Module {
  public:
+  Model(const Model& other);
+  Model(Model&& other) noexcept = default;
+  Model& operator=(const Model& other);
+  ~Model() override = default;
+
   /// Reads an ONNX file, or a Paddle `.pdmodel` with the `.pdiparams` beside it, whichever its content shows it to be.
   /// Throws IoError if a file cannot be read. Throws FormatError if one is damaged, and if the model has operators or
   /// types that Tenslet lacks, which the message lists.
@@ -66,6 +75,9 @@ class Model {
   /// The same into the caller's tensors, which must have the outputs' names, shapes and dtypes.
   void run(const TensorDict& inputs, const TensorDict& out) const;
 
+  /// `run`, for a model of one input and one output. Throws ArgumentError for any other.
+  Tensor forward(const Tensor& input) override;
+
   /// Runs the model once, and gives the time of each step in order.
   std::vector<NodeTime> profile(const TensorDict& inputs) const;
 
@@ -75,28 +87,16 @@ class Model {
 
   // Training, which docs/fine_tuning.md describes. No other thread may run the model while its weights change.
 
-  /// The weights, by their names in the file: the floating constants that feed convolutions, products, recurrent layers
-  /// and embeddings, and the biases and scales. They require gradients unless they are frozen, and a change to one is a
-  /// change to the model.
-  TensorList parameters() const;
-  TensorDict named_parameters() const;
-
-  /// Whether `run` records gradients for the parameters, node by node. At first it takes them for constants, and is
-  /// compiled. The mode changes no result: batch normalisation keeps its stored statistics.
-  bool training() const;
-  Model& train(bool mode = true);
+  /// In training mode, `run` goes node by node and records gradients for the parameters. Otherwise, as at first, it
+  /// takes them for constants and is compiled. The mode changes no result: batch normalisation keeps its statistics.
+  Model& train(bool mode) override;
+  Model& train() { return train(true); }
   Model& eval() { return train(false); }
 
   /// Stops or restores the gradients of the parameter of that name, or else of all that match it as a shell's pattern
   /// with `*`, `?` and `[]`, by their own name or by that of a layer that uses them. Throws ArgumentError if none does.
   Model& freeze(const std::string& pattern = "*");
   Model& unfreeze(const std::string& pattern = "*");
-
-  /// These act on the parameters as a module's do.
-  void zero_grad(bool set_to_none = true);
-  TensorDict state_dict() const;
-  nn::IncompatibleKeys load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {});
-  nn::IncompatibleKeys check_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options = {}) const;
 
   /// The names of the values that the nodes of the main graph compute, in the file's order.
   std::vector<std::string> value_names() const;
@@ -107,7 +107,7 @@ class Model {
  private:
   friend struct detail::ModelAccess;
 
-  explicit Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
+  explicit Model(std::shared_ptr<detail::ModelState> state);
 
   std::shared_ptr<detail::ModelState> state_;
 };

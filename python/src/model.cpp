@@ -208,54 +208,30 @@ std::string to_name(std::string_view op, nb::handle object) {
 
 void bind_model(nb::module_& module) {
   bind_records(module);
-  nb::class_<Model> kind(module, "Model", "An ONNX or Paddle model. Any number of threads may run one at once.");
-  kind.def_static(
-          "load", load_model, "source"_a, "parameters"_a = nb::none(), nb::kw_only(), "compile"_a = true,
-          "mmap"_a = false,
-          nb::sig("def load(source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, "
-                  "mmap: bool = False) -> Model"),
-          "Reads an ONNX file, or a Paddle .pdmodel with the .pdiparams beside it, from a path or from bytes; "
-          "`parameters` holds the bytes of the .pdiparams. Without `compile` it runs node by node. With `mmap` a large "
-          "file is mapped rather than read, and must not be overwritten in place while the model lives.")
-      .def_prop_ro(
-          "inputs", [](const Model& model) { return to_list(model.inputs()); }, "The inputs that a run needs.")
-      .def_prop_ro(
-          "outputs", [](const Model& model) { return to_list(model.outputs()); }, "The outputs that a run gives.")
-      .def_prop_ro(
-          "input_names", [](const Model& model) { return names_of(model.inputs()); }, "The names of the inputs.")
-      .def_prop_ro(
-          "output_names", [](const Model& model) { return names_of(model.outputs()); }, "The names of the outputs.")
-      .def_prop_ro(
-          "metadata",
-          [](const Model& model) {
-            nb::typed<nb::dict, nb::str, nb::str> metadata;
-            for (const auto& [key, value] : model.metadata()) metadata[from_name(key)] = from_name(value);
-            return metadata;
-          },
-          "The texts that the file carries, by key.")
-      .def("run", run_model, "inputs"_a, "out"_a = nb::none(),
-           nb::sig("def run(self, inputs: Mapping[str, _Operand], out: Mapping[str, _Operand] | None = None) "
-                   "-> dict[str, Tensor]"),
-           "The outputs by name, as new tensors, for tensors or arrays with any strides. With `out`, they are written "
-           "into its "
-           "tensors, which must have their names, shapes and dtypes.")
-      .def(
-          "profile",
-          [](const Model& model, nb::handle inputs) {
-            Arguments arguments(model);
-            const TensorDict tensors = arguments.take_inputs(model, inputs);
-            return to_list(arguments.call([&] { return model.profile(tensors); }));
-          },
-          "inputs"_a, nb::sig("def profile(self, inputs: Mapping[str, _Operand]) -> list[NodeTime]"),
-          "Runs the model once, and gives the time of each step in order.")
+  // tenslet/_model.py has the public class, which is a Module, and the docstrings.
+  nb::class_<Model> kind(module, "_Model");
+  kind.def_static("load", load_model, "source"_a, "parameters"_a.none(), "compile"_a, "mmap"_a)
+      .def_prop_ro("inputs", [](const Model& model) { return to_list(model.inputs()); })
+      .def_prop_ro("outputs", [](const Model& model) { return to_list(model.outputs()); })
+      .def_prop_ro("input_names", [](const Model& model) { return names_of(model.inputs()); })
+      .def_prop_ro("output_names", [](const Model& model) { return names_of(model.outputs()); })
+      .def_prop_ro("metadata",
+                   [](const Model& model) {
+                     nb::typed<nb::dict, nb::str, nb::str> metadata;
+                     for (const auto& [key, value] : model.metadata()) metadata[from_name(key)] = from_name(value);
+                     return metadata;
+                   })
+      .def("run", run_model, "inputs"_a, "out"_a.none(),
+           nb::sig("def run(self, inputs: object, out: object) -> dict[str, Tensor]"))
+      .def("profile",
+           [](const Model& model, nb::handle inputs) {
+             Arguments arguments(model);
+             const TensorDict tensors = arguments.take_inputs(model, inputs);
+             return to_list(arguments.call([&] { return model.profile(tensors); }));
+           })
       .def("__repr__", represent);
   bind_model_training(kind);
-  module.def("optimize", optimize_model, "model"_a, nb::kw_only(), "quantize"_a = nb::none(),
-             "calibration"_a = nb::tuple(),
-             nb::sig("def optimize(model: Model, *, quantize: str | None = None, "
-                     "calibration: Iterable[Mapping[str, _Operand]] = ()) -> Model"),
-             "A new model of standard ONNX, folded and simplified. `quantize` is 'int8' or 'float16'. For int8, "
-             "`calibration` holds typical inputs, which fix the ranges of the activations.");
+  module.def("_optimize", optimize_model, "model"_a, "quantize"_a.none(), "calibration"_a);
   module.def("_onnx_operators", list_operators);
 }
 

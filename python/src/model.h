@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tenslet {
 class Model;
@@ -15,6 +16,7 @@ void bind_model_training(nanobind::class_<Model>& kind);
 
 /// A model's names may hold any bytes. Those that are not UTF-8 make the round trip as they do in a file's name.
 nanobind::str from_name(const std::string& name);
+nanobind::typed<nanobind::list, nanobind::str> from_names(const std::vector<std::string>& names);
 std::string to_name(std::string_view op, nanobind::handle object);
 
 }  // namespace tenslet::python

@@ -18,6 +18,8 @@ from tenslet._compile import Compiled as Compiled
 from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403
 from tenslet._export import export as export
+from tenslet._model import Model as Model
+from tenslet._model import optimize as optimize
 from tenslet._results import TopKResult as TopKResult
 from tenslet._results import UniqueAllResult as UniqueAllResult
 from tenslet._results import UniqueCountsResult as UniqueCountsResult

@@ -17,7 +17,7 @@ __all__ = ["Compiled", "compile"]
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-# As deep as the C++ side looks.
+# How deeply C++ searches nested containers for arrays.
 _DEEPEST_NESTING = 10
 
 
@@ -29,7 +29,7 @@ class _ArraysAsTensors:
     """Arguments with tensors for their arrays. A list or a dict that holds one is copied, and changes copied back."""
 
     def __init__(self) -> None:
-        # By the id of an argument, and by that of what stands for it.
+        # Each argument's converted form, and the reverse mapping. Both are keyed by id().
         self._stand_ins: dict[int, Any] = {}
         self._originals: dict[int, Any] = {}
         self._copies: list[tuple[Any, list[Any], list[Any]]] = []

@@ -65,7 +65,7 @@ def export(
     modes: list[tuple[Module, bool]] = []
     try:
         if isinstance(function, Module):
-            weights |= function.state_dict()
+            weights |= {key: value for key, value in function.state_dict().items() if isinstance(value, Tensor)}
             modes = [(module, module.training) for module in function.modules()]
             function.eval()
         _export_onnx(

@@ -1,4 +1,7 @@
-"""Takes the tensors out of a frozen function's arguments and results, so that a plan can stand in for the function."""
+"""Takes the tensors out of a frozen function's arguments and results, so that a plan can stand in for the function.
+
+What is left, the nesting and the plain values, is the outline. It is what JAX calls a pytree's treedef.
+"""
 
 import functools
 import itertools
@@ -10,7 +13,7 @@ import numpy as np
 
 from tenslet._core import ArgumentError, Tensor, _abandon_trace
 
-# By the id of a tensor: its position, and itself.
+# Maps a tensor's id to its position in the flat list, and to the tensor.
 _Found = dict[int, tuple[int, Tensor]]
 _PLAIN = (bool, int, str, bytes, type(None))
 
@@ -33,7 +36,7 @@ def _outline(value: object, tensors: _Found, is_argument: bool) -> Any:
     if kind in _PLAIN:
         return ("value", kind, value)
     if isinstance(value, float | complex | np.number):
-        # Their text tells -0.0 from 0.0, and lets NaN equal itself.
+        # Compared by repr, which tells -0.0 from 0.0 and lets NaN equal itself.
         return ("number", kind, repr(value), _Unkeyed(value))
     if is_argument and _is_fixed(value):
         return ("value", kind, value)
@@ -82,7 +85,7 @@ class Frozen:
 
     def __init__(self, max_plans: int) -> None:
         self._max_variants = 4 * max_plans
-        # By the outline of the arguments: a number for the plan cache.
+        # Maps the arguments' outline to the number that keys their plans in the cache.
         self._variants: dict[Any, int] = {}
         self._numbers = itertools.count(1)
 

@@ -16,7 +16,7 @@ def _signature(function: Any) -> "Signature":
     (text, _, defaults), *others = function.__nb_signature__
     if others:
         raise ValueError(f"{function.__name__} is overloaded, and so has no single signature")
-    # The text stands for the default numbered n by a backslash and n.
+    # nanobind writes the nth default value as a backslash and n.
     source = re.sub(r"\\=?(\d+)", r"defaults[\1]", text)
     defined: dict[str, Any] = {}
     exec(f"from __future__ import annotations\n{source}: ...", {"defaults": defaults}, defined)

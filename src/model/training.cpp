@@ -51,14 +51,6 @@ Parameters& parameters_of(ModelState& state, const Parameters& inherited = {}) {
   return state.training.parameters;
 }
 
-/// A module of the parameters, whose names need not be those that a module may register.
-nn::Module module_of(ModelState& state) {
-  nn::Module module;
-  for (const ModelParameter& each : parameters_of(state))
-    state_of(module).slots.push_back({each.name, Role::parameter, each.parameter});
-  return module;
-}
-
 /// A few of the names, for a message: first those that begin most like the one that was wanted.
 std::string suggestions(std::vector<std::string> names, std::string_view wanted) {
   constexpr std::size_t most_shown = 4;
@@ -115,25 +107,40 @@ std::unordered_map<std::string_view, onnx::Declaration> declarations_of(const on
 
 }  // namespace
 
-TensorList Model::parameters() const { return module_of(*state_).parameters(); }
-TensorDict Model::named_parameters() const { return module_of(*state_).named_parameters(); }
-TensorDict Model::state_dict() const { return module_of(*state_).state_dict(); }
-void Model::zero_grad(bool set_to_none) { module_of(*state_).zero_grad(set_to_none); }
-
-nn::IncompatibleKeys Model::load_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options) {
-  return module_of(*state_).load_state_dict(tensors, options);
+Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {
+  ModuleState& module = state_of(*this);
+  module.training = false;
+  module.add_lazy_slots = [model = state_](std::list<ModuleState::Slot>& slots) {
+    std::list<ModuleState::Slot> found;
+    for (const ModelParameter& each : parameters_of(*model))
+      found.push_back({.name = each.name, .role = Role::parameter, .tensor = each.parameter, .is_fixed = true});
+    slots.splice(slots.begin(), found);
+  };
 }
 
-nn::IncompatibleKeys Model::check_state_dict(const TensorDict& tensors, const nn::LoadStateOptions& options) const {
-  return module_of(*state_).check_state_dict(tensors, options);
+// NOLINTNEXTLINE(bugprone-copy-constructor-init): a Module has no copy constructor, and its state is shared below.
+Model::Model(const Model& other) : nn::Module(), state_(other.state_) { ModuleAccess::share(*this, other); }
+
+Model& Model::operator=(const Model& other) {
+  if (this == &other) return *this;
+  state_ = other.state_;
+  ModuleAccess::share(*this, other);
+  return *this;
 }
 
-bool Model::training() const { return state_->training.is_on; }
+Tensor Model::forward(const Tensor& input) {
+  if (inputs().size() != 1 || outputs().size() != 1) {
+    fail<ArgumentError>("Model.forward: expected a model of one input and one output, got {} and {}; use run",
+                        inputs().size(), outputs().size());
+  }
+  return run({{inputs()[0].name, input}}).at(outputs()[0].name);
+}
 
 Model& Model::train(bool mode) {
+  // A run in training mode reads the list of parameters, so it has to be there first.
   if (mode) parameters_of(*state_);
-  // A compiled function that runs the model has captured the weights' other handles.
   state_->training.is_on = mode;
+  Module::train(mode);
   return *this;
 }
 
@@ -176,7 +183,7 @@ Model Model::with_outputs(const std::vector<std::string>& names) const {
   complete_output_types(source);
   Model part = ModelAccess::make(std::move(source), op, state_->options);
   parameters_of(*part.state_, parameters_of(*state_));
-  part.state_->training.is_on = training();
+  part.train(training());
   return part;
 }
 

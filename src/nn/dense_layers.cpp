@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "layout/shape.h"
 #include "nn/construction.h"
+#include "nn/layer_functions.h"
 #include "nn/module_state.h"
 #include "tenslet/binary.h"
 #include "tenslet/nn/dense.h"
@@ -27,6 +28,11 @@ std::int64_t softmax_axis(std::string_view layer, std::optional<std::int64_t> ax
 }
 
 std::string describe_axis(std::optional<std::int64_t> axis) { return axis ? text("axis={}", *axis) : ""; }
+
+void check_beta(double beta) {
+  if (beta == 0 || !std::isfinite(beta))
+    fail<ArgumentError>("Softplus: expected a finite beta other than 0, got {}", beta);
+}
 
 /// An extent of a weight, which the user may have replaced by anything.
 std::string extent_of(const Tensor& weight, std::int64_t axis) {
@@ -84,25 +90,7 @@ Dropout::Dropout(double probability) : p(checked_probability("Dropout", "p", pro
 Tensor Dropout::forward(const Tensor& input) { return functional::dropout(input, {.p = p, .training = training()}); }
 std::string Dropout::extra_repr() const { return text("p={}", p); }
 
-Tensor Flatten::forward(const Tensor& input) {
-  const Shape extents = input.ndim() == 0 ? Shape{1} : input.shape();
-  const std::size_t first = normalize_axis("Flatten", start_, extents.size());
-  const std::size_t last = normalize_axis("Flatten", end_, extents.size());
-  if (first > last) {
-    fail<ShapeError>("Flatten: expected start_axis not to come after end_axis, got {} and {} for shape {}", start_,
-                     end_, input.shape());
-  }
-  Shape shape;
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    if (axis > first && axis <= last) {
-      shape.back() *= extents[axis];
-    } else {
-      shape.push_back(extents[axis]);
-    }
-  }
-  return input.reshape(shape);
-}
-
+Tensor Flatten::forward(const Tensor& input) { return input.flatten(start_, end_); }
 std::string Flatten::extra_repr() const { return text("start_axis={}, end_axis={}", start_, end_); }
 
 std::string LeakyReLU::extra_repr() const { return text("negative_slope={}", negative_slope_); }
@@ -111,18 +99,9 @@ std::string GELU::extra_repr() const {
   return approximate_ == GeluApproximation::tanh ? "approximate='tanh'" : "approximate='none'";
 }
 
-Softplus::Softplus(const SoftplusOptions& options) : options_(options) {
-  if (options.beta == 0 || !std::isfinite(options.beta))
-    fail<ArgumentError>("Softplus: expected a finite beta other than 0, got {}", options.beta);
-}
+Softplus::Softplus(const SoftplusOptions& options) : options_(options) { check_beta(options.beta); }
 
-Tensor Softplus::forward(const Tensor& input) {
-  const auto [beta, threshold] = options_;
-  // From 20 on, softplus(x) rounds to x in every dtype but float64.
-  if (beta == 1 && threshold >= 20 && input.dtype() != DType::float64) return softplus(input);
-  const Tensor scaled = input * beta;
-  return where(scaled > threshold, input, softplus(scaled) / beta);
-}
+Tensor Softplus::forward(const Tensor& input) { return scaled_softplus(input, options_.beta, options_.threshold); }
 
 std::string Softplus::extra_repr() const { return text("beta={}, threshold={}", options_.beta, options_.threshold); }
 
@@ -187,3 +166,11 @@ Tensor BCEWithLogitsLoss::operator()(const Tensor& input, const Tensor& target) 
 }
 
 }  // namespace tenslet::nn
+
+tenslet::Tensor tenslet::detail::scaled_softplus(const Tensor& input, double beta, double threshold) {
+  // From 20 on, softplus(x) rounds to x in every dtype but float64.
+  if (beta == 1 && threshold >= 20 && input.dtype() != DType::float64) return softplus(input);
+  nn::check_beta(beta);
+  const Tensor scaled = input * beta;
+  return where(scaled > threshold, input, softplus(scaled) / beta);
+}

@@ -2,6 +2,7 @@
 
 #include "tenslet/nn/init.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -118,6 +119,29 @@ DType checked_floating(std::string_view layer, DType dtype) {
   return dtype;
 }
 
+double checked_eps(std::string_view layer, double eps) {
+  if (!(eps >= 0)) fail<ArgumentError>("{}: expected an eps that is not negative, got {}", layer, eps);
+  return eps;
+}
+
+Shape checked_normalized_shape(std::string_view layer, const Shape& shape) {
+  if (shape.empty()) fail<ShapeError>("{}: expected a normalized_shape with an axis, got none", layer);
+  for (const std::int64_t extent : shape) checked_count(layer, "normalized_shape", extent, 0);
+  return shape;
+}
+
+void check_heads(std::int64_t embed_dim, std::int64_t num_heads) {
+  constexpr std::string_view layer = "MultiheadAttention";
+  checked_count(layer, "embed_dim", embed_dim, 1);
+  if (embed_dim % checked_count(layer, "num_heads", num_heads, 1) != 0)
+    fail<ShapeError>("{}: expected an embed_dim that divides into {} heads, got {}", layer, num_heads, embed_dim);
+}
+
+void check_matrix(std::string_view layer, std::string_view what, const Tensor& weight) {
+  if (!weight.defined()) fail<ArgumentError>("{}: expected a tensor for {}, got none", layer, what);
+  if (weight.ndim() != 2) fail<ShapeError>("{}: expected a matrix for {}, got shape {}", layer, what, weight.shape());
+}
+
 void check_dtype(std::string_view layer, std::string_view what, const Tensor& tensor, const Tensor& weight) {
   if (tensor.dtype() != weight.dtype()) {
     fail<DTypeError>("{}: expected {} to have the weights' dtype, {}, got {}; convert one of them", layer, what,
@@ -142,6 +166,21 @@ Tensor constant_parameter(const Shape& shape, double value, DType dtype) {
 }
 
 double fan_bound(std::int64_t fan) { return fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0; }
+
+double glorot_bound(std::int64_t rows, std::int64_t columns) {
+  return std::sqrt(6 / static_cast<double>(rows + columns));
+}
+
+Strides filter_strides(const Shape& shape) {
+  Strides strides(shape);
+  std::int64_t step = 1;
+  for (std::size_t place = 0; place < shape.size(); ++place) {
+    const std::size_t axis = place < 2 ? place : shape.size() + 1 - place;
+    strides[axis] = step;
+    step *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
 
 std::string printed(const Shape& values) {
   const std::string list = to_string(values);

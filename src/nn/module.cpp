@@ -2,8 +2,6 @@
 
 #include "tenslet/nn/module.h"
 
-#include <algorithm>
-
 #include <ostream>
 #include <unordered_set>
 
@@ -39,8 +37,8 @@ void check_name(std::string_view op, const std::string& name) {
 }
 
 void check_unused(std::string_view op, const Module& module, const std::string& name) {
-  ModuleState& state = state_of(module);
-  if (state.find_slot(name) != nullptr || state.find_child(name) != nullptr)
+  const ModuleState& state = state_of(module);
+  if (state.slot_names.contains(name) || state.child_positions.contains(name))
     fail<ArgumentError>("{}: expected a new name, got \"{}\", which is taken", op, name);
 }
 
@@ -49,19 +47,21 @@ void list_modules(Module& module, const std::string& path, std::unordered_set<co
   if (!seen.insert(&state_of(module)).second) return;
   list.emplace_back(path, &module);
   for (const auto& [name, child] : state_of(module).children) {
-    if (child) list_modules(*child, joined(path, name), seen, list);
+    list_modules(*child, joined(path, name), seen, list);
   }
 }
 
 void list_slots(const Module& module, const std::string& path, std::vector<NamedSlot>& list) {
+  ModuleState& state = state_of(module);
+  if (state.add_lazy_slots) std::call_once(state.lazy_slots_added, state.add_lazy_slots, state.slots);
   for (const bool parameters : {true, false}) {
-    for (ModuleState::Slot& slot : state_of(module).slots) {
+    for (ModuleState::Slot& slot : state.slots) {
       if (slot.tensor.defined() && (slot.role == Role::parameter) == parameters)
         list.push_back({joined(path, slot.name), &slot});
     }
   }
   for (const auto& [name, child] : state_of(module).children) {
-    if (child) list_slots(*child, joined(path, name), list);
+    list_slots(*child, joined(path, name), list);
   }
 }
 
@@ -70,7 +70,7 @@ TensorDict distinct_tensors(const Module& module, bool parameters) {
   TensorDict tensors;
   std::unordered_set<std::uint64_t> seen;
   for (const auto& [path, slot] : named_slots(module)) {
-    const bool wanted = slot->role != Role::attribute && (slot->role == Role::parameter) == parameters;
+    const bool wanted = (slot->role == Role::parameter) == parameters;
     if (wanted && seen.insert(slot->tensor.id()).second) tensors[path] = slot->tensor;
   }
   return tensors;
@@ -100,83 +100,20 @@ void print(const Module& module, const std::string& indent, std::string& text) {
   const std::string inner = indent + "  ";
   if (!extra.empty()) text.append("\n").append(inner).append(extra);
   for (const auto& [name, child] : children) {
-    if (!child) continue;
     text.append("\n").append(inner).append("(").append(name).append("): ");
     print(*child, inner, text);
   }
   text.append("\n").append(indent).append(")");
 }
 
-void remove_child(ModuleState& state, std::string_view name) {
-  const auto found = state.child_positions.find(std::string(name));
-  if (found == state.child_positions.end()) return;
-  const std::size_t removed = found->second;
-  state.child_positions.erase(found);
-  state.children.erase(state.children.begin() + static_cast<std::ptrdiff_t>(removed));
-  for (auto& entry : state.child_positions) entry.second -= entry.second > removed ? 1 : 0;
+Tensor& add_slot(Module& module, std::string name, Tensor tensor, Role role) {
+  ModuleState& state = state_of(module);
+  state.slot_names.insert(name);
+  state.slots.push_back({std::move(name), role, std::move(tensor)});
+  return state.slots.back().tensor;
 }
 
 }  // namespace
-
-ModuleState::Slot* ModuleState::find_slot(std::string_view name) {
-  const auto found = slot_positions.find(name);
-  return found == slot_positions.end() ? nullptr : &*found->second;
-}
-
-ModuleState::Child* ModuleState::find_child(std::string_view name) {
-  const auto found = child_positions.find(std::string(name));
-  return found == child_positions.end() ? nullptr : &children[found->second];
-}
-
-Tensor& detail::put_tensor(std::string_view op, Module& module, std::string name, Tensor tensor, Role role) {
-  check_name(op, name);
-  ModuleState& state = state_of(module);
-  remove_child(state, name);
-  auto found = state.slot_positions.find(name);
-  if (found == state.slot_positions.end()) {
-    const auto added = state.slots.insert(state.slots.end(), {std::move(name), Role::attribute, {}});
-    found = state.slot_positions.emplace(added->name, added).first;
-  }
-  const auto slot = found->second;
-  if (slot->role == Role::attribute) state.slots.splice(state.slots.end(), state.slots, slot);
-  slot->role = role;
-  slot->tensor = std::move(tensor);
-  return slot->tensor;
-}
-
-void detail::put_child(std::string_view op, Module& module, std::string name, std::shared_ptr<Module> child) {
-  check_name(op, name);
-  ModuleState& state = state_of(module);
-  if (child) {
-    for (const Module* below : child->modules()) {
-      if (&state_of(*below) == &state)
-        fail<ArgumentError>("{}: cannot make \"{}\" a child of a module that it holds, or of itself", op, name);
-    }
-  }
-  if (ModuleState::Child* const existing = state.find_child(name)) {
-    existing->module = std::move(child);
-  } else {
-    withdraw(module, name);
-    state.children.push_back({name, std::move(child)});
-    try {
-      state.child_positions.emplace(std::move(name), state.children.size() - 1);
-    } catch (...) {
-      state.children.pop_back();
-      throw;
-    }
-  }
-}
-
-void detail::withdraw(Module& module, std::string_view name) {
-  ModuleState& state = state_of(module);
-  remove_child(state, name);
-  if (ModuleState::Slot* const slot = state.find_slot(name)) {
-    slot->role = Role::attribute;
-    slot->tensor = Tensor();
-  }
-}
-
-void detail::set_training(Module& module, bool mode) { state_of(module).training = mode; }
 
 std::vector<NamedSlot> detail::named_slots(const Module& module) {
   std::vector<NamedSlot> list;
@@ -205,19 +142,26 @@ Tensor& Module::register_parameter(std::string name, Tensor tensor) {
       fail<DTypeError>("register_parameter: expected a floating dtype for \"{}\", got {}", name, tensor.dtype());
     tensor.set_requires_grad();
   }
-  return put_tensor("register_parameter", *this, std::move(name), std::move(tensor), Role::parameter);
+  return add_slot(*this, std::move(name), std::move(tensor), Role::parameter);
 }
 
 Tensor& Module::register_buffer(std::string name, Tensor tensor, const BufferOptions& options) {
+  check_name("register_buffer", name);
   check_unused("register_buffer", *this, name);
-  return put_tensor("register_buffer", *this, std::move(name), std::move(tensor),
+  return add_slot(*this, std::move(name), std::move(tensor),
                     options.persistent ? Role::buffer : Role::transient_buffer);
 }
 
 void Module::add_child(std::string name, std::shared_ptr<Module> child) {
+  check_name("register_module", name);
   check_unused("register_module", *this, name);
   if (!child) fail<ArgumentError>("register_module: expected a module for \"{}\", got a null pointer", name);
-  put_child("register_module", *this, std::move(name), std::move(child));
+  for (const Module* below : child->modules()) {
+    if (below->state_ == state_)
+      fail<ArgumentError>("register_module: cannot make \"{}\" a child of a module that it holds, or of itself", name);
+  }
+  state_->children.push_back({name, std::move(child)});
+  state_->child_positions.emplace(std::move(name), state_->children.size() - 1);
 }
 
 TensorList Module::parameters() const { return values_of(named_parameters()); }
@@ -231,7 +175,7 @@ NamedModules Module::named_children() {
   NamedModules list;
   std::unordered_set<const ModuleState*> seen;
   for (const auto& [name, child] : state_->children) {
-    if (child && seen.insert(&state_of(*child)).second) list.emplace_back(name, child.get());
+    if (seen.insert(&state_of(*child)).second) list.emplace_back(name, child.get());
   }
   return list;
 }
@@ -247,11 +191,13 @@ Module& Module::descendant(std::string_view target) const {
   const Module* parent = this;
   for (std::string_view rest = target;;) {
     const std::size_t dot = rest.find('.');
-    const ModuleState::Child* const child = parent->state_->find_child(rest.substr(0, dot));
-    if (child == nullptr || !child->module)
+    const ModuleState& state = *parent->state_;
+    const auto found = state.child_positions.find(std::string(rest.substr(0, dot)));
+    if (found == state.child_positions.end())
       fail<ArgumentError>("get_submodule: {} has no module \"{}\"", class_name(typeid(*this)), target);
-    if (dot == std::string_view::npos) return *child->module;
-    parent = child->module.get();
+    Module& child = *state.children[found->second].module;
+    if (dot == std::string_view::npos) return child;
+    parent = &child;
     rest.remove_prefix(dot + 1);
   }
 }
@@ -271,7 +217,7 @@ Tensor& Module::get_parameter(std::string_view target) {
 bool Module::training() const { return state_->training; }
 
 Module& Module::train(bool mode) {
-  set_training(*this, mode);
+  state_->training = mode;
   for (Module* child : children()) child->train(mode);
   return *this;
 }

@@ -1,6 +1,9 @@
 #include "base/fail.h"
 #include "core/write.h"
 #include "nn/construction.h"
+#include "nn/layer_functions.h"
+#include "tenslet/autograd.h"
+#include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/nn/layers/normalization.h"
 #include "tenslet/nn/normalization.h"
@@ -10,25 +13,78 @@ namespace {
 
 using namespace detail;
 
-double checked_eps(std::string_view layer, double eps) {
-  if (!(eps >= 0)) fail<ArgumentError>("{}: expected an eps that is not negative, got {}", layer, eps);
-  return eps;
-}
-
-Shape checked_shape(std::string_view layer, const nn::Extents& extents) {
-  if (extents.values().empty()) fail<ShapeError>("{}: expected a normalized_shape with an axis, got none", layer);
-  for (const std::int64_t extent : extents.values()) checked_count(layer, "normalized_shape", extent, 0);
-  return extents.values();
-}
-
 void check_channels(std::string_view layer, const Tensor& input, std::int64_t channels) {
   if (input.ndim() < 2 || input.size(1) != channels)
     fail<ShapeError>("{}: expected {} channels on axis 1, got shape {}", layer, channels, input.shape());
 }
 
+ChannelNorm members_of(const ChannelNormLayer& layer, std::string_view name, int rank, std::int64_t num_features) {
+  return {name, rank, num_features, if_defined(layer.weight), if_defined(layer.bias), if_defined(layer.running_mean),
+          if_defined(layer.running_var), if_defined(layer.num_batches_tracked), layer.training(),
+          layer.track_running_stats, layer.momentum, layer.eps};
+}
+
+/// Trains with running statistics that are the cumulative average of all batches. This batch's share depends on the
+/// count, which stays a tensor so that no device has to wait for it.
+Tensor batch_norm_averaging(const Tensor& input, const ChannelNorm& norm) {
+  check_writable(norm.layer, *norm.running_mean);
+  check_writable(norm.layer, *norm.running_var);
+  // A momentum of 1 leaves the batch's own statistics in these.
+  const Tensor mean = norm.running_mean->detach().copy();
+  const Tensor variance = norm.running_var->detach().copy();
+  Tensor output = nn::functional::batch_norm(input, mean, variance, norm.weight, norm.bias,
+                                             {.training = true, .momentum = 1, .eps = norm.eps});
+  const NoGrad no_grad;
+  const DType dtype = mean.dtype() == DType::float64 ? DType::float64 : DType::float32;
+  const Tensor share = 1 / (norm.num_batches_tracked->astype(dtype) + 1);
+  for (auto [running, batch] : {std::pair{*norm.running_mean, mean}, std::pair{*norm.running_var, variance}})
+    running.assign(running.astype(dtype) * (1 - share) + batch.astype(dtype) * share);
+  return output;
+}
+
 }  // namespace
 
 namespace detail {
+
+Tensor batch_norm_layer(const Tensor& input, const ChannelNorm& norm) {
+  if (input.ndim() != norm.rank + 2 && !(norm.rank == 1 && input.ndim() == 2)) {
+    fail<ShapeError>("{}: expected {}{} axes, got shape {}", norm.layer, norm.rank == 1 ? "2 or " : "", norm.rank + 2,
+                     input.shape());
+  }
+  check_channels(norm.layer, input, norm.num_features);
+  const bool counts = norm.training && norm.track_running_stats && norm.num_batches_tracked;
+  if (counts) check_writable(norm.layer, *norm.num_batches_tracked);
+  const bool has_running = !norm.training || norm.track_running_stats;
+  Tensor output;
+  if (counts && !norm.momentum && norm.running_mean && norm.running_var) {
+    output = batch_norm_averaging(input, norm);
+  } else {
+    output = nn::functional::batch_norm(input, has_running ? norm.running_mean : std::nullopt,
+                                        has_running ? norm.running_var : std::nullopt, norm.weight, norm.bias,
+                                        {.training = norm.training || !(norm.running_mean || norm.running_var),
+                                         .momentum = norm.momentum.value_or(0),
+                                         .eps = norm.eps});
+  }
+  if (counts) {
+    Tensor count = *norm.num_batches_tracked;
+    count += 1;
+  }
+  return output;
+}
+
+Tensor instance_norm_layer(const Tensor& input, const ChannelNorm& norm) {
+  const bool batched = input.ndim() == norm.rank + 2;
+  if (!batched && input.ndim() != norm.rank + 1) {
+    fail<ShapeError>("{}: expected {} or {} axes, got shape {}", norm.layer, norm.rank + 1, norm.rank + 2,
+                     input.shape());
+  }
+  const Tensor batch = batched ? input : input.unsqueeze(0);
+  check_channels(norm.layer, batch, norm.num_features);
+  const Tensor output = nn::functional::instance_norm(
+      batch, norm.running_mean, norm.running_var, norm.weight, norm.bias,
+      {.use_input_stats = norm.training || !norm.track_running_stats, .momentum = norm.momentum.value_or(0), .eps = norm.eps});
+  return batched ? output : output.squeeze(0);
+}
 
 ChannelNormLayer::ChannelNormLayer(const char* family, int rank, std::int64_t num_features,
                                    const nn::BatchNormOptions& options)
@@ -58,22 +114,7 @@ BatchNormLayer::BatchNormLayer(int rank, std::int64_t num_features, const nn::Ba
     : ChannelNormLayer("BatchNorm", rank, num_features, options) {}
 
 Tensor BatchNormLayer::forward(const Tensor& input) {
-  if (input.ndim() != rank_ + 2 && !(rank_ == 1 && input.ndim() == 2)) {
-    fail<ShapeError>("{}: expected {}{} axes, got shape {}", name_, rank_ == 1 ? "2 or " : "", rank_ + 2,
-                     input.shape());
-  }
-  check_channels(name_, input, num_features_);
-  const bool counts = training() && track_running_stats && num_batches_tracked.defined();
-  if (counts) check_writable(name_, num_batches_tracked);
-  double share = momentum.value_or(0);
-  if (counts && !momentum) share = 1 / (num_batches_tracked.item<double>() + 1);
-  const bool has_running = !training() || track_running_stats;
-  Tensor output = nn::functional::batch_norm(
-      input, has_running ? if_defined(running_mean) : std::nullopt,
-      has_running ? if_defined(running_var) : std::nullopt, if_defined(weight), if_defined(bias),
-      {.training = training() || !(running_mean.defined() || running_var.defined()), .momentum = share, .eps = eps});
-  if (counts) num_batches_tracked += 1;
-  return output;
+  return batch_norm_layer(input, members_of(*this, name_, rank_, num_features_));
 }
 
 InstanceNormLayer::InstanceNormLayer(int rank, std::int64_t num_features, const nn::InstanceNormOptions& options)
@@ -82,15 +123,7 @@ InstanceNormLayer::InstanceNormLayer(int rank, std::int64_t num_features, const 
           {options.eps, options.momentum, options.affine, options.track_running_stats, options.bias, options.dtype}) {}
 
 Tensor InstanceNormLayer::forward(const Tensor& input) {
-  const bool batched = input.ndim() == rank_ + 2;
-  if (!batched && input.ndim() != rank_ + 1)
-    fail<ShapeError>("{}: expected {} or {} axes, got shape {}", name_, rank_ + 1, rank_ + 2, input.shape());
-  const Tensor batch = batched ? input : input.unsqueeze(0);
-  check_channels(name_, batch, num_features_);
-  const Tensor output = nn::functional::instance_norm(
-      batch, if_defined(running_mean), if_defined(running_var), if_defined(weight), if_defined(bias),
-      {.use_input_stats = training() || !track_running_stats, .momentum = momentum.value_or(0), .eps = eps});
-  return batched ? output : output.squeeze(0);
+  return instance_norm_layer(input, members_of(*this, name_, rank_, num_features_));
 }
 
 }  // namespace detail
@@ -117,7 +150,7 @@ std::string GroupNorm::extra_repr() const {
 }
 
 LayerNorm::LayerNorm(const Extents& normalized_shape, const LayerNormOptions& options)
-    : eps(checked_eps("LayerNorm", options.eps)), normalized_shape_(checked_shape("LayerNorm", normalized_shape)) {
+    : eps(checked_eps("LayerNorm", options.eps)), normalized_shape_(checked_normalized_shape("LayerNorm", normalized_shape.values())) {
   const DType dtype = checked_floating("LayerNorm", options.dtype);
   if (options.elementwise_affine) weight = constant_parameter(normalized_shape_, 1, dtype);
   if (options.elementwise_affine && options.bias) bias = constant_parameter(normalized_shape_, 0, dtype);
@@ -132,7 +165,7 @@ std::string LayerNorm::extra_repr() const {
 }
 
 RMSNorm::RMSNorm(const Extents& normalized_shape, const RMSNormOptions& options)
-    : eps(options.eps), normalized_shape_(checked_shape("RMSNorm", normalized_shape)) {
+    : eps(options.eps), normalized_shape_(checked_normalized_shape("RMSNorm", normalized_shape.values())) {
   checked_eps("RMSNorm", eps.value_or(0));
   const DType dtype = checked_floating("RMSNorm", options.dtype);
   if (options.elementwise_affine) weight = constant_parameter(normalized_shape_, 1, dtype);

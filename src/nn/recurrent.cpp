@@ -5,11 +5,12 @@
 
 #include "base/fail.h"
 #include "nn/construction.h"
+#include "nn/layer_functions.h"
+#include "ops/nn/recurrent_cells.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
 #include "tenslet/nn/dense.h"
-#include "tenslet/unary.h"
 
 namespace tenslet {
 namespace {
@@ -18,33 +19,133 @@ using namespace detail;
 using nn::LSTMState;
 using nn::functional::linear;
 
-LSTMState lstm_step(const RecurrentCell& cell, const Tensor& projected, const LSTMState& state) {
-  // The gates are input, forget, candidate and output.
-  const TensorList gates = split(linear(state.h, cell.weight_hh) + projected, 4, -1);
-  Tensor c = sigmoid(gates[1]) * state.c + sigmoid(gates[0]) * tanh(gates[2]);
-  Tensor h = sigmoid(gates[3]) * tanh(c);
-  return {cell.weight_hr.defined() ? linear(h, cell.weight_hr) : std::move(h), std::move(c)};
+/// The weights of one layer in one direction.
+struct CellWeights {
+  CellWeights(std::string_view layer, std::span<const Tensor> all, std::size_t index)
+      : weight_ih(all[index * weights_per_cell]),
+        weight_hh(all[index * weights_per_cell + 1]),
+        bias_ih(all[index * weights_per_cell + 2]),
+        bias_hh(all[index * weights_per_cell + 3]),
+        weight_hr(all[index * weights_per_cell + 4]) {
+    check_matrix(layer, "weight_ih", weight_ih);
+    check_matrix(layer, "weight_hh", weight_hh);
+  }
+
+  const Tensor& weight_ih;
+  const Tensor& weight_hh;
+  const Tensor& bias_ih;
+  const Tensor& bias_hh;
+  const Tensor& weight_hr;
+};
+
+// Each kind of layer has the bias of its input's projection, and a step. A GRU's state has no `c`.
+
+struct LstmDirection {
+  static constexpr std::string_view name = "LSTM";
+  static constexpr bool has_cell_state = true;
+
+  /// An LSTM only ever adds its two biases, so both go into the projection of the input.
+  std::optional<Tensor> input_bias() const {
+    if (!weights.bias_ih.defined()) return if_defined(weights.bias_hh);
+    return weights.bias_hh.defined() ? weights.bias_ih + weights.bias_hh : weights.bias_ih;
+  }
+
+  LSTMState step(const Tensor& projected, LSTMState state) const {
+    auto [h, c] = cell.step(projected, {std::move(state.h), std::move(state.c)});
+    return {weights.weight_hr.defined() ? linear(h, weights.weight_hr) : std::move(h), std::move(c)};
+  }
+
+  CellWeights weights;
+  LstmCell cell{weights.weight_hh};
+};
+
+struct GruDirection {
+  static constexpr std::string_view name = "GRU";
+  static constexpr bool has_cell_state = false;
+
+  std::optional<Tensor> input_bias() const { return if_defined(weights.bias_ih); }
+  LSTMState step(const Tensor& projected, const LSTMState& state) const { return {cell.step(projected, state.h), {}}; }
+
+  CellWeights weights;
+  GruCell cell{weights.weight_hh, if_defined(weights.bias_hh)};
+};
+
+/// One state for each direction of each layer: the given ones, checked, or zeros.
+TensorList initial_states(std::string_view layer, std::string_view what, const Tensor* given, const Shape& shape,
+                          const Tensor& weight) {
+  if (given == nullptr) return unstack(zeros(shape, weight.dtype()));
+  check_dtype(layer, what, *given, weight);
+  if (given->shape() != shape)
+    fail<ShapeError>("{}: expected {} to have shape {}, got {}", layer, what, shape, given->shape());
+  return unstack(*given);
 }
 
-LSTMState gru_step(const RecurrentCell& cell, const Tensor& projected, const LSTMState& state) {
-  // Both are cut into the reset and update gates together, and the candidate.
-  const Shape cut{2 * state.h.size(-1)};
-  const TensorList from_input = split(projected, cut, -1);
-  const TensorList from_state = split(linear(state.h, cell.weight_hh, if_defined(cell.bias_hh)), cut, -1);
-  const TensorList gates = split(sigmoid(from_input[0] + from_state[0]), 2, -1);
-  const Tensor candidate = tanh(gates[0] * from_state[1] + from_input[1]);
-  return {gates[1] * (state.h - candidate) + candidate, {}};
-}
+template <class Direction>
+nn::LSTMResult run_layers(const Tensor& input, const std::optional<LSTMState>& initial, std::span<const Tensor> weights,
+                          const RecurrentOptions& options) {
+  constexpr std::string_view name = Direction::name;
+  const std::size_t directions = options.bidirectional ? 2 : 1;
+  if (weights.empty() || weights.size() % (directions * weights_per_cell) != 0)
+    fail<ArgumentError>("{}: expected the weights of at least one whole layer, got {}", name, weights.size());
+  const std::size_t cells = weights.size() / weights_per_cell;
+  const CellWeights first(name, weights, 0);
+  if (input.ndim() < 2 || input.ndim() > 3 || input.size(-1) != first.weight_ih.size(1)) {
+    fail<ShapeError>("{}: expected 2 or 3 axes, the last of {}, got shape {}", name, first.weight_ih.size(1),
+                     input.shape());
+  }
+  check_dtype(name, "the input", input, first.weight_ih);
+  const std::int64_t time_axis = input.ndim() == 3 && options.batch_first ? 1 : 0;
+  if (input.size(time_axis) == 0)
+    fail<ShapeError>("{}: expected at least one step on axis {}, got shape {}", name, time_axis, input.shape());
 
-/// An LSTM only ever adds its two biases, so both go into the projection of the input.
-std::optional<Tensor> lstm_bias(const RecurrentCell& cell) {
-  if (!cell.bias_ih.defined()) return if_defined(cell.bias_hh);
-  return cell.bias_hh.defined() ? cell.bias_ih + cell.bias_hh : cell.bias_ih;
+  Shape shape{static_cast<std::int64_t>(cells)};
+  if (input.ndim() == 3) shape.push_back(input.size(1 - time_axis));
+  shape.push_back(first.weight_hh.size(1));
+  TensorList h = initial_states(name, "the hidden state", initial ? &initial->h : nullptr, shape, first.weight_ih);
+  TensorList c;
+  if (Direction::has_cell_state) {
+    shape.back() = first.weight_hh.size(0) / 4;
+    c = initial_states(name, "the cell state", initial ? &initial->c : nullptr, shape, first.weight_ih);
+  }
+  c.resize(cells);
+
+  Tensor sequence = input;
+  for (std::size_t start = 0; start < cells; start += directions) {
+    if (start > 0) sequence = nn::functional::dropout(sequence, {.p = options.dropout, .training = options.dropout != 0});
+    TensorList outputs;
+    for (std::size_t index = start; index < start + directions; ++index) {
+      const Direction direction{CellWeights(name, weights, index)};
+      LSTMState state{h[index], c[index]};
+      TensorList steps = unstack(linear(sequence, direction.weights.weight_ih, direction.input_bias()), time_axis);
+      for (std::size_t count = 0; count < steps.size(); ++count) {
+        Tensor& step = steps[index == start ? count : steps.size() - 1 - count];
+        state = direction.step(step, std::move(state));
+        step = state.h;
+      }
+      outputs.push_back(stack(steps, time_axis));
+      h[index] = std::move(state.h);
+      c[index] = std::move(state.c);
+    }
+    sequence = directions == 1 ? outputs[0] : concat(outputs, -1);
+  }
+  return {sequence, {stack(h), Direction::has_cell_state ? stack(c) : Tensor()}};
 }
 
 }  // namespace
 
 namespace detail {
+
+nn::LSTMResult lstm(const Tensor& input, const std::optional<LSTMState>& initial, std::span<const Tensor> weights,
+                    const RecurrentOptions& options) {
+  return run_layers<LstmDirection>(input, initial, weights, options);
+}
+
+nn::GRUResult gru(const Tensor& input, const std::optional<Tensor>& initial, std::span<const Tensor> weights,
+                  const RecurrentOptions& options) {
+  nn::LSTMResult result = run_layers<GruDirection>(
+      input, initial ? std::optional(LSTMState{*initial, {}}) : std::nullopt, weights, options);
+  return {std::move(result.output), std::move(result.state.h)};
+}
 
 RecurrentLayer::RecurrentLayer(Kind kind, std::int64_t input_size, std::int64_t hidden_size,
                                const nn::LSTMOptions& options)
@@ -62,74 +163,27 @@ RecurrentLayer::RecurrentLayer(Kind kind, std::int64_t input_size, std::int64_t 
   const int directions = options.bidirectional ? 2 : 1;
   for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
     for (int direction = 0; direction < directions; ++direction) {
-      const auto parameter = [&](const char* stem, const Shape& shape, bool present) -> Tensor& {
-        return register_parameter(text("{}_l{}{}", stem, layer, direction == 0 ? "" : "_reverse"),
-                                  present ? uniform_parameter(shape, fan_bound(hidden_size), options.dtype) : Tensor());
+      const auto add_weight = [&](const char* stem, const Shape& shape, bool present) {
+        weights_.push_back(
+            &register_parameter(text("{}_l{}{}", stem, layer, direction == 0 ? "" : "_reverse"),
+                                present ? uniform_parameter(shape, fan_bound(hidden_size), options.dtype) : Tensor()));
       };
-      cells_.push_back({parameter("weight_ih", {gates, layer == 0 ? input_size : directions * output_size}, true),
-                        parameter("weight_hh", {gates, output_size}, true), parameter("bias_ih", {gates}, options.bias),
-                        parameter("bias_hh", {gates}, options.bias),
-                        parameter("weight_hr", {output_size, hidden_size}, options.proj_size > 0)});
+      add_weight("weight_ih", {gates, layer == 0 ? input_size : directions * output_size}, true);
+      add_weight("weight_hh", {gates, output_size}, true);
+      add_weight("bias_ih", {gates}, options.bias);
+      add_weight("bias_hh", {gates}, options.bias);
+      add_weight("weight_hr", {output_size, hidden_size}, options.proj_size > 0);
     }
   }
-}
-
-std::vector<LSTMState> RecurrentLayer::first_states(const Tensor& input,
-                                                    const std::optional<LSTMState>& initial) const {
-  const auto first_of = [&](const char* what, const Tensor* given, std::int64_t size) {
-    Shape shape{static_cast<std::int64_t>(cells_.size())};
-    if (input.ndim() == 3) shape.push_back(input.size(options_.batch_first ? 0 : 1));
-    shape.push_back(size);
-    if (given == nullptr) return unstack(zeros(shape, input.dtype()));
-    check_dtype(name(), what, *given, cells_[0].weight_ih);
-    if (given->shape() != shape)
-      fail<ShapeError>("{}: expected {} to have shape {}, got {}", name(), what, shape, given->shape());
-    return unstack(*given);
-  };
-  const TensorList h = first_of("the hidden state", initial ? &initial->h : nullptr,
-                                options_.proj_size > 0 ? options_.proj_size : hidden_size_);
-  const TensorList c =
-      kind_ == Kind::lstm ? first_of("the cell state", initial ? &initial->c : nullptr, hidden_size_) : TensorList();
-  std::vector<LSTMState> states;
-  states.reserve(h.size());
-  for (std::size_t index = 0; index < h.size(); ++index) states.push_back({h[index], c.empty() ? Tensor() : c[index]});
-  return states;
 }
 
 nn::LSTMResult RecurrentLayer::run(const Tensor& input, const std::optional<LSTMState>& initial) const {
-  if (input.ndim() < 2 || input.ndim() > 3 || input.size(-1) != input_size_)
-    fail<ShapeError>("{}: expected 2 or 3 axes, the last of {}, got shape {}", name(), input_size_, input.shape());
-  check_dtype(name(), "the input", input, cells_[0].weight_ih);
-  const std::int64_t time_axis = input.ndim() == 3 && options_.batch_first ? 1 : 0;
-  if (input.size(time_axis) == 0)
-    fail<ShapeError>("{}: expected at least one step on axis {}, got shape {}", name(), time_axis, input.shape());
-  const std::vector<LSTMState> first = first_states(input, initial);
-
-  const bool is_lstm = kind_ == Kind::lstm;
-  const std::size_t directions = options_.bidirectional ? 2 : 1;
-  TensorList last_h;
-  TensorList last_c;
-  Tensor sequence = input;
-  for (std::size_t layer = 0; layer * directions < cells_.size(); ++layer) {
-    if (layer > 0) sequence = nn::functional::dropout(sequence, {.p = dropout, .training = training()});
-    TensorList outputs;
-    for (std::size_t direction = 0; direction < directions; ++direction) {
-      const RecurrentCell& cell = cells_[layer * directions + direction];
-      LSTMState state = first[layer * directions + direction];
-      TensorList steps =
-          unstack(linear(sequence, cell.weight_ih, is_lstm ? lstm_bias(cell) : if_defined(cell.bias_ih)), time_axis);
-      for (std::size_t count = 0; count < steps.size(); ++count) {
-        Tensor& step = steps[direction == 0 ? count : steps.size() - 1 - count];
-        state = is_lstm ? lstm_step(cell, step, state) : gru_step(cell, step, state);
-        step = state.h;
-      }
-      outputs.push_back(stack(steps, time_axis));
-      last_h.push_back(std::move(state.h));
-      last_c.push_back(std::move(state.c));
-    }
-    sequence = directions == 1 ? outputs[0] : concat(outputs, -1);
-  }
-  return {sequence, {stack(last_h), is_lstm ? stack(last_c) : Tensor()}};
+  TensorList weights;
+  for (const Tensor* weight : weights_) weights.push_back(*weight);
+  const RecurrentOptions options{options_.bidirectional, options_.batch_first, training() ? dropout : 0};
+  if (kind_ == Kind::lstm) return lstm(input, initial, weights, options);
+  auto [output, h] = gru(input, initial ? std::optional(initial->h) : std::nullopt, weights, options);
+  return {std::move(output), {std::move(h), {}}};
 }
 
 std::string RecurrentLayer::extra_repr() const {

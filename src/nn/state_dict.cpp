@@ -1,19 +1,20 @@
 // Saving, loading and converting a module's tensors.
 
+#include "nn/state_dict.h"
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "core/replacement.h"
 #include "core/tensor_impl.h"
 #include "core/write.h"
 #include "nn/module_state.h"
 #include "tenslet/autograd.h"
 #include "tenslet/nn/module.h"
 
-namespace tenslet::nn {
+namespace tenslet::detail {
 namespace {
-
-using namespace detail;
 
 /// Whether a tensor loads into another with no loss but rounding or range. Masks are often stored as integers.
 bool converts(DType source, DType destination) {
@@ -30,7 +31,7 @@ void add_section(std::string& message, std::string_view title, const std::vector
     message.append(index == 0 ? text("\n  {}: ", title) : ", ").append(items[index]);
 }
 
-/// The addresses that some tensors' storage takes.
+/// The address ranges of some tensors' storage, sorted so that a test for overlap is a binary search.
 class Footprint {
  public:
   explicit Footprint(const TensorDict& tensors) {
@@ -58,47 +59,41 @@ class Footprint {
   std::vector<Range> ranges_;
 };
 
-Tensor converted(const Tensor& tensor, DType dtype) {
-  Tensor result = tensor.detach().astype(dtype);
-  if (tensor.requires_grad() && tensor.is_leaf()) {
-    result.set_requires_grad();
-    if (const std::optional<Tensor> gradient = tensor.grad()) result.set_grad(gradient->detach().astype(dtype));
-  }
-  return result;
+/// A tensor's values and gradient in another dtype.
+struct Conversion {
+  Tensor values;
+  std::optional<Tensor> gradient;
+  std::vector<ModuleState::Slot*> slots = {};
+};
+
+Conversion converted(const Tensor& tensor, DType dtype) {
+  const std::optional<Tensor> gradient = tensor.is_leaf() ? tensor.grad() : std::nullopt;
+  return {tensor.detach().astype(dtype), gradient ? std::optional(gradient->detach().astype(dtype)) : std::nullopt};
 }
 
 }  // namespace
 
-TensorDict Module::state_dict() const {
-  TensorDict tensors;
-  for (const auto& [path, slot] : named_slots(*this)) {
-    if (slot->role == Role::parameter || slot->role == Role::buffer) tensors[path] = slot->tensor.detach();
-  }
-  return tensors;
-}
-
-IncompatibleKeys Module::check_state_dict(const TensorDict& tensors, const LoadStateOptions& options) const {
-  const TensorDict own = state_dict();
-  IncompatibleKeys keys;
+nn::IncompatibleKeys check_state(const TensorDict& own, const TensorDict& given, bool strict) {
+  nn::IncompatibleKeys keys;
   std::vector<std::string> misshapen;
   std::vector<std::string> mistyped;
   for (const auto& [key, destination] : own) {
-    if (!tensors.contains(key) || !tensors.at(key).defined()) {
+    if (!given.contains(key) || !given.at(key).defined()) {
       if (!is_optional(key)) keys.missing_keys.push_back(key);
       continue;
     }
-    const Tensor& source = tensors.at(key);
+    const Tensor& source = given.at(key);
     if (source.shape() != destination.shape())
       misshapen.push_back(text("{} (expected {}, got {})", key, destination.shape(), source.shape()));
     if (!converts(source.dtype(), destination.dtype()))
       mistyped.push_back(text("{} (expected {}, got {})", key, destination.dtype(), source.dtype()));
   }
-  for (const auto& entry : tensors) {
+  for (const auto& entry : given) {
     if (!own.contains(entry.first)) keys.unexpected_keys.push_back(entry.first);
   }
 
   std::string faults;
-  if (options.strict) {
+  if (strict) {
     add_section(faults, "missing", keys.missing_keys);
     add_section(faults, "unexpected", keys.unexpected_keys);
   }
@@ -106,41 +101,78 @@ IncompatibleKeys Module::check_state_dict(const TensorDict& tensors, const LoadS
   add_section(faults, "of another kind of dtype", mistyped);
   if (!faults.empty()) fail<ArgumentError>("load_state_dict: the tensors do not fit the module{}", faults);
   for (const auto& [key, destination] : own) {
-    if (tensors.contains(key)) check_writable("load_state_dict: " + key, destination);
+    if (given.contains(key)) check_writable("load_state_dict: " + key, destination);
   }
   return keys;
 }
 
-IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadStateOptions& options) {
-  IncompatibleKeys keys = check_state_dict(tensors, options);
+TensorDict without_aliases(const TensorDict& own, const TensorDict& given) {
   const NoGrad no_grad;
-  const TensorDict own = state_dict();
   const Footprint footprint(own);
+  TensorDict sources;
+  for (const auto& [key, tensor] : given) {
+    if (tensor.defined()) sources[key] = footprint.meets(tensor) ? tensor.copy() : tensor;
+  }
+  return sources;
+}
+
+nn::IncompatibleKeys load_state(const TensorDict& own, const TensorDict& given, bool strict) {
+  nn::IncompatibleKeys keys = check_state(own, given, strict);
+  const NoGrad no_grad;
+  const TensorDict sources = without_aliases(own, given);
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [key, destination] : own) {
-    if (!tensors.contains(key) || !tensors.at(key).defined()) continue;
-    const Tensor& given = tensors.at(key);
-    const Tensor source = destination.dtype() == DType::boolean ? given.astype(DType::boolean) : given;
-    // A source that is the module's own memory, as when two layers swap weights, is read before anything is written.
-    copies.emplace_back(destination, footprint.meets(source) ? source.copy() : source);
+    if (!sources.contains(key)) continue;
+    const Tensor& source = sources.at(key);
+    copies.emplace_back(destination, destination.dtype() == DType::boolean ? source.astype(DType::boolean) : source);
   }
   for (auto& [destination, source] : copies) destination.assign(source);
   return keys;
 }
 
+}  // namespace tenslet::detail
+
+namespace tenslet::nn {
+
+using namespace detail;
+
+TensorDict Module::state_dict() const {
+  TensorDict tensors;
+  for (const auto& [path, slot] : named_slots(*this)) {
+    if (slot->role != Role::transient_buffer) tensors[path] = slot->tensor.detach();
+  }
+  return tensors;
+}
+
+IncompatibleKeys Module::check_state_dict(const TensorDict& tensors, const LoadStateOptions& options) const {
+  return check_state(state_dict(), tensors, options.strict);
+}
+
+IncompatibleKeys Module::load_state_dict(const TensorDict& tensors, const LoadStateOptions& options) {
+  return load_state(state_dict(), tensors, options.strict);
+}
+
 Module& Module::to(DType dtype) {
   if (!is_floating(dtype)) fail<DTypeError>("to: expected a floating dtype, got {}", dtype);
   // Everything is converted before anything is replaced, so that running out of memory changes nothing.
-  const std::vector<NamedSlot> slots = named_slots(*this);
-  std::unordered_map<std::uint64_t, Tensor> replacements;
-  for (const auto& [path, slot] : slots) {
+  std::unordered_map<std::uint64_t, Conversion> conversions;
+  for (const auto& [path, slot] : named_slots(*this)) {
     const Tensor& tensor = slot->tensor;
-    const bool changes = slot->role != Role::attribute && is_floating(tensor.dtype()) && tensor.dtype() != dtype;
-    if (changes && !replacements.contains(tensor.id())) replacements.emplace(tensor.id(), converted(tensor, dtype));
+    if (!is_floating(tensor.dtype()) || tensor.dtype() == dtype) continue;
+    if (slot->is_fixed)
+      fail<ArgumentError>("to: cannot convert \"{}\", since a Model keeps the dtypes of its file", path);
+    if (!conversions.contains(tensor.id())) conversions.emplace(tensor.id(), converted(tensor, dtype));
+    conversions.at(tensor.id()).slots.push_back(slot);
   }
-  for (const auto& [path, slot] : slots) {
-    const auto found = replacements.find(slot->tensor.id());
-    if (found != replacements.end()) slot->tensor = found->second;
+  for (auto& [id, conversion] : conversions) {
+    Tensor tensor = conversion.slots[0]->tensor;
+    if (tensor.is_leaf() && (tensor.requires_grad() || conversion.slots[0]->role == Role::parameter)) {
+      replace_data(tensor, conversion.values);
+      tensor.set_grad(std::move(conversion.gradient));
+    } else {
+      tensor = conversion.values;
+    }
+    for (ModuleState::Slot* slot : conversion.slots) slot->tensor = tensor;
   }
   return *this;
 }

@@ -8,6 +8,7 @@
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/call.h"
+#include "core/replacement.h"
 #include "core/write.h"
 #include "core/zero_grad.h"
 #include "layout/overlap.h"
@@ -59,6 +60,7 @@ void mark_overlaps(OptimizerState& optimizer) {
   std::vector<Range> ranges;
   for (ParameterGroup& group : optimizer.groups) {
     for (TrainedParameter& parameter : group.parameters) {
+      check_writable(name_of(optimizer.method), parameter.tensor);
       const RawTensor& raw = impl_of(parameter.tensor).raw;
       const OffsetRange span = checked_span(name_of(optimizer.method), raw.shape, raw.strides);
       const auto origin = reinterpret_cast<std::intptr_t>(raw.data);
@@ -73,6 +75,31 @@ void mark_overlaps(OptimizerState& optimizer) {
     reached = std::max(reached, range.end);
   }
   optimizer.has_marked_overlaps = true;
+}
+
+/// Takes up the parameters that have been given other memory. Their running state follows their dtype and memory order,
+/// and starts again if their shape has changed.
+OptimizerState& caught_up(OptimizerState& optimizer) {
+  for (ParameterGroup& group : optimizer.groups) {
+    for (TrainedParameter& parameter : group.parameters) {
+      if (same_tensor(*parameter.latest, parameter.tensor)) continue;
+      TrainedParameter next{*parameter.latest, parameter.latest};
+      if (next.tensor.shape() == parameter.tensor.shape()) {
+        next.steps = parameter.steps;
+        next.state = parameter.state;
+      }
+      const DType dtype = computed_dtype(next.tensor.dtype());
+      const bool is_alike = next.tensor.dtype() == parameter.tensor.dtype() &&
+                            next.tensor.device() == parameter.tensor.device() &&
+                            next.tensor.strides() == parameter.tensor.strides();
+      for (Tensor& slot : next.state) {
+        if (slot.defined() && !is_alike) slot = taken_over(slot, dtype, next.tensor.strides());
+      }
+      parameter = std::move(next);
+      optimizer.has_marked_overlaps = false;
+    }
+  }
+  return optimizer;
 }
 
 void give_lr(GroupSettings& group, Method method, double lr) {
@@ -182,7 +209,7 @@ void archive_options(StateArchive& archive, const std::string& prefix, Method me
 
 void archive_parameter(StateArchive& archive, const std::string& prefix, Method method, bool amsgrad,
                        TrainedParameter& parameter) {
-  if (archive.is_reading()) parameter = {parameter.tensor, parameter.may_overlap};
+  if (archive.is_reading()) parameter = {parameter.tensor, parameter.latest, parameter.may_overlap};
   const auto has = [&](std::size_t slot, const char* name) {
     return parameter.state[slot].defined() || archive.has(prefix + name);
   };
@@ -284,7 +311,7 @@ void detail::add_group(const optim::Optimizer& handle, const TensorList& params,
     check_writable(op, tensor);
     if (optimizer.members.contains(tensor.id()) || !seen.insert(tensor.id()).second)
       fail<ArgumentError>("{}: expected distinct parameters, got parameter {} a second time", op, index);
-    added.parameters.push_back({tensor});
+    added.parameters.push_back({tensor, follow(tensor)});
   }
   optimizer.groups.push_back(std::move(added));
   optimizer.has_marked_overlaps = false;
@@ -307,7 +334,7 @@ void detail::set_initial_lr(const optim::Optimizer& optimizer, double initial_lr
 }
 
 void detail::load_undoably(optim::Optimizer& optimizer, TensorDict state, UndoLog& log) {
-  OptimizerState& own = OptimizerAccess::state(optimizer);
+  OptimizerState& own = caught_up(OptimizerAccess::state(optimizer));
   const auto loaded = std::make_shared<OptimizerState>(read_optimizer(own, state));
   state = {};
   for (ParameterGroup& group : loaded->groups) {
@@ -330,7 +357,7 @@ Optimizer::Optimizer(std::shared_ptr<OptimizerState> state) : state_(std::move(s
 
 void Optimizer::step() {
   const Method method = state_->method;
-  if (!state_->has_marked_overlaps) mark_overlaps(*state_);
+  if (!caught_up(*state_).has_marked_overlaps) mark_overlaps(*state_);
   // All the running state is allocated before any parameter moves.
   std::vector<std::vector<StepCall>> calls;
   calls.reserve(group_count());
@@ -356,7 +383,7 @@ void Optimizer::step() {
 }
 
 void Optimizer::zero_grad(bool set_to_none) {
-  for (ParameterGroup& group : state_->groups) {
+  for (ParameterGroup& group : caught_up(*state_).groups) {
     for (TrainedParameter& parameter : group.parameters) detail::zero_grad(parameter.tensor, set_to_none);
   }
 }
@@ -365,7 +392,7 @@ std::size_t Optimizer::group_count() const { return state_->groups.size(); }
 
 TensorList Optimizer::params(std::size_t group) const {
   TensorList tensors;
-  for (const TrainedParameter& parameter : group_at(*this, group).parameters) tensors.push_back(parameter.tensor);
+  for (const TrainedParameter& parameter : group_at(*this, group).parameters) tensors.push_back(*parameter.latest);
   return tensors;
 }
 
@@ -380,13 +407,13 @@ void Optimizer::set_lr(double lr, std::size_t group) {
 }
 
 TensorDict Optimizer::state_dict() const {
-  OptimizerState optimizer = *state_;
+  OptimizerState optimizer = caught_up(*state_);
   StateArchive archive;
   archive_optimizer(archive, optimizer);
   return std::move(archive).written();
 }
 
-void Optimizer::check_state_dict(const TensorDict& state) const { read_optimizer(*state_, state); }
+void Optimizer::check_state_dict(const TensorDict& state) const { read_optimizer(caught_up(*state_), state); }
 
 void Optimizer::load_state_dict(const TensorDict& state) {
   UndoLog log;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,8 @@ struct Hyperparameters {
 
 struct TrainedParameter {
   Tensor tensor;
+  /// Differs from `tensor` once the parameter has been given other memory, until the optimizer has caught up.
+  std::shared_ptr<const Tensor> latest;
   /// Its addresses meet another parameter's, so the two must not be written at once.
   bool may_overlap = false;
   /// Adam's count.

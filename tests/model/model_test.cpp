@@ -32,6 +32,21 @@ TEST(Model, DescribesItsInputs) {
   EXPECT_EQ(model.output_names(), std::vector<std::string>{"y"});
 }
 
+TEST(Model, IsAModule) {
+  const Model model = model_of(scaling());
+  nn::Module net;
+  net.add("body", model);
+  EXPECT_EQ(net.named_parameters().at("body.w").id(), model.parameters()[0].id());
+  net.train();
+  EXPECT_TRUE(model.training());
+  net.get_submodule("body")(ones({3, 2})).backward();
+  EXPECT_EQ(net.parameters()[0].grad().value_or(Tensor()).to_vector<float>(), (Floats{3, 3}));
+  net.eval().load_state_dict({{"body.w", tensor({4.F, 5.F})}});
+  EXPECT_FALSE(model.training());
+  EXPECT_EQ(model.run({{"x", ones({1, 2})}}).at("y").to_vector<float>(), (Floats{4, 5}));
+  EXPECT_THROW(net.to(DType::float64), ArgumentError);
+}
+
 TEST(Model, RunsFromManyThreads) {
   const Model model = model_of(scaling());
   std::vector<std::jthread> threads;

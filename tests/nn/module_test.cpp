@@ -1,6 +1,10 @@
 #include <tenslet/nn/init.h>
 #include <tenslet/nn/layers.h>
+#include <tenslet/nn/recurrent.h>
+#include <tenslet/nn/transformer.h>
+#include <tenslet/optim.h>
 
+#include <cmath>
 #include <memory>
 #include <type_traits>
 
@@ -98,6 +102,45 @@ TEST(Module, ConversionKeepsIntegersFrozenParametersAndMemoryOrder) {
   nn::Conv2d conv(3, 4, {2, 5});
   conv.to(DType::float64);
   EXPECT_EQ(conv.weight.strides(), (Strides{1, 4, 60, 12}));
+}
+
+TEST(Module, AnOptimizerFollowsAConversionWithItsRunningState) {
+  nn::Linear layer(1, 1, {.bias = false});
+  nn::init::zeros_(layer.weight);
+  optim::SGD optimizer(layer.parameters(), {.lr = 1, .momentum = 0.5});
+  for (const auto& [dtype, expected] : {std::pair{DType::float32, -1.0}, std::pair{DType::float64, -2.5}}) {
+    layer.to(dtype);
+    optimizer.zero_grad();
+    layer(ones({1}, dtype)).backward();
+    optimizer.step();
+    EXPECT_EQ(layer.weight.item<double>(), expected);
+  }
+  EXPECT_EQ(optimizer.state_dict().at("state.0.momentum_buffer").dtype(), DType::float64);
+}
+
+TEST(Module, AConvolutionsOptionsCanBeSet) {
+  nn::Conv2d conv(1, 1, 1);
+  conv.stride = {2, 3};
+  conv.padding = 1;
+  EXPECT_EQ(conv(ones({1, 4, 4})).shape(), (Shape{1, 3, 2}));
+}
+
+// tests/python/test_modules.py holds Python's layers to the same numbers.
+TEST(Module, ASeedGivesTheWeightsOfPythonsLayers) {
+  const auto fingerprint = [](const auto& make) {
+    manual_seed(5);
+    TensorDict tensors = make().state_dict();
+    tensors["next draw"] = rand({1});
+    double sum = 0;
+    int index = 0;
+    for (const auto& [key, tensor] : tensors) {
+      for (const double value : tensor.astype(DType::float64).to_vector<double>()) sum += value * std::cos(index++);
+    }
+    return sum;
+  };
+  EXPECT_NEAR(fingerprint([] { return nn::Conv2d(4, 2, {2, 3}, {.groups = 2}); }), 0.19420732, 1e-5);
+  EXPECT_NEAR(fingerprint([] { return nn::GRU(2, 3, {.dtype = DType::float64}); }), 1.34195447, 1e-5);
+  EXPECT_NEAR(fingerprint([] { return nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3}); }), 7.83881781, 1e-5);
 }
 
 TEST(Module, LoadsInPlaceAndConverts) {

@@ -31,6 +31,21 @@ def registering(count, folder):
     return lambda: pickle.loads(pickle.dumps(nn.ModuleList([module_of(tensors), *(nn.Module() for _ in tensors)])))
 
 
+def listing(count, folder):
+    def work():
+        modules = nn.ModuleList()
+        return [modules.append(nn.Module())[index] for index in range(count)]
+
+    return work
+
+
+def loading_through_a_hook(count, folder):
+    modules = nn.ModuleList(module_of([tensor]) for tensor in parameters(count // 4))
+    modules.register_load_state_dict_post_hook(lambda module, keys: None)
+    state = modules.state_dict()
+    return lambda: modules.load_state_dict(state)
+
+
 def grouping(count, folder):
     groups = [{"params": tensor} for tensor in parameters(count)]
 
@@ -68,6 +83,8 @@ def seconds(work):
     return min(times)
 
 
-@pytest.mark.parametrize("prepare", [loading, registering, grouping, stepping, checkpointing])
+@pytest.mark.parametrize(
+    "prepare", [loading, registering, listing, loading_through_a_hook, grouping, stepping, checkpointing]
+)
 def test_time_grows_in_proportion(prepare, tmp_path):
     assert seconds(prepare(20_000, tmp_path)) < 40 * seconds(prepare(2_000, tmp_path))

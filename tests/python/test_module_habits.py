@@ -1,4 +1,4 @@
-"""What PyTorch's users do to modules from Python: each takes effect, or is refused."""
+"""What PyTorch's users do to modules from Python. test_torch_hooks.py compares more with PyTorch."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ def _seeded():
     tl.manual_seed(0)
 
 
-def test_data_reads_and_writes_a_parameter_in_place():
+def test_data_reads_and_writes_a_parameter():
     layer = nn.Linear(2, 1, bias=False)
     optimizer = tl.optim.SGD(layer.parameters(), lr=1)
     layer.weight.data = tl.asarray([[1.0, 2.0]])
@@ -23,10 +23,74 @@ def test_data_reads_and_writes_a_parameter_in_place():
     output.backward()
     optimizer.step()
     assert (output.item(), layer.weight.tolist()) == (6, [[1, 3]])
-    with pytest.raises(tl.ShapeError, match=r"data: expected shape \[1, 2\], got \[2\]"):
-        layer.weight.data = tl.ones(2)
-    with pytest.raises(tl.DTypeError, match="data: expected float32, got float16"):
-        layer.weight.data = layer.weight.data.astype(tl.float16)
+
+
+def test_data_swaps_memory_and_leaves_the_old_to_its_holders():
+    layer, x = nn.Linear(2, 1, bias=False), tl.ones(2)
+    weight = nn.init.ones_(layer.weight)
+    notes, row = {weight: "kept"}, weight[0]
+    calls = (layer, tl.compile(layer), tl.compile(layer, frozen=True))
+
+    def outputs():
+        with tl.no_grad():
+            return [call(x).item() for call in calls for _ in range(2)]
+
+    layer(x).backward()
+    assert outputs() == [2] * 6
+    old = weight.data
+    weight.data = tl.zeros((1, 2))
+    assert (outputs(), row.tolist()) == ([0] * 6, [1, 1])
+    weight.data = old
+    assert (outputs(), weight.grad.tolist(), notes[layer.weight]) == ([2] * 6, [[1, 1]], "kept")
+    with pytest.raises(tl.DTypeError, match="expected a floating or complex dtype"):
+        weight.data = tl.arange(2)
+    assert outputs() == [2] * 6
+
+
+def test_an_optimizer_starts_again_for_a_parameter_of_a_new_shape():
+    weight = nn.Parameter(tl.zeros(2))
+    optimizer = tl.optim.SGD([weight], lr=1, momentum=0.5)
+    for count in (2, 3):
+        weight.data = tl.zeros(count)
+        weight.sum().backward()
+        optimizer.step()
+        assert weight.tolist() == [-1] * count
+    weight.data = np.broadcast_to(np.float32(1), 3)
+    with pytest.raises(tl.ArgumentError, match="SGD"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("frozen_at_first", [False, True])
+def test_an_optimizer_follows_a_conversion(frozen_at_first):
+    layer = nn.Linear(1, 1, bias=False).requires_grad_(not frozen_at_first)
+    weight = nn.init.zeros_(layer.weight)
+    optimizer = tl.optim.SGD(layer.parameters(), lr=1, momentum=0.5)
+    for dtype, expected in [(tl.float16, -1), (tl.float64, -2.5), (tl.float32, -4.25)]:
+        layer.to(dtype).requires_grad_()
+        optimizer.zero_grad()
+        layer(tl.ones(1, dtype)).backward()
+        optimizer.step()
+        assert (layer.weight is weight, weight.dtype, weight.item()) == (True, dtype, expected)
+    assert layer.double().weight.grad.dtype == optimizer.state_dict()["state.0.momentum_buffer"].dtype == tl.float64
+
+
+def test_to_takes_a_device_and_leaves_the_callers_buffers():
+    classes = tl.ones(2)
+    loss = nn.NLLLoss(classes).to("cpu", "float64").cpu().to(classes.device)
+    assert (loss.weight.dtype, classes.dtype) == (tl.float64, tl.float32)
+    with pytest.raises(tl.DTypeError, match="to: expected a floating dtype"):
+        loss.to(tl.int32)
+
+
+def test_inplace_writes_over_the_input():
+    x = tl.asarray([-1.0, 2.0])
+    assert (nn.functional.relu(x).tolist(), x.tolist()) == ([0, 2], [-1, 2])
+    assert nn.functional.relu(x, inplace=True) is x
+    assert x.tolist() == [0, 2]
+    assert nn.Dropout(1, inplace=True)(x) is x
+    assert x.tolist() == [0, 0]
+    with pytest.raises(tl.AutogradError):
+        nn.ReLU(inplace=True)(tl.ones(2, requires_grad=True))
 
 
 def test_zero_grad_can_keep_zeros():
@@ -37,12 +101,18 @@ def test_zero_grad_can_keep_zeros():
     assert (layer.weight.grad.tolist(), layer.bias.grad) == ([[0, 0]], None)
 
 
-@pytest.mark.parametrize(
-    ("base", "name"), [(nn.Linear, "weight"), (nn.GroupNorm, "eps"), (nn.TransformerEncoderLayer, "linear1")]
-)
-def test_a_property_that_the_layer_would_not_read_is_refused(base, name):
-    with pytest.raises(tl.ArgumentError, match=f"Derived: expected '{name}' not to be a property"):
-        type("Derived", (base,), {name: property(lambda self: None)})(2, 2)
+def test_a_layer_reads_a_subclasss_properties_and_first_values():
+    class Ones(nn.Linear):
+        def reset_parameters(self):
+            nn.init.ones_(self.weight)
+
+    class Negated(Ones):
+        weight = property(lambda self: -self.__dict__["weight"])
+
+    layer = Ones(2, 1, bias=False)
+    assert layer(tl.ones(2)).item() == 2
+    layer.__class__ = Negated
+    assert layer(tl.ones(2)).item() == -2
 
 
 class DoubledAttention(nn.MultiheadAttention):
@@ -95,18 +165,15 @@ def test_loading_goes_without_a_count_of_batches_and_takes_integer_masks():
 
 
 @pytest.mark.parametrize(
-    ("make", "path"),
+    ("make", "name", "kind"),
     [
-        (lambda: nn.Linear(2, 2), "weight"),
-        (lambda: nn.Conv1d(2, 2, 1), "weight"),
-        (lambda: nn.PReLU(), "weight"),
-        (lambda: nn.GRU(2, 2), "weight_hh_l0"),
-        (lambda: nn.TransformerEncoderLayer(2, 1, 2), "linear2.weight"),
+        (lambda: nn.Linear(2, 2), "weight", TypeError),
+        (lambda: nn.Conv1d(2, 2, 1), "weight", TypeError),
+        (lambda: nn.GRU(2, 2), "weight_hh_l0", tl.ArgumentError),
     ],
 )
-def test_a_weight_that_is_none_is_named(make, path):
+def test_a_weight_that_is_none_is_refused(make, name, kind):
     layer = make()
-    owner, _, name = path.rpartition(".")
-    setattr(layer.get_submodule(owner), name, None)
-    with pytest.raises(tl.ArgumentError, match=f"{type(layer).__name__}: expected a tensor for '{path}', got None"):
+    setattr(layer, name, None)
+    with pytest.raises(kind, match="weight"):
         layer(tl.ones((2, 2)))

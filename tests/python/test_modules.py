@@ -101,8 +101,9 @@ def test_assignments_reach_the_layer():
     assert (dropout(x).tolist(), norm.running_mean.tolist()) == ([0, 0], [2])
     assert copy.deepcopy(dropout)(x).tolist() == [0, 0]
     assert dropout.eval()(x).tolist() == [1, 2]
-    with pytest.raises(AttributeError, match="cannot change 'stride'"):
-        nn.Conv1d(1, 1, 1).stride = 2
+    convolution = nn.Conv2d(1, 1, 1)
+    convolution.stride = (2, 2)
+    assert convolution(tl.ones((1, 4, 6))).shape == (1, 2, 3)
     with pytest.raises(tl.DTypeError, match="expected a Parameter or None for 'weight', got Tensor"):
         layer.weight = tl.eye(2)
     with pytest.raises(tl.ArgumentError, match="that it holds"):
@@ -396,6 +397,27 @@ def test_first_values(make, deviation):
 
 
 @pytest.mark.parametrize(
+    ("make", "fingerprint"),
+    [
+        ("Linear(3, 2)", -1.10456983),
+        ("Embedding(4, 3, 1)", 4.78946006),
+        ("Conv2d(4, 2, (2, 3), groups=2)", 0.19420732),
+        ("ConvTranspose1d(2, 4, 3, dtype='float16')", -1.01503845),
+        ("LSTM(2, 3, 2, bidirectional=True, proj_size=2)", -2.68536355),
+        ("GRU(2, 3, dtype='float64')", 1.34195447),
+        ("MultiheadAttention(4, 2, add_bias_kv=True, kdim=3)", 1.42717801),
+        ("TransformerEncoderLayer(4, 2, 3)", 7.83881781),
+    ],
+)
+def test_a_seed_gives_the_weights_of_the_cpp_layers(make, fingerprint):
+    # The numbers come from the first release's C++ layers. tests/nn/module_test.cpp holds today's to the same.
+    tl.manual_seed(5)
+    tensors = (*eval(f"nn.{make}").state_dict().values(), tl.rand(1))
+    values = np.concatenate([array(tensor).astype("float64").ravel() for tensor in tensors])
+    assert values @ np.cos(np.arange(values.size)) == pytest.approx(fingerprint, abs=1e-5)
+
+
+@pytest.mark.parametrize(
     "make",
     [
         lambda: nn.Linear(4, 2),
@@ -434,7 +456,7 @@ def attend(*shapes, **options):
         (lambda: nn.Embedding(2, 2, max_norm=1), TypeError, "max_norm"),
         (lambda: nn.Embedding(2, 2, 2), tl.IndexError, "Embedding: padding_idx"),
         (lambda: nn.Dropout(1.5), tl.ArgumentError, "Dropout: expected p from 0 to 1"),
-        (lambda: nn.Flatten(1, 0)(tl.ones((2, 2))), tl.ShapeError, "Flatten: expected start_axis"),
+        (lambda: nn.Flatten(1, 0)(tl.ones((2, 2))), tl.IndexError, "flatten: expected start_axis"),
         (lambda: nn.Softmax()(tl.ones((2, 2, 2))), tl.ArgumentError, "Softmax: expected an axis"),
         (lambda: nn.Conv2d(3, 4, 1, groups=2), tl.ShapeError, "Conv2d: expected channels that divide"),
         (lambda: nn.Conv2d(1, 1, (1, 1, 1)), tl.ShapeError, "Conv2d: expected one kernel_size or 2"),

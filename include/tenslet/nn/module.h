@@ -12,6 +12,9 @@
 #include "tenslet/tensor.h"
 #include "tenslet/tensor_dict.h"
 
+// Module, the base of every layer and network. It keeps the tensors that are to be trained and saved, by name, so that
+// optimizers and checkpoints can find them.
+
 namespace tenslet::detail {
 struct ModuleState;
 struct ModuleAccess;
@@ -140,7 +143,8 @@ class Module {
   /// Freezes the parameters with `false`, and thaws them with `true`.
   Module& requires_grad_(bool requires_grad = true);
   /// Converts the floating parameters, their gradients and the floating buffers to a floating dtype, keeping ties and
-  /// memory order. They become new tensors, so make an optimizer afterwards.
+  /// memory order. Optimizers follow, with their running state; handles that you copied earlier keep the old tensors.
+  /// Throws ArgumentError, and changes nothing, if it would convert a Model's weights.
   Module& to(DType dtype);
 
   /// The text in parentheses after the class's name, where the module is printed.

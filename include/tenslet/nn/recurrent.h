@@ -59,15 +59,6 @@ struct GRUResult {
 
 namespace tenslet::detail {
 
-/// The weights of one layer in one direction.
-struct RecurrentCell {
-  Tensor& weight_ih;
-  Tensor& weight_hh;
-  Tensor& bias_ih;
-  Tensor& bias_hh;
-  Tensor& weight_hr;
-};
-
 /// What LSTM and GRU have in common. A GRU's state has no cells.
 class RecurrentLayer : public nn::Module {
  public:
@@ -85,13 +76,13 @@ class RecurrentLayer : public nn::Module {
 
  private:
   const char* name() const { return kind_ == Kind::lstm ? "LSTM" : "GRU"; }
-  std::vector<nn::LSTMState> first_states(const Tensor& input, const std::optional<nn::LSTMState>& initial) const;
 
   Kind kind_;
   std::int64_t input_size_;
   std::int64_t hidden_size_;
   nn::LSTMOptions options_;
-  std::vector<RecurrentCell> cells_;
+  /// The registered handles, in order.
+  std::vector<const Tensor*> weights_;
 };
 
 }  // namespace tenslet::detail

@@ -79,9 +79,6 @@ class MultiheadAttention : public Module {
   double dropout;
 
  private:
-  void check_sequences(const Tensor& query, const Tensor& key, const Tensor& value) const;
-  TensorList project(const Tensor& query, const Tensor& key, const Tensor& value) const;
-
   std::int64_t embed_dim_;
   std::int64_t num_heads_;
   MultiheadAttentionOptions options_;

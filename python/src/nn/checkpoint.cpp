@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "bindings.h"
-#include "nn/layers.h"
+#include "nn/state_dict.h"
 #include "optim/undo.h"
 #include "paths.h"
 #include "state_dicts.h"
@@ -33,7 +33,7 @@ struct StatefulObject {
   }
 };
 
-/// The C++ object whose `load_state_dict` does all that this one's does; None if a user's code has a hand in it.
+/// The built-in object behind a part, or None if the user has overridden its `load_state_dict`.
 nb::object native_half(nb::handle object) {
   const nb::object method = object.attr("load_state_dict");
   std::string module;
@@ -55,10 +55,16 @@ detail::UndoableLoader optimizer_loader(nb::handle object, optim::Optimizer& nat
 
 /// Lets C++ load a part directly, so that it needs no copy to go back to, and no signal can stop it half way.
 void load_natively(CheckpointPart& part, nb::handle object, nb::handle native) {
-  if (nb::isinstance<NativeModule>(native)) {
-    part.load_state_dict = detail::loader_of(*nb::cast<NativeModule&>(native).module);
-  } else if (nb::isinstance<Model>(native)) {
-    part.load_state_dict = detail::loader_of(nb::cast<Model&>(native));
+  if (nb::hasattr(native, "destinations")) {
+    // A module with none of the user's code in its loading gives the tensors that the state is to be swapped into.
+    const nb::object destinations = native.attr("destinations")();
+    if (destinations.is_none()) return;
+    const auto checked = [own = to_state("load_checkpoint", destinations)](const TensorDict& state) {
+      // The user may have overridden `check_state_dict`, and the swap relies on the shapes.
+      detail::check_state(own, state, false);
+      return own;
+    };
+    part.load_state_dict = detail::InPlaceLoader{part.load_state_dict, checked};
   } else if (nb::isinstance<optim::Optimizer>(native)) {
     part.load_state_dict = optimizer_loader(object, nb::cast<optim::Optimizer&>(native));
   } else if (nb::isinstance<optim::lr_scheduler::LRScheduler>(native)) {
@@ -75,7 +81,9 @@ struct CheckpointArguments {
       fail<DTypeError>("{}: expected a path first, got {}", op, nb::inst_name(path_object).c_str());
     path = to_path(path_object);
 
-    for_each_named(op, "the parts", named_parts, [&](const std::string& name, const nb::object& object) {
+    for_each_named(op, "the parts", named_parts, [&](const std::string& name, const nb::object& given) {
+      // A Module goes through the adapter of tenslet/nn/_checkpoint_part.py.
+      const nb::object object = nb::hasattr(given, "_checkpoint_part") ? given.attr("_checkpoint_part")() : given;
       StatefulObject& held = objects.emplace_back(StatefulObject{object});
       if (nb::isinstance<Generator>(object)) return void(parts.emplace_back(name, nb::cast<Generator&>(object)));
       for (const char* method : {"state_dict", "check_state_dict", "load_state_dict"}) {

@@ -80,11 +80,11 @@ void bind_dense(nb::module_& module) {
           "The rows of `weight` at integer indices. Row `padding_idx` gets no gradient.")
       .def(
           "_dropout",
-          [](const Tensor& input, double p, bool training, bool /*inplace*/, Generator* generator) {
+          [](const Tensor& input, double p, bool training, Generator* generator) {
             return functional::dropout(input, {p, training, generator});
           },
-          "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false, nb::kw_only(), "generator"_a = nb::none(),
-          "Zeros each element with probability `p`, and scales the rest up. It never works in place.")
+          "input"_a, "p"_a = 0.5, "training"_a = true, nb::kw_only(), "generator"_a = nb::none(),
+          "Zeros each element with probability `p`, and scales the rest up.")
       .def("_relu6", functional::relu6, "input"_a, "`clip(input, 0, 6)`.")
       .def("_hardsigmoid", functional::hardsigmoid, "input"_a, "`relu6(input + 3) / 6`.")
       .def("_hardswish", functional::hardswish, "input"_a, "`input * hardsigmoid(input)`.")

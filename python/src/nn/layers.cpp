@@ -1,200 +1,116 @@
-// Makes the built-in layers. Their Python classes have the keywords and the defaults.
+// The functions of src/nn that Python's layers call. Their classes have the keywords and the defaults.
 
 #include "nn/layers.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 
 #include <array>
 
+#include "base/fail.h"
 #include "nn/construction.h"
-#include "tenslet/nn/layers.h"
-#include "tenslet/nn/recurrent.h"
-#include "tenslet/nn/transformer.h"
+#include "nn/layer_functions.h"
+#include "ops/nn/extents.h"
 
 namespace tenslet::python {
 namespace {
 
-using detail::fail;
 using Count = std::int64_t;
-using MaybeCount = std::optional<Count>;
-using MaybeNumber = std::optional<double>;
 using MaybeTensor = std::optional<Tensor>;
-using Self = const NativeModule&;
+using Name = std::string_view;
+using Padding = std::variant<std::string, Shape>;
 
-template <class Layer>
-NativeModule held(Layer layer) {
-  return {std::make_shared<Layer>(std::move(layer))};
-}
-
-nn::PaddingMode padding_mode_named(std::size_t rank, std::string_view name) {
+nn::PaddingMode padding_mode_named(Name layer, Name name) {
   constexpr std::array names{"zeros", "reflect", "replicate", "circular"};
   for (std::size_t index = 0; index < names.size(); ++index) {
     if (name == names[index]) return static_cast<nn::PaddingMode>(index);
   }
-  fail<ArgumentError>(R"(Conv{}d: expected the padding_mode "zeros", "reflect", "replicate" or "circular", got "{}")",
-                      rank, name);
+  detail::fail<ArgumentError>(
+      R"({}: expected the padding_mode "zeros", "reflect", "replicate" or "circular", got "{}")", layer, name);
 }
 
-NativeModule linear(Count in, Count out, bool bias, DType dtype) { return held(nn::Linear(in, out, {bias, dtype})); }
+/// None is an absent weight.
+Tensor weight_from(nb::handle object) { return object.is_none() ? Tensor() : to_tensor(object); }
 
-NativeModule embedding(Count count, Count size, MaybeCount padding_idx, DType dtype) {
-  return held(nn::Embedding(count, size, {padding_idx, dtype}));
+TensorList weights_from(const nb::list& objects) {
+  TensorList weights;
+  for (const nb::handle object : objects) weights.push_back(weight_from(object));
+  return weights;
 }
 
-NativeModule dropout(double p) { return held(nn::Dropout(p)); }
-NativeModule flatten(Count start, Count end) { return held(nn::Flatten(start, end)); }
-NativeModule softplus(double beta, double threshold) { return held(nn::Softplus({beta, threshold})); }
-NativeModule softmax(bool log, MaybeCount axis) { return log ? held(nn::LogSoftmax(axis)) : held(nn::Softmax(axis)); }
-NativeModule prelu(Count count, double init, DType dtype) { return held(nn::PReLU(count, {init, dtype})); }
-
-/// The padding is given by its name, or else by its widths.
-NativeModule conv(std::size_t rank, Count in, Count out, const Shape& kernel_size, const Shape& stride,
-                  const std::optional<std::string>& padding_name, const Shape& padding, const Shape& dilation,
-                  Count groups, bool bias, std::string_view padding_mode, DType dtype) {
-  return held(detail::ConvLayer(rank, in, out, kernel_size,
-                                {stride, padding_name ? nn::ConvPadding(*padding_name) : nn::ConvPadding(padding),
-                                 dilation, groups, bias, padding_mode_named(rank, padding_mode), dtype}));
+std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, const std::optional<std::pair<Tensor, Tensor>>& initial,
+                                        const nb::list& weights, bool bidirectional, bool batch_first, double dropout) {
+  const auto state = initial ? std::optional(nn::LSTMState{initial->first, initial->second}) : std::nullopt;
+  auto [output, last] = detail::lstm(input, state, weights_from(weights), {bidirectional, batch_first, dropout});
+  return {std::move(output), std::move(last.h), std::move(last.c)};
 }
 
-NativeModule conv_transpose(std::size_t rank, Count in, Count out, const Shape& kernel_size, const Shape& stride,
-                            const Shape& padding, const Shape& output_padding, Count groups, bool bias,
-                            const Shape& dilation, DType dtype) {
-  return held(detail::ConvTransposeLayer(rank, in, out, kernel_size,
-                                         {stride, padding, output_padding, groups, bias, dilation, dtype}));
+std::pair<Tensor, Tensor> gru(const Tensor& input, const MaybeTensor& initial, const nb::list& weights,
+                              bool bidirectional, bool batch_first, double dropout) {
+  auto [output, last] = detail::gru(input, initial, weights_from(weights), {bidirectional, batch_first, dropout});
+  return {std::move(output), std::move(last)};
 }
 
-NativeModule channel_norm(bool instance, int rank, Count features, double eps, MaybeNumber momentum, bool affine,
-                          bool track, bool bias, DType dtype) {
-  return instance ? held(detail::InstanceNormLayer(rank, features, {eps, momentum, affine, track, bias, dtype}))
-                  : held(detail::BatchNormLayer(rank, features, {eps, momentum, affine, track, bias, dtype}));
-}
-
-NativeModule group_norm(Count groups, Count channels, double eps, bool affine, bool bias, DType dtype) {
-  return held(nn::GroupNorm(groups, channels, {eps, affine, bias, dtype}));
-}
-
-NativeModule layer_norm(const Shape& shape, double eps, bool affine, bool bias, DType dtype) {
-  return held(nn::LayerNorm(shape, {eps, affine, bias, dtype}));
-}
-
-NativeModule rms_norm(const Shape& shape, MaybeNumber eps, bool affine, DType dtype) {
-  return held(nn::RMSNorm(shape, {eps, affine, dtype}));
-}
-
-NativeModule lstm(Count input, Count hidden, Count layers, bool bias, bool batch_first, double p, bool bidirectional,
-                  Count proj_size, DType dtype) {
-  return held(nn::LSTM(input, hidden, {layers, bias, batch_first, p, bidirectional, proj_size, dtype}));
-}
-
-NativeModule gru(Count input, Count hidden, Count layers, bool bias, bool batch_first, double p, bool bidirectional,
-                 DType dtype) {
-  return held(nn::GRU(input, hidden, {layers, bias, batch_first, p, bidirectional, dtype}));
-}
-
-NativeModule attention(Count size, Count heads, double p, bool bias, bool add_bias_kv, bool add_zero_attn, Count kdim,
-                       Count vdim, bool batch_first, DType dtype) {
-  return held(
-      nn::MultiheadAttention(size, heads, {p, bias, add_bias_kv, add_zero_attn, kdim, vdim, batch_first, dtype}));
-}
-
-/// With no name for the activation, it is the child "activation".
-NativeModule encoder_layer(Count size, Count heads, Count feedforward, double p,
-                           const std::optional<std::string>& activation, double eps, bool batch_first, bool norm_first,
-                           bool bias, DType dtype) {
-  nn::TransformerEncoderLayerOptions options{feedforward, p, relu, eps, batch_first, norm_first, bias, dtype};
-  // The layer owns the function, and so outlives it.
-  const auto layer = std::make_shared<nn::Module*>();
-  if (!activation) {
-    options.activation = [layer](const Tensor& x) { return (*layer)->get_submodule("activation")(x); };
-  } else if (*activation == "gelu") {
-    options.activation = [](Tensor x) { return gelu(std::move(x)); };
-  } else if (*activation != "relu") {
-    fail<ArgumentError>(R"(TransformerEncoderLayer: expected the activation "relu", "gelu" or a function, got "{}")",
-                        *activation);
-  }
-  NativeModule native = held(nn::TransformerEncoderLayer(size, heads, options));
-  *layer = native.module.get();
-  return native;
-}
-
-/// Changes one of the options that are public members in C++. Returns false for any other.
-bool set_option(Self self, std::string_view name, MaybeNumber value) {
-  nn::Module* const module = self.module.get();
-  const auto set = [&]<class Layer, class Value>(std::string_view member_name, Value Layer::* member) {
-    auto* const layer = dynamic_cast<Layer*>(module);
-    if (layer == nullptr || name != member_name) return false;
-    if constexpr (std::is_same_v<Value, MaybeNumber>) {
-      layer->*member = value;
-    } else {
-      if (!value) fail<DTypeError>("{}: expected a number, got None", name);
-      if (name == "p" || name == "dropout") detail::checked_probability(name, "a probability", *value);
-      layer->*member = static_cast<Value>(*value);
-    }
-    return true;
-  };
-  using detail::ChannelNormLayer;
-  return set("p", &nn::Dropout::p) || set("eps", &ChannelNormLayer::eps) ||
-         set("momentum", &ChannelNormLayer::momentum) ||
-         set("track_running_stats", &ChannelNormLayer::track_running_stats) || set("eps", &nn::GroupNorm::eps) ||
-         set("eps", &nn::LayerNorm::eps) || set("eps", &nn::RMSNorm::eps) ||
-         set("dropout", &detail::RecurrentLayer::dropout) || set("dropout", &nn::MultiheadAttention::dropout);
-}
-
-Tensor convolve_to(Self self, const Tensor& input, const Shape& output_size) {
-  return self.as<detail::ConvTransposeLayer>()(input, output_size);
-}
-
-std::tuple<Tensor, Tensor, Tensor> run_lstm(Self self, const Tensor& input,
-                                            const std::optional<std::pair<Tensor, Tensor>>& first) {
-  const auto& layer = self.as<nn::LSTM>();
-  const auto [output, last] = first ? layer(input, nn::LSTMState{first->first, first->second}) : layer(input);
-  return {output, last.h, last.c};
-}
-
-std::pair<Tensor, Tensor> run_gru(Self self, const Tensor& input, const MaybeTensor& first) {
-  const auto [output, last] = self.as<nn::GRU>()(input, first);
-  return {output, last};
-}
-
-std::pair<Tensor, MaybeTensor> attend(Self self, const Tensor& query, const Tensor& key, const Tensor& value,
-                                      const MaybeTensor& key_padding_mask, bool need_weights,
+std::pair<Tensor, MaybeTensor> attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                                      const nb::tuple& weights, Count heads, bool batch_first, bool add_zero_attn,
+                                      double dropout, const MaybeTensor& key_padding_mask, bool need_weights,
                                       const MaybeTensor& attn_mask, bool average, bool is_causal) {
-  const auto [output, weights] = self.as<nn::MultiheadAttention>()(
-      query, key, value, {key_padding_mask, need_weights, attn_mask, average, is_causal});
-  return {output, weights};
+  const auto at = [&](std::size_t index) { return weight_from(weights[index]); };
+  auto [output, shares] = detail::multi_head_attention(
+      query, key, value, {at(0), at(1), at(2), at(3), at(4), at(5), at(6)},
+      {heads, batch_first, add_zero_attn, dropout}, {key_padding_mask, need_weights, attn_mask, average, is_causal});
+  return {std::move(output), std::move(shares)};
 }
 
-Tensor encode(Self self, const Tensor& src, const MaybeTensor& mask, const MaybeTensor& padding_mask, bool is_causal) {
-  return self.as<nn::TransformerEncoderLayer>()(src, {mask, padding_mask, is_causal});
+template <Tensor (*function)(const Tensor&, const detail::ChannelNorm&)>
+Tensor channel_norm(const Tensor& input, Name layer, Count rank, Count features, MaybeTensor weight, MaybeTensor bias,
+                    MaybeTensor mean, MaybeTensor variance, MaybeTensor count, bool training, bool track,
+                    std::optional<double> momentum, double eps) {
+  return function(input, {layer, rank, features, std::move(weight), std::move(bias), std::move(mean),
+                          std::move(variance), std::move(count), training, track, momentum, eps});
+}
+
+void bind_construction(nb::module_& module) {
+  module.def("_checked_count", detail::checked_count)
+      .def("_checked_probability", detail::checked_probability)
+      .def("_checked_floating", detail::checked_floating)
+      .def("_checked_eps", detail::checked_eps)
+      .def("_checked_normalized_shape", detail::checked_normalized_shape)
+      .def("_check_heads", detail::check_heads)
+      .def("_check_padding_mode", [](Name layer, Name mode) { padding_mode_named(layer, mode); })
+      .def("_is_same_padding", [](const std::string& name) { return nn::ConvPadding(name).is_same(); })
+      .def("_per_axis", [](Name layer, Name argument, const Shape& values, std::size_t rank,
+                           Count least) { return detail::per_axis(layer, argument, values, rank, least); })
+      .def("_fan_bound", detail::fan_bound)
+      .def("_glorot_bound", detail::glorot_bound)
+      .def("_empty_filter", [](Name layer, const Shape& shape, DType dtype) {
+        detail::checked_size(layer, shape);
+        return detail::allocate_tensor({dtype, shape, detail::filter_strides(shape)});
+      });
 }
 
 }  // namespace
 
-void bind_layers(nb::class_<NativeModule>& native) {
-  native.def_static("linear", linear)
-      .def_static("embedding", embedding)
-      .def_static("dropout", dropout)
-      .def_static("flatten", flatten)
-      .def_static("softplus", softplus)
-      .def_static("softmax", softmax)
-      .def_static("prelu", prelu)
-      .def_static("conv", conv)
-      .def_static("conv_transpose", conv_transpose)
-      .def_static("channel_norm", channel_norm)
-      .def_static("group_norm", group_norm)
-      .def_static("layer_norm", layer_norm)
-      .def_static("rms_norm", rms_norm)
-      .def_static("lstm", lstm)
-      .def_static("gru", gru)
-      .def_static("attention", attention)
-      .def_static("encoder_layer", encoder_layer)
-      .def("set_option", set_option)
-      .def("convolve_to", convolve_to)
-      .def("run_lstm", run_lstm)
-      .def("run_gru", run_gru)
-      .def("attend", attend)
-      .def("encode", encode);
+void bind_layers(nb::module_& module) {
+  bind_construction(module);
+  module.def("_lstm", lstm)
+      .def("_gru", gru)
+      .def("_multi_head_attention", attend)
+      .def("_batch_norm_layer", channel_norm<detail::batch_norm_layer>)
+      .def("_instance_norm_layer", channel_norm<detail::instance_norm_layer>)
+      .def("_scaled_softplus", detail::scaled_softplus)
+      .def("_padded_for_convolution",
+           [](Name layer, const Tensor& input, const Shape& kernel_size, const Padding& padding, const Shape& dilation,
+              Name mode) {
+             const auto convert = [](const auto& value) { return nn::ConvPadding(value); };
+             return detail::padded_for_convolution(layer, input, kernel_size, std::visit(convert, padding), dilation,
+                                                   padding_mode_named(layer, mode));
+           })
+      .def("_output_padding_for", [](Name layer, const Tensor& input, const Shape& size, const Shape& kernel_size,
+                                     const Shape& stride, const Shape& padding, const Shape& dilation) {
+        return detail::output_padding_for(layer, input, size, kernel_size, stride, padding, dilation);
+      });
 }
 
 }  // namespace tenslet::python

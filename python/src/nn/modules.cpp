@@ -1,15 +1,16 @@
-// The state of modules, and initialisation. tenslet/nn/_module.py has the other side: there a module's Python object
-// owns its NativeModule and its children's Python objects. Nothing in C++ owns a Python module, so the garbage
-// collector sees every cycle.
+// What Python's Module needs from C++: parameters, loading a state dict, and initialisation. The modules themselves are
+// plain Python, in tenslet/nn.
 
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/vector.h>
 
 #include <array>
 
-#include "nn/construction.h"
+#include "base/fail.h"
+#include "core/replacement.h"
+#include "io/quoting.h"
+#include "model.h"
 #include "nn/layers.h"
-#include "nn/module_state.h"
+#include "nn/state_dict.h"
 #include "state_dicts.h"
 #include "tenslet/nn/init.h"
 
@@ -17,103 +18,39 @@ namespace tenslet::python {
 namespace {
 
 using detail::fail;
-using detail::Role;
-using detail::state_of;
-using Names = std::vector<std::string>;
+using Names = nb::typed<nb::list, nb::str>;
 
-/// Stands for a Python module among the children of a built-in layer. It has the same state, and calls Python.
-class PythonChild : public nn::Module {
- public:
-  PythonChild(nn::Module& native, nb::handle owner) : Module(std::move(native)), owner_(owner) {}
-
-  Tensor forward(const Tensor& input) override {
-    const nb::object result = nb::handle(owner_)()(from_tensor(input));
-    const Tensor* const tensor = tensor_in(result);
-    if (tensor == nullptr) fail<DTypeError>("forward: expected a tensor, got {}", nb::inst_name(result).c_str());
-    return *tensor;
-  }
-
- private:
-  nb::weakref owner_;
-};
-
-std::optional<Tensor> tensor_named(const NativeModule& self, std::string_view name) {
-  const auto* const slot = state_of(*self.module).find_slot(name);
-  return slot == nullptr ? std::nullopt : detail::if_defined(slot->tensor);
-}
-
-void put_child(const NativeModule& self, std::string name, const NativeModule* child, nb::handle owner) {
-  std::shared_ptr<nn::Module> module = child == nullptr ? nullptr : child->module;
-  if (module && !owner.is_none()) module = std::make_shared<PythonChild>(*module, owner);
-  detail::put_child("register_module", *self.module, std::move(name), std::move(module));
-}
-
-NativeModule child_named(const NativeModule& self, std::string_view name) {
-  const auto* const child = state_of(*self.module).find_child(name);
-  if (child == nullptr || !child->module) fail<ArgumentError>("get_submodule: there is no module \"{}\"", name);
-  return {child->module};
-}
-
-Names paths_of(const NativeModule& self, std::string_view what) {
-  Names paths;
-  if (what == "modules") {
-    for (auto& entry : self.module->named_modules()) paths.push_back(std::move(entry.first));
-  } else {
-    for (const auto& entry : what == "parameters" ? self.module->named_parameters() : self.module->named_buffers())
-      paths.push_back(entry.first);
-  }
-  return paths;
-}
-
-std::pair<Names, Names> load_state(const NativeModule& self, nb::handle mapping, bool strict, bool check_only) {
-  if (!nb::hasattr(mapping, "items"))
-    fail<DTypeError>("load_state_dict: expected a dict of tensors, got {}", nb::inst_name(mapping).c_str());
+/// The keys may hold any bytes, as a Model's names do.
+TensorDict to_weights(const nb::dict& values) {
   TensorDict tensors;
-  for (const nb::handle item : nb::list(mapping.attr("items")())) {
-    const std::string key = nb::str(nb::handle(item[0])).c_str();
+  for (const auto& [name, value] : values) {
+    const std::string key = to_name("load_state_dict", name);
     try {
-      tensors[key] = to_tensor(item[1]);
+      tensors[key] = to_tensor(value);
     } catch (const DTypeError& error) {
-      fail<DTypeError>("load_state_dict: cannot make a tensor of \"{}\": {}", key, error.what());
+      fail<DTypeError>("load_state_dict: cannot make a tensor of {}: {}", detail::in_quotes(key), error.what());
     }
   }
-  nn::IncompatibleKeys keys =
-      check_only ? self.module->check_state_dict(tensors, {strict}) : self.module->load_state_dict(tensors, {strict});
-  return {std::move(keys.missing_keys), std::move(keys.unexpected_keys)};
+  return tensors;
 }
 
-void bind_state(nb::class_<NativeModule>& native) {
-  using Self = const NativeModule&;
-  native.def("__init__", [](NativeModule* self) { std::construct_at(self, std::make_shared<nn::Module>()); })
-      .def("forward", [](Self self, const Tensor& input) { return self.module->forward(input); })
-      .def("extra_repr", [](Self self) { return self.module->extra_repr(); })
-      .def_prop_rw(
-          "training", [](Self self) { return self.module->training(); },
-          [](Self self, bool mode) { detail::set_training(*self.module, mode); })
-      .def("slots",
-           [](Self self) {
-             std::vector<std::pair<std::string, Role>> slots;
-             for (const auto& slot : state_of(*self.module).slots) slots.emplace_back(slot.name, slot.role);
-             return slots;
-           })
-      .def("tensor", tensor_named)
-      .def(
-          "put_tensor",
-          [](Self self, std::string name, const std::optional<Tensor>& tensor, Role role) {
-            detail::put_tensor(role == Role::parameter ? "register_parameter" : "register_buffer", *self.module,
-                               std::move(name), tensor.value_or(Tensor()), role);
-          },
-          "name"_a, "tensor"_a.none(), "role"_a)
-      .def("child", child_named)
-      .def("put_child", put_child, "name"_a, "child"_a.none(), "owner"_a.none())
-      .def("withdraw", [](Self self, std::string_view name) { detail::withdraw(*self.module, name); })
-      .def("paths", paths_of)
-      .def("state_dict", [](Self self) { return from_state(self.module->state_dict()); })
-      .def("load_state_dict", load_state, "tensors"_a.none(), "strict"_a, "check_only"_a)
-      .def("zero_grad", [](Self self, bool set_to_none) { self.module->zero_grad(set_to_none); })
-      .def("requires_grad_", [](Self self, bool requires_grad) { self.module->requires_grad_(requires_grad); })
-      .def("to", [](Self self, DType dtype) { self.module->to(dtype); })
-      .def_static("set_drawing_weights", detail::set_drawing_weights);
+void bind_state(nb::module_& module) {
+  using Values = nb::typed<nb::dict, nb::str, nb::any>;
+  for (const auto& [name, function] :
+       {std::pair{"_check_state", &detail::check_state}, std::pair{"_load_state", &detail::load_state}}) {
+    module.def(name, [call = function](const Values& own, const Values& given, bool strict) {
+      const nn::IncompatibleKeys keys = call(to_weights(own), to_weights(given), strict);
+      return std::pair<Names, Names>(from_names(keys.missing_keys), from_names(keys.unexpected_keys));
+    });
+  }
+  module.def("_without_aliases", [](const Values& own, const Values& given) {
+    StateDict tensors;
+    for (const auto& [key, tensor] : detail::without_aliases(to_weights(own), to_weights(given)))
+      tensors[from_name(key)] = from_tensor(tensor);
+    return tensors;
+  });
+  module.def("_replace_data", detail::replace_data);
+  module.def("_as_dtype", [](nb::handle object) { return to_dtype(object); });
 }
 
 nn::init::Nonlinearity nonlinearity_named(std::string_view op, std::string_view name) {
@@ -171,14 +108,8 @@ void bind_init(nb::module_& module) {
 }  // namespace
 
 void bind_modules(nb::module_& module) {
-  nb::enum_<Role>(module, "_Role")
-      .value("parameter", Role::parameter)
-      .value("buffer", Role::buffer)
-      .value("transient_buffer", Role::transient_buffer)
-      .value("attribute", Role::attribute);
-  nb::class_<NativeModule> native(module, "_NativeModule");
-  bind_state(native);
-  bind_layers(native);
+  bind_state(module);
+  bind_layers(module);
   bind_init(module);
 
   // Tensor has no constructor, so this is how an object of a subclass comes to hold one.

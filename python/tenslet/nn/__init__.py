@@ -1,4 +1,8 @@
-"""Layers and losses as modules, with PyTorch's names, arguments, initialisation and keys."""
+"""Layers and losses as modules, with PyTorch's names, arguments, initialisation and keys.
+
+A layer is plain Python: its weights and options are attributes, and its `forward` passes them to a C++ function.
+Those functions, the checks of options and the initialisation rules are the ones that the C++ layers use (src/nn).
+"""
 
 from tenslet.nn import functional, init, utils
 from tenslet.nn._containers import ModuleList, Sequential

@@ -1,4 +1,6 @@
-"""Activations, with PyTorch's arguments. `inplace` is accepted and has no effect, so the result has to be used."""
+"""Activations, with PyTorch's arguments. With `inplace`, the result is written over the input, which is returned."""
+
+from collections.abc import Callable
 
 from tenslet import _core
 from tenslet._core import ArgumentError, Tensor, gelu, sigmoid, softplus, tanh
@@ -22,39 +24,51 @@ __all__ = [
 ]
 
 
+def _overwritten(input: Tensor, result: Tensor) -> Tensor:
+    destination = input if isinstance(input, Tensor) else _core.asarray(input)
+    destination[...] = result
+    return destination
+
+
+def _in_place(function: Callable[..., Tensor], input: Tensor, *options: float) -> Tensor:
+    """For a function whose gradient reads its input, which therefore has to outlive the write."""
+    x = _core.asarray(input)
+    return _overwritten(input, function(x.copy() if x.requires_grad and _core.is_grad_enabled() else x, *options))
+
+
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`maximum(input, 0)`."""
-    return _core.relu(input)
+    return _overwritten(input, _core.relu(input)) if inplace else _core.relu(input)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`clip(input, 0, 6)`."""
-    return _core._relu6(input)
+    return _in_place(_core._relu6, input) if inplace else _core._relu6(input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """The input where it is positive, and `negative_slope` times it elsewhere."""
-    return _core.leaky_relu(input, negative_slope)
+    return _in_place(_core.leaky_relu, input, negative_slope) if inplace else _core.leaky_relu(input, negative_slope)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """The input where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
-    return _core.elu(input, alpha)
+    return _in_place(_core.elu, input, alpha) if inplace else _core.elu(input, alpha)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-    return _core.silu(input)
+    return _in_place(_core.silu, input) if inplace else _core.silu(input)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`."""
-    return _core._hardsigmoid(input)
+    return _in_place(_core._hardsigmoid, input) if inplace else _core._hardsigmoid(input)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
-    return _core._hardswish(input)
+    return _in_place(_core._hardswish, input) if inplace else _core._hardswish(input)
 
 
 def _softmax_axis(op: str, input: Tensor, axis: int | None) -> int:

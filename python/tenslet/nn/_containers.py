@@ -13,16 +13,16 @@ _Self = TypeVar("_Self", bound="_Sequence")
 
 class _Sequence(Module):
     def __len__(self) -> int:
-        return len(self._entries())
+        return len(self._child_names)
 
     def __iter__(self) -> Iterator[Any]:
         return (child for _, child in self._entries())
 
-    def _entry(self, index: SupportsIndex) -> tuple[str, Any]:
-        entries = self._entries()
-        if not -len(entries) <= operator.index(index) < len(entries):
-            raise _core.IndexError(f"{type(self).__name__}: index {index} is out of range for {len(entries)} modules")
-        return entries[index]
+    def _name_at(self, index: SupportsIndex) -> str:
+        names = self._child_names
+        if not -len(names) <= operator.index(index) < len(names):
+            raise _core.IndexError(f"{type(self).__name__}: index {index} is out of range for {len(names)} modules")
+        return names[index]
 
     def _checked(self, modules: Iterable[Module]) -> list[Module]:
         listed = list(modules)
@@ -32,12 +32,13 @@ class _Sequence(Module):
         return listed
 
     def _renumber(self, modules: list[Module]) -> None:
-        for name, _ in self._entries():
-            delattr(self, name)
+        for name in self._child_names:
+            del self.__dict__[name], self._roles[name]
+        self._child_names.clear()
         self.extend(modules)
 
     def __setitem__(self, index: SupportsIndex, module: Module) -> None:
-        self.register_module(self._entry(index)[0], *self._checked([module]))
+        self.register_module(self._name_at(index), *self._checked([module]))
 
     def __delitem__(self, index: SupportsIndex | slice) -> None:
         modules = list(self)
@@ -53,7 +54,7 @@ class _Sequence(Module):
         number = len(self)
         for module in self._checked(modules):
             # A slice of a Sequential keeps its names, so the next number may be taken.
-            while str(number) in self._registered:
+            while str(number) in self._roles:
                 number += 1
             self.register_module(str(number), module)
         return self
@@ -75,7 +76,7 @@ class ModuleList(_Sequence):
         self.extend(() if modules is None else modules)
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        return ModuleList(list(self)[index]) if isinstance(index, slice) else self._entry(index)[1]
+        return ModuleList(list(self)[index]) if isinstance(index, slice) else self.__dict__[self._name_at(index)]
 
     def __iadd__(self: _Self, modules: Iterable[Module]) -> _Self:
         return self.extend(modules)
@@ -92,10 +93,13 @@ class Sequential(_Sequence):
             self.extend(args)
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        return Sequential(dict(self._entries()[index])) if isinstance(index, slice) else self._entry(index)[1]
+        if isinstance(index, slice):
+            return Sequential(dict(self._entries()[index]))
+        return self.__dict__[self._name_at(index)]
 
     def forward(self, input: Any) -> Any:
         """Gives each module the result of the one before."""
-        for _, module in self._entries():
-            input = module(input)
+        attributes = self.__dict__
+        for name in self._child_names:
+            input = attributes[name](input)
         return input

@@ -2,56 +2,55 @@
 
 from tenslet._core import Tensor
 from tenslet.nn import functional
-from tenslet.nn._module import _FunctionLayer
+from tenslet.nn._construction import shown
+from tenslet.nn._module import Module
 
 
-class _Loss(_FunctionLayer):
-    _function: str
-    _weights: tuple[str, ...] = ()
+class _Loss(Module):
+    weight: Tensor | None
+    _shown: tuple[str, ...] = ("reduction",)
 
-    def _keep_weights(self, **weights: Tensor | None) -> None:
-        self._weights = tuple(weights)
-        for name, weight in weights.items():
-            self.register_buffer(name, weight)
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        """The loss."""
-        weights = {name: getattr(self, name) for name in self._weights}
-        loss: Tensor = getattr(functional, self._function)(input, target, **weights, **self._kept())
-        return loss
+    def extra_repr(self) -> str:
+        return shown(self, *self._shown)
 
 
 class MSELoss(_Loss):
     """The squared difference."""
 
-    _function = "mse_loss"
-
     def __init__(self, *, reduction: str = "mean") -> None:
-        self._keep(reduction=reduction)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(_Loss):
     """The absolute difference."""
 
-    _function = "l1_loss"
-
     def __init__(self, *, reduction: str = "mean") -> None:
-        self._keep(reduction=reduction)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.l1_loss(input, target, reduction=self.reduction)
 
 
 class HuberLoss(_Loss):
     """Half the squared difference up to `delta`, and growing linearly from there."""
 
-    _function = "huber_loss"
+    _shown = ("reduction", "delta")
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        self._keep(reduction=reduction, delta=delta)
+        self.reduction = reduction
+        self.delta = delta
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.huber_loss(input, target, reduction=self.reduction, delta=self.delta)
 
 
 class CrossEntropyLoss(_Loss):
     """The negative log-likelihood of classes or probabilities, from logits."""
 
-    _function = "cross_entropy"
+    _shown = ("ignore_index", "reduction", "label_smoothing")
 
     def __init__(
         self,
@@ -61,37 +60,62 @@ class CrossEntropyLoss(_Loss):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        self._keep(ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
-        self._keep_weights(weight=weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.label_smoothing = label_smoothing
+        self.register_buffer("weight", weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.cross_entropy(
+            input,
+            target,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )
 
 
 class NLLLoss(_Loss):
     """The negative log-likelihood of classes, from log-probabilities."""
 
-    _function = "nll_loss"
+    _shown = ("ignore_index", "reduction")
 
     def __init__(self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
-        self._keep(ignore_index=ignore_index, reduction=reduction)
-        self._keep_weights(weight=weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.register_buffer("weight", weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.nll_loss(
+            input, target, weight=self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+        )
 
 
 class BCELoss(_Loss):
     """The binary cross-entropy, from probabilities."""
 
-    _function = "binary_cross_entropy"
-
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
-        self._keep(reduction=reduction)
-        self._keep_weights(weight=weight)
+        self.reduction = reduction
+        self.register_buffer("weight", weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.binary_cross_entropy(input, target, weight=self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):
     """The binary cross-entropy, from logits."""
 
-    _function = "binary_cross_entropy_with_logits"
+    pos_weight: Tensor | None
 
     def __init__(
         self, weight: Tensor | None = None, *, reduction: str = "mean", pos_weight: Tensor | None = None
     ) -> None:
-        self._keep(reduction=reduction)
-        self._keep_weights(weight=weight, pos_weight=pos_weight)
+        self.reduction = reduction
+        self.register_buffer("weight", weight)
+        self.register_buffer("pos_weight", pos_weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            input, target, weight=self.weight, pos_weight=self.pos_weight, reduction=self.reduction
+        )

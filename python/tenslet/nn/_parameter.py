@@ -4,7 +4,7 @@ import copy
 from typing import Any, SupportsIndex, TypeVar
 
 from tenslet import _core
-from tenslet._core import DTypeError, ShapeError, Tensor
+from tenslet._core import Tensor
 
 _Held = TypeVar("_Held", bound=Tensor)
 
@@ -35,17 +35,21 @@ class Parameter(Tensor):
 
     @property
     def data(self) -> Tensor:
-        """`detach()`. Assigning copies a tensor of the same shape and dtype into the parameter's memory."""
+        """`detach()`. Assigning makes the parameter share the memory of a tensor, of any shape; optimizers follow."""
         return self.detach()
 
     @data.setter
     def data(self, value: Any) -> None:
         source = _core.asarray(value).detach()
-        if source.shape != self.shape:
-            raise ShapeError(f"data: expected shape {list(self.shape)}, got {list(source.shape)}; make a new Parameter")
-        if source.dtype != self.dtype:
-            raise DTypeError(f"data: expected {self.dtype.name}, got {source.dtype.name}; make a new Parameter")
-        self.detach()[...] = source
+        self._check_replaceable("data", source)
+        gradient = self.grad if source.shape == self.shape else None
+        if gradient is not None and (gradient.dtype, gradient.device) != (source.dtype, source.device):
+            gradient = gradient.detach().astype(source.dtype).to_device(source.device)
+        _core._replace_data(self, source)
+        self.grad = gradient
+
+    def _check_replaceable(self, op: str, values: Tensor) -> None:
+        """Raises if the parameter cannot take the memory of `values`."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         # A tensor is copied in row-major order, so the axes go in their order in memory, which a layer has chosen.

@@ -17,7 +17,7 @@ class ParamGroup(MutableMapping[str, Any]):
         self._index = index
         self._options = {*options, "initial_lr"}
         self._params = tuple(params)
-        # The keys of the user's own.
+        # The keys that the user has added, which are no options of the optimizer.
         self._own: dict[str, Any] = {}
 
     def _items(self) -> dict[str, Any]:

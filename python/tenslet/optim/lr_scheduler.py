@@ -33,7 +33,7 @@ def _functions(functions: Any) -> list[Any]:
     return listed
 
 
-# What an option has to be, and what converts it for C++ or raises.
+# An option's type, as an error describes it, and the function that converts a value to it.
 _Kind = tuple[str, Callable[[Any], Any]]
 _NUMBER: _Kind = ("a number", float)
 _PER_GROUP: _Kind = ("a number, or one for each group", _per_group)
@@ -205,7 +205,7 @@ class SequentialLR(LRScheduler):
     """Runs schedules in turn, each from its own epoch 0 and the initial rates, changing over at the milestones."""
 
     def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]) -> None:
-        # These own the functions of any LambdaLR.
+        # C++ refers to a LambdaLR's functions weakly, so the member schedules are kept alive here.
         self._schedulers = self._converted("schedulers", schedulers, (_SCHEDULES[0], list))
         super().__init__(
             optimizer, _Schedule.sequential, schedulers=(self._schedulers, _SCHEDULES), milestones=(milestones, _COUNTS)

@@ -12,6 +12,7 @@
 #include "io/quoting.h"
 #include "onnx/operators/input_checks.h"
 #include "ops/fused/recurrence.h"
+#include "ops/nn/recurrent_cells.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/manipulation.h"
@@ -98,13 +99,10 @@ struct Direction {
   std::span<const Activation> activations = {};
   std::optional<float> bound = std::nullopt;
 
-  /// `count` neighbouring gates, of those that lie along an axis.
-  Tensor gates(const Tensor& all, std::int64_t first, std::int64_t count = 1, std::int64_t axis = -1) const {
-    return all.slice(axis, first * hidden, (first + count) * hidden);
-  }
-
-  Tensor activate(std::size_t which, Tensor x) const {
-    return activations[which](bound ? clip(std::move(x), -*bound, *bound) : std::move(x));
+  /// One of the activations, of its input clipped to the bound.
+  CellActivation clipped(std::size_t which) const {
+    if (!bound) return activations[which];
+    return [this, which](Tensor x) { return activations[which](clip(std::move(x), -*bound, *bound)); };
   }
 
   std::optional<Tensor> both_biases() const {
@@ -128,15 +126,14 @@ class SimpleCell {
   std::optional<Tensor> bias() const { return direction_.both_biases(); }
 
   TensorList step(const Tensor& input, const TensorList& states) const {
-    return {direction_.activate(0, linear(states[0], direction_.recurrence) + input)};
+    return {direction_.clipped(0)(linear(states[0], direction_.recurrence) + input)};
   }
 
  private:
   const Direction& direction_;
 };
 
-/// The gates are the update, the reset and the candidate.
-class GruCell {
+class GruNodeCell {
  public:
   static constexpr std::int64_t gate_count = 3;
   static constexpr std::size_t state_count = 1;
@@ -144,36 +141,32 @@ class GruCell {
 
   static bool is_usual(const NodeCall& node) { return node.flag("linear_before_reset"); }
 
-  GruCell(const NodeCall& node, const Direction& direction)
-      : direction_(direction), resets_product_(node.flag("linear_before_reset")) {
-    if (resets_product_) return;
-    gate_weights_ = direction.gates(direction.recurrence, 0, 2, 0);
-    candidate_weights_ = direction.gates(direction.recurrence, 2, 1, 0);
+  GruNodeCell(const NodeCall& node, const Direction& direction)
+      : direction_(direction),
+        cell_{.weight = direction.recurrence,
+              .order = GateOrder::onnx,
+              .gate_activation = direction.clipped(0),
+              .candidate_activation = direction.clipped(1)} {
+    if (node.flag("linear_before_reset")) {
+      cell_.bias = direction.state_bias;
+    } else {
+      cell_.weight = direction.recurrence.slice(0, 0, 2 * direction.hidden);
+      cell_.candidate_weight = direction.recurrence.slice(0, 2 * direction.hidden);
+    }
   }
 
-  std::optional<Tensor> bias() const { return resets_product_ ? direction_.input_bias : direction_.both_biases(); }
-
-  TensorList step(const Tensor& input, const TensorList& states) const {
-    const Direction& own = direction_;
-    const Tensor& state = states[0];
-    const Tensor product =
-        resets_product_ ? linear(state, own.recurrence, own.state_bias) : linear(state, gate_weights_);
-    const Tensor opened = own.activate(0, own.gates(product, 0, 2) + own.gates(input, 0, 2));
-    const Tensor reset = own.gates(opened, 1);
-    Tensor recalled = resets_product_ ? reset * own.gates(product, 2) : linear(reset * state, candidate_weights_);
-    const Tensor candidate = own.activate(1, std::move(recalled) + own.gates(input, 2));
-    return {(state - candidate) * own.gates(opened, 0) + candidate};
+  std::optional<Tensor> bias() const {
+    return cell_.candidate_weight ? direction_.both_biases() : direction_.input_bias;
   }
+
+  TensorList step(const Tensor& input, const TensorList& states) const { return {cell_.step(input, states[0])}; }
 
  private:
   const Direction& direction_;
-  bool resets_product_;
-  Tensor gate_weights_;
-  Tensor candidate_weights_;
+  GruCell cell_;
 };
 
-/// The gates are the input, the output, the forgetting and the candidate.
-class LstmCell {
+class LstmNodeCell {
  public:
   static constexpr std::int64_t gate_count = 4;
   static constexpr std::size_t state_count = 2;
@@ -181,34 +174,29 @@ class LstmCell {
 
   static bool is_usual(const NodeCall& node) { return !node.flag("input_forget") && !node.has_input(7); }
 
-  LstmCell(const NodeCall& node, const Direction& direction)
-      : direction_(direction), is_coupled_(node.flag("input_forget")) {
+  LstmNodeCell(const NodeCall& node, const Direction& direction)
+      : direction_(direction),
+        cell_{.weight = direction.recurrence,
+              .order = GateOrder::onnx,
+              .gate_activation = direction.clipped(0),
+              .candidate_activation = direction.clipped(1),
+              .output_activation = direction.activations[2],
+              .couples_gates = node.flag("input_forget")} {
     if (!node.has_input(7)) return;
     const Tensor& peepholes = shaped_input(node, 7, "P", {node.input(1).size(0), 3 * direction.hidden});
-    peepholes_ = peepholes.astype(direction.recurrence.dtype()).select(0, direction.index);
+    cell_.peepholes = split(peepholes.astype(direction.recurrence.dtype()).select(0, direction.index), 3);
   }
 
   std::optional<Tensor> bias() const { return direction_.both_biases(); }
 
   TensorList step(const Tensor& input, const TensorList& states) const {
-    const Direction& own = direction_;
-    const Tensor sums = linear(states[0], own.recurrence) + input;
-    // Without peepholes, three gates open in one op.
-    const Tensor opened = peepholes_ ? Tensor() : own.activate(0, own.gates(sums, 0, 3));
-    const auto gate = [&](std::int64_t which, const Tensor& cell) {
-      if (!peepholes_) return own.gates(opened, which);
-      return own.activate(0, own.gates(*peepholes_, which) * cell + own.gates(sums, which));
-    };
-    const Tensor admitted = gate(0, states[1]);
-    const Tensor kept = is_coupled_ ? 1 - admitted : gate(2, states[1]);
-    const Tensor cell = own.activate(1, own.gates(sums, 3)) * admitted + kept * states[1];
-    return {own.activations[2](cell) * gate(1, cell), cell};
+    const LstmCell::State next = cell_.step(input, {states[0], states[1]});
+    return {next.hidden, next.cell};
   }
 
  private:
   const Direction& direction_;
-  bool is_coupled_;
-  std::optional<Tensor> peepholes_;
+  LstmCell cell_;
 };
 
 /// A node's inputs, checked, with the steps on the first axis and in the dtype of the arithmetic.
@@ -390,8 +378,8 @@ TensorList recur(const NodeCall& node) {
 }
 
 constexpr std::array operators{
-    Operator{"GRU", recur<GruCell>},
-    Operator{"LSTM", recur<LstmCell>},
+    Operator{"GRU", recur<GruNodeCell>},
+    Operator{"LSTM", recur<LstmNodeCell>},
     Operator{"RNN", recur<SimpleCell>},
 };
 

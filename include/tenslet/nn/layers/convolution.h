@@ -47,10 +47,13 @@ class FilterLayer : public nn::Module {
  public:
   Tensor& weight = register_parameter("weight", {});
   Tensor& bias = register_parameter("bias", {});
+  /// These, and the padding, may be set between calls.
+  nn::Extents stride = 1;
+  nn::Extents dilation = 1;
 
  protected:
   FilterLayer(const char* family, std::size_t rank, std::int64_t in_channels, std::int64_t out_channels,
-              const nn::Extents& kernel_size, const nn::Extents& stride, const nn::Extents& dilation,
+              const nn::Extents& kernel_size, const nn::Extents& steps, const nn::Extents& spacing,
               std::int64_t groups);
 
   void make_parameters(bool transposed, bool has_bias, DType dtype);
@@ -61,8 +64,6 @@ class FilterLayer : public nn::Module {
   std::int64_t in_channels_;
   std::int64_t out_channels_;
   Shape kernel_size_;
-  Shape stride_;
-  Shape dilation_;
   std::int64_t groups_;
 };
 
@@ -74,11 +75,8 @@ class ConvLayer : public FilterLayer {
   Tensor forward(const Tensor& input) override;
   std::string extra_repr() const override;
 
- private:
-  Tensor padded(const Tensor& input) const;
-
-  nn::ConvPadding padding_;
-  nn::PaddingMode padding_mode_;
+  nn::ConvPadding padding;
+  nn::PaddingMode padding_mode;
 };
 
 class ConvTransposeLayer : public FilterLayer {
@@ -86,18 +84,18 @@ class ConvTransposeLayer : public FilterLayer {
   ConvTransposeLayer(std::size_t rank, std::int64_t in_channels, std::int64_t out_channels,
                      const nn::Extents& kernel_size, const nn::ConvTransposeLayerOptions& options);
 
-  Tensor forward(const Tensor& input) override { return convolve(input, output_padding_); }
+  Tensor forward(const Tensor& input) override { return convolve(input, output_padding); }
   /// With the output padding that gives `output_size`, which is the result's spatial extents or its whole shape. Throws
   /// ShapeError if there is none.
   Tensor operator()(const Tensor& input, const Shape& output_size) const;
   using Module::operator();
   std::string extra_repr() const override;
 
- private:
-  Tensor convolve(const Tensor& input, const Shape& output_padding) const;
+  nn::Extents padding;
+  nn::Extents output_padding;
 
-  Shape padding_;
-  Shape output_padding_;
+ private:
+  Tensor convolve(const Tensor& input, const nn::Extents& extra) const;
 };
 
 }  // namespace tenslet::detail
