@@ -149,7 +149,7 @@ Tensor& Module::register_buffer(std::string name, Tensor tensor, const BufferOpt
   check_name("register_buffer", name);
   check_unused("register_buffer", *this, name);
   return add_slot(*this, std::move(name), std::move(tensor),
-                    options.persistent ? Role::buffer : Role::transient_buffer);
+                  options.persistent ? Role::buffer : Role::transient_buffer);
 }
 
 void Module::add_child(std::string name, std::shared_ptr<Module> child) {

@@ -19,9 +19,18 @@ void check_channels(std::string_view layer, const Tensor& input, std::int64_t ch
 }
 
 ChannelNorm members_of(const ChannelNormLayer& layer, std::string_view name, int rank, std::int64_t num_features) {
-  return {name, rank, num_features, if_defined(layer.weight), if_defined(layer.bias), if_defined(layer.running_mean),
-          if_defined(layer.running_var), if_defined(layer.num_batches_tracked), layer.training(),
-          layer.track_running_stats, layer.momentum, layer.eps};
+  return {name,
+          rank,
+          num_features,
+          if_defined(layer.weight),
+          if_defined(layer.bias),
+          if_defined(layer.running_mean),
+          if_defined(layer.running_var),
+          if_defined(layer.num_batches_tracked),
+          layer.training(),
+          layer.track_running_stats,
+          layer.momentum,
+          layer.eps};
 }
 
 /// Trains with running statistics that are the cumulative average of all batches. This batch's share depends on the
@@ -80,9 +89,11 @@ Tensor instance_norm_layer(const Tensor& input, const ChannelNorm& norm) {
   }
   const Tensor batch = batched ? input : input.unsqueeze(0);
   check_channels(norm.layer, batch, norm.num_features);
-  const Tensor output = nn::functional::instance_norm(
-      batch, norm.running_mean, norm.running_var, norm.weight, norm.bias,
-      {.use_input_stats = norm.training || !norm.track_running_stats, .momentum = norm.momentum.value_or(0), .eps = norm.eps});
+  const Tensor output =
+      nn::functional::instance_norm(batch, norm.running_mean, norm.running_var, norm.weight, norm.bias,
+                                    {.use_input_stats = norm.training || !norm.track_running_stats,
+                                     .momentum = norm.momentum.value_or(0),
+                                     .eps = norm.eps});
   return batched ? output : output.squeeze(0);
 }
 
@@ -150,7 +161,8 @@ std::string GroupNorm::extra_repr() const {
 }
 
 LayerNorm::LayerNorm(const Extents& normalized_shape, const LayerNormOptions& options)
-    : eps(checked_eps("LayerNorm", options.eps)), normalized_shape_(checked_normalized_shape("LayerNorm", normalized_shape.values())) {
+    : eps(checked_eps("LayerNorm", options.eps)),
+      normalized_shape_(checked_normalized_shape("LayerNorm", normalized_shape.values())) {
   const DType dtype = checked_floating("LayerNorm", options.dtype);
   if (options.elementwise_affine) weight = constant_parameter(normalized_shape_, 1, dtype);
   if (options.elementwise_affine && options.bias) bias = constant_parameter(normalized_shape_, 0, dtype);

@@ -111,7 +111,8 @@ nn::LSTMResult run_layers(const Tensor& input, const std::optional<LSTMState>& i
 
   Tensor sequence = input;
   for (std::size_t start = 0; start < cells; start += directions) {
-    if (start > 0) sequence = nn::functional::dropout(sequence, {.p = options.dropout, .training = options.dropout != 0});
+    if (start > 0)
+      sequence = nn::functional::dropout(sequence, {.p = options.dropout, .training = options.dropout != 0});
     TensorList outputs;
     for (std::size_t index = start; index < start + directions; ++index) {
       const Direction direction{CellWeights(name, weights, index)};

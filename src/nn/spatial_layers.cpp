@@ -166,7 +166,8 @@ Tensor ConvTransposeLayer::operator()(const Tensor& input, const Shape& output_s
 }
 
 std::string ConvTransposeLayer::extra_repr() const {
-  return describe(unless_default("padding", padding.values(), 0) + unless_default("output_padding", output_padding.values(), 0));
+  return describe(unless_default("padding", padding.values(), 0) +
+                  unless_default("output_padding", output_padding.values(), 0));
 }
 
 std::string describe_pool(const nn::Extents& kernel_size, const functional::MaxPoolOptions& options) {

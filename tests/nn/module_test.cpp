@@ -127,20 +127,21 @@ TEST(Module, AConvolutionsOptionsCanBeSet) {
 
 // tests/python/test_modules.py holds Python's layers to the same numbers.
 TEST(Module, ASeedGivesTheWeightsOfPythonsLayers) {
-  const auto fingerprint = [](const auto& make) {
-    manual_seed(5);
-    TensorDict tensors = make().state_dict();
+  const auto fingerprint = [](const nn::Module& module) {
+    TensorDict tensors = module.state_dict();
     tensors["next draw"] = rand({1});
     double sum = 0;
     int index = 0;
     for (const auto& [key, tensor] : tensors) {
       for (const double value : tensor.astype(DType::float64).to_vector<double>()) sum += value * std::cos(index++);
     }
+    manual_seed(5);
     return sum;
   };
-  EXPECT_NEAR(fingerprint([] { return nn::Conv2d(4, 2, {2, 3}, {.groups = 2}); }), 0.19420732, 1e-5);
-  EXPECT_NEAR(fingerprint([] { return nn::GRU(2, 3, {.dtype = DType::float64}); }), 1.34195447, 1e-5);
-  EXPECT_NEAR(fingerprint([] { return nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3}); }), 7.83881781, 1e-5);
+  manual_seed(5);
+  EXPECT_NEAR(fingerprint(nn::Conv2d(4, 2, {2, 3}, {.groups = 2})), 0.19420732, 1e-5);
+  EXPECT_NEAR(fingerprint(nn::GRU(2, 3, {.dtype = DType::float64})), 1.34195447, 1e-5);
+  EXPECT_NEAR(fingerprint(nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3})), 7.83881781, 1e-5);
 }
 
 TEST(Module, LoadsInPlaceAndConverts) {

@@ -101,10 +101,10 @@ def test_binary_cross_entropy_has_second_derivatives_and_a_gradient_for_its_targ
 
 
 @pytest.mark.parametrize("name", ["relu", "relu6", "leaky_relu", "elu", "silu", "hardsigmoid", "hardswish"])
-def test_inplace_is_accepted_and_leaves_the_input(name):
+def test_inplace_gives_the_same_result_in_the_input(name):
     function, x = getattr(functional, name), tl.tensor(LOGITS)
     assert_array_equal(np.asarray(function(x, inplace=True)), np.asarray(function(LOGITS)))
-    assert_array_equal(np.asarray(x), LOGITS)
+    assert_array_equal(np.asarray(x), np.asarray(function(LOGITS)))
 
 
 def test_softmax_needs_an_axis_above_rank_two():

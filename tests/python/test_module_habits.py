@@ -93,6 +93,16 @@ def test_inplace_writes_over_the_input():
         nn.ReLU(inplace=True)(tl.ones(2, requires_grad=True))
 
 
+def test_layers_that_work_in_place_compile_and_export(tmp_path):
+    net = nn.Sequential(nn.Conv1d(2, 3, 2), nn.ReLU(inplace=True), nn.Linear(3, 2), nn.SiLU(inplace=True))
+    x = tl.randn(2, 2, 4)
+    tl.export(net, [x], tmp_path / "net.onnx")
+    with tl.no_grad():
+        expected = tl.silu(net[2](tl.relu(net[0](x))))
+        for call in (tl.compile(net, strict=True), tl.compile(net, frozen=True), tl.Model.load(tmp_path / "net.onnx")):
+            assert_allclose(np.asarray(call(x)), np.asarray(expected), atol=1e-6)
+
+
 def test_zero_grad_can_keep_zeros():
     layer = nn.Linear(2, 1)
     assert layer.bias.requires_grad_(False) is layer.bias

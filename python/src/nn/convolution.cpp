@@ -9,7 +9,8 @@ namespace tenslet::python {
 namespace {
 
 using Bias = const std::optional<Tensor>&;
-using Padding = std::variant<std::string, Shape>;
+/// Widths are tried first, since a failed conversion to a string raises and clears a Python error.
+using Padding = std::variant<Shape, std::string>;
 
 /// Functions are bound as `_name`, and tenslet.nn.functional gives them their public names.
 void def(nb::module_& module, const char* name,

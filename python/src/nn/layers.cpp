@@ -19,7 +19,8 @@ namespace {
 using Count = std::int64_t;
 using MaybeTensor = std::optional<Tensor>;
 using Name = std::string_view;
-using Padding = std::variant<std::string, Shape>;
+using Padding = std::variant<Shape, std::string>;
+using WeightList = nb::typed<nb::list, MaybeTensor>;
 
 nn::PaddingMode padding_mode_named(Name layer, Name name) {
   constexpr std::array names{"zeros", "reflect", "replicate", "circular"};
@@ -33,28 +34,30 @@ nn::PaddingMode padding_mode_named(Name layer, Name name) {
 /// None is an absent weight.
 Tensor weight_from(nb::handle object) { return object.is_none() ? Tensor() : to_tensor(object); }
 
-TensorList weights_from(const nb::list& objects) {
+TensorList weights_from(const WeightList& objects) {
   TensorList weights;
   for (const nb::handle object : objects) weights.push_back(weight_from(object));
   return weights;
 }
 
 std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, const std::optional<std::pair<Tensor, Tensor>>& initial,
-                                        const nb::list& weights, bool bidirectional, bool batch_first, double dropout) {
+                                        const WeightList& weights, bool bidirectional, bool batch_first,
+                                        double dropout) {
   const auto state = initial ? std::optional(nn::LSTMState{initial->first, initial->second}) : std::nullopt;
   auto [output, last] = detail::lstm(input, state, weights_from(weights), {bidirectional, batch_first, dropout});
   return {std::move(output), std::move(last.h), std::move(last.c)};
 }
 
-std::pair<Tensor, Tensor> gru(const Tensor& input, const MaybeTensor& initial, const nb::list& weights,
+std::pair<Tensor, Tensor> gru(const Tensor& input, const MaybeTensor& initial, const WeightList& weights,
                               bool bidirectional, bool batch_first, double dropout) {
   auto [output, last] = detail::gru(input, initial, weights_from(weights), {bidirectional, batch_first, dropout});
   return {std::move(output), std::move(last)};
 }
 
 std::pair<Tensor, MaybeTensor> attend(const Tensor& query, const Tensor& key, const Tensor& value,
-                                      const nb::tuple& weights, Count heads, bool batch_first, bool add_zero_attn,
-                                      double dropout, const MaybeTensor& key_padding_mask, bool need_weights,
+                                      const nb::typed<nb::tuple, MaybeTensor, nb::ellipsis>& weights, Count heads,
+                                      bool batch_first, bool add_zero_attn, double dropout,
+                                      const MaybeTensor& key_padding_mask, bool need_weights,
                                       const MaybeTensor& attn_mask, bool average, bool is_causal) {
   const auto at = [&](std::size_t index) { return weight_from(weights[index]); };
   auto [output, shares] = detail::multi_head_attention(

@@ -110,6 +110,7 @@ void bind_init(nb::module_& module) {
 void bind_modules(nb::module_& module) {
   bind_state(module);
   bind_layers(module);
+  bind_module_call(module);
   bind_init(module);
 
   // Tensor has no constructor, so this is how an object of a subclass comes to hold one.

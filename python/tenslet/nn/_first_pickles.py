@@ -16,7 +16,7 @@ class _Role(enum.Enum):
 setattr(_core, _Role.__name__, _Role)
 
 
-def blank_module(kind: type[Any], recipe: object) -> Any:
+def blank_module(kind: Any, recipe: object) -> Any:
     return kind.__new__(kind)
 
 

@@ -41,7 +41,7 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-class Module:
+class Module(_core._Callable):
     """A layer or a network: subclass it, assign modules and parameters to attributes, and define `forward`."""
 
     # Whether dropout and batch normalisation act as in training.
@@ -69,13 +69,9 @@ class Module:
     # As an attribute, it lets a subclass give it any signature.
     forward: Callable[..., Any] = _no_forward
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._call_hooks:
-            return _hooks.call_with_hooks(self, args, kwargs)
-        if len(args) == 1 and not kwargs:
-            # The interpreter inlines a call that unpacks nothing.
-            return self.forward(args[0])
-        return self.forward(*args, **kwargs)
+    def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The base class's `__call__` calls this if there are `_call_hooks`, and otherwise `forward` itself."""
+        return _hooks.call_with_hooks(self, args, kwargs)
 
     # Registering.
 
