@@ -6,6 +6,8 @@ VENV := .venv
 BUILD := build/dev
 # A Python with NumPy, PyTorch, JAX, ONNX, ONNX Runtime and safetensors, for `make bench`. By default one is made.
 PEER_PYTHON ?= build/peers/bin/python
+# The environment in which the tests that compare with PyTorch run.
+TORCH_ENV := build/torch
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
   libprotozero-dev
@@ -19,15 +21,18 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build test test-models test-tailored test-packages test-arm demo demo-mpi sanitize sanitize-threads fuzz
+.PHONY: build test test-torch test-models test-tailored test-packages test-arm demo demo-mpi sanitize sanitize-threads fuzz
 .PHONY: packages lint format reference docs bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
 
-test: build
+test: build test-torch
 	ctest --preset dev -j $(JOBS)
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q
+
+test-torch: build $(TORCH_ENV)/.installed
+	PYTHONPATH=$(BUILD)/python $(TORCH_ENV)/bin/python -m pytest -q tests/python/test_torch_*.py
 
 test-models: build
 	@tools/install_packages.sh $(DEMO_PACKAGES)
@@ -145,7 +150,19 @@ $(VENV)/.installed: requirements-dev.txt
 	$(VENV)/bin/python -m pip install --quiet -r requirements-dev.txt
 	@touch $@
 
-# PyPI's torch is a CUDA build of several gigabytes, so conda-forge's is taken where micromamba is at hand.
+# PyPI's torch is a CUDA build of several gigabytes, so these two take conda-forge's where micromamba is at hand. This
+# one has the Python version of .venv, for which the extension module is built.
+$(TORCH_ENV)/.installed: requirements-torch.txt | $(VENV)/.installed
+	rm -rf $(TORCH_ENV)
+	if command -v micromamba >/dev/null; then \
+	  micromamba create -y -q -p "$(CURDIR)/$(TORCH_ENV)" -c conda-forge pip numpy pytorch-cpu \
+	    python=$$($(VENV)/bin/python -c 'import sysconfig; print(sysconfig.get_python_version())'); \
+	else \
+	  $(VENV)/bin/python -m venv $(TORCH_ENV) && $(TORCH_ENV)/bin/python -m pip install --quiet torch; \
+	fi
+	$(TORCH_ENV)/bin/python -m pip install --quiet --no-compile -r requirements-torch.txt
+	@touch $@
+
 build/peers/bin/python:
 	if command -v micromamba >/dev/null; then \
 	  micromamba create -y -p "$(CURDIR)/build/peers" -c conda-forge python=3.11 pip numpy pytorch-cpu matplotlib-base; \

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
 import tenslet as tl
-
-torch = pytest.importorskip("torch")
 
 
 def draw_call(random, transposed):

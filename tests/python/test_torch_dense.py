@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import tenslet as tl
-
-torch = pytest.importorskip("torch")
 
 random = np.random.default_rng(0)
 INPUTS = {"x": random.standard_normal((4, 5, 3)) * 3, "p": random.random((4, 5, 3)), "w": random.random(5)}

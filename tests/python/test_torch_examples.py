@@ -3,15 +3,13 @@
 import subprocess
 from pathlib import Path
 
+import huggingface_hub as hub
 import numpy as np
-import pytest
+import torch
+import transformers
 from numpy.testing import assert_allclose
-
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-hub = pytest.importorskip("huggingface_hub")
-images = pytest.importorskip("PIL.Image")
-load_file = pytest.importorskip("safetensors.torch").load_file
+from PIL import Image
+from safetensors.torch import load_file
 
 EXAMPLES = Path(__file__).parents[2] / "build/dev/examples"
 
@@ -36,7 +34,7 @@ def resnet18(weights, x):
 
 def test_resnet18(tmp_path):
     weights = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    picture = images.fromarray(np.random.default_rng(0).integers(0, 256, (15, 20, 3), "u1")).resize((400, 300))
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (15, 20, 3), "u1")).resize((400, 300))
     picture.save(tmp_path / "picture.png")
     subprocess.run(
         [EXAMPLES / "classify_image", weights, tmp_path / "picture.png", "--save", tmp_path / "out.npz"], check=True

@@ -4,11 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import tenslet as tl
-
-torch = pytest.importorskip("torch")
 
 random = np.random.default_rng(0)
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import tenslet as tl
-
-torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

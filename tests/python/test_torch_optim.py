@@ -4,10 +4,9 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 
 import tenslet as tl
-
-torch = pytest.importorskip("torch")
 
 
 def twins(arrays):

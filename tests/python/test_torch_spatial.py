@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 import tenslet as tl
 from tenslet.nn import functional
-
-torch = pytest.importorskip("torch")
 
 
 def image(random, rank, dtype=np.float64, ties=False):
