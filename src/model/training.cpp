@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/platform/system.h"
+#include "base/tailoring.h"
 #include "core/trace.h"
 #include "io/quoting.h"
 #include "model/layer_names.h"
@@ -49,6 +50,12 @@ Parameters make_parameters(const ModelState& state, const Parameters& inherited)
 Parameters& parameters_of(ModelState& state, const Parameters& inherited = {}) {
   std::call_once(state.training.found, [&] { state.training.parameters = make_parameters(state, inherited); });
   return state.training.parameters;
+}
+
+/// For the code that every program which loads a model links. A tailored build is spared the search for weights.
+Parameters& module_parameters_of(ModelState& state) {
+  if (is_tailored) fail<ArgumentError>("Model: a tailored build of Tenslet is for inference, and lists no parameters");
+  return parameters_of(state);
 }
 
 /// A few of the names, for a message: first those that begin most like the one that was wanted.
@@ -112,7 +119,7 @@ Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {
   module.training = false;
   module.add_lazy_slots = [model = state_](std::list<ModuleState::Slot>& slots) {
     std::list<ModuleState::Slot> found;
-    for (const ModelParameter& each : parameters_of(*model))
+    for (const ModelParameter& each : module_parameters_of(*model))
       found.push_back({.name = each.name, .role = Role::parameter, .tensor = each.parameter, .is_fixed = true});
     slots.splice(slots.begin(), found);
   };
@@ -138,7 +145,7 @@ Tensor Model::forward(const Tensor& input) {
 
 Model& Model::train(bool mode) {
   // A run in training mode reads the list of parameters, so it has to be there first.
-  if (mode) parameters_of(*state_);
+  if (mode) module_parameters_of(*state_);
   state_->training.is_on = mode;
   Module::train(mode);
   return *this;
