@@ -50,6 +50,7 @@ FAMILIES = {
     "Files": "save load load_metadata save_checkpoint load_checkpoint",
     "Graphs": "compile export optimize",
     "Gradients": "grad no_grad enable_grad is_grad_enabled set_grad_enabled to_dot",
+    "Devices": "devices synchronize cpu_fallbacks",
     "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
     "set_cache_limit empty_cache",
 }
@@ -106,7 +107,12 @@ def page() -> str:
             [(call(f"x.{name}", item), summary(item)) for name, item in methods.items()],
         )
     )
-    model = [(call(f"Model.{name}", item), summary(item)) for name, item in functions_of(tl.Model).items()]
+    inherited = set(dir(tl.nn.Module)) - set(vars(tl.Model))
+    model = [
+        (call(f"Model.{name}", item), summary(item))
+        for name, item in functions_of(tl.Model).items()
+        if name not in inherited
+    ]
     properties = inspect.getmembers(tl.Model, lambda member: isinstance(member, property))
     model += [(f"`Model.{name}`", summary(item.fget)) for name, item in properties]
     sections.append(section("Models", model))

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,8 @@ struct Hyperparameters {
 
 struct TrainedParameter {
   Tensor tensor;
+  /// Differs from `tensor` once the parameter has been given other memory, until the optimizer has caught up.
+  std::shared_ptr<const Tensor> latest;
   /// Its memory may alias another parameter's, so the two must not be updated in parallel.
   bool may_overlap = false;
   /// Adam's step count, for bias correction.

@@ -106,7 +106,7 @@ Tensor taken_over(Tensor source, DType dtype, const Strides& order) {
   const TensorSpec wanted{dtype, source.shape(), dense_strides(source.shape(), order)};
   if (source.dtype() == dtype && same_steps(wanted.shape, wanted.strides, source.strides()) && is_exclusive(source))
     return source;
-  Tensor result = allocate_tensor(wanted);
+  Tensor result = allocate_tensor(wanted, source.device(), "load_state_dict");
   copy_into(result, source);
   return result;
 }
