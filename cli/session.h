@@ -31,7 +31,7 @@ void refuse_to_replace(const std::string& input, const std::string& output);
 /// Throws FormatError, which names the format, if a file that should be `expected` is a picture or sound.
 void refuse_media(const std::string& path, std::string_view expected);
 
-/// Reads "1x3x224x224". Throws UsageError, which opens with `option`.
+/// Reads "1x3x224x224". Throws UsageError, which starts with `option`.
 Shape parse_shape(std::string_view option, std::string_view words);
 
 }  // namespace tenslet::cli

@@ -4,7 +4,7 @@
 
 namespace tenslet {
 
-/// The base of every error that Tenslet throws, apart from `std::bad_alloc`. A message opens with the op's name.
+/// The base of every error that Tenslet throws, apart from `std::bad_alloc`. A message starts with the op's name.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

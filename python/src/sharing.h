@@ -24,7 +24,7 @@ Tensor as_bytes(const Tensor& tensor);
 /// The memory of an object that has a buffer, as one axis of uint8. It is a copy if the buffer has gaps.
 Tensor borrow_bytes(nb::handle object);
 
-/// A tensor from a DLPack capsule, or from an object that makes one. `op` is the name that an error opens with.
+/// A tensor from a DLPack capsule, or from an object that makes one. `op` is the name that prefixes an error's message.
 Tensor from_dlpack(std::string_view op, nb::handle object, OptionalDevice device, std::optional<bool> copy);
 
 /// The tensor on the device, if one is given. Throws ArgumentError if that takes a copy, and `copy` is false.

@@ -94,7 +94,7 @@ class DeferringTracer final : public Tracer {
   Tensor read(const Tensor& tensor) override {
     if (varies(tensor)) {
       if (is_inexact(tensor.dtype())) fall_back("reads a floating value");
-      if (tensor.size() > most_steering_elements) fall_back("reads too many values");
+      if (tensor.size() > most_control_flow_elements) fall_back("reads too many values");
     }
     if (is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
     return tensor;

@@ -42,12 +42,6 @@ bool same_view(const Tensor& first, const Tensor& second) {
          same_spec(impl_of(first).raw, impl_of(second).raw);
 }
 
-/// Copies the only handle of a tensor, which needs no locked instruction.
-Tensor second_handle(const Tensor& only) {
-  impl_of(only).references.store(2, std::memory_order_relaxed);
-  return TensorAccess::adopt(std::unique_ptr<TensorImpl>(&impl_of(only)));
-}
-
 /// NumPy may change shared memory before a plan runs, so an op either takes a copy of it or runs now.
 bool is_worth_copying(const StreamOp& op, std::int64_t bytes) {
   return bytes <= op.outputs[0].size() * itemsize(op.outputs[0].dtype) &&
@@ -60,7 +54,7 @@ class PendingOps::Lock {
  public:
   explicit Lock(PendingOps& pending) : holder_(pending.holder_) {
     if (try_lock()) return;
-    // The holder may be running a plan, after which it needs Python's lock back.
+    // The holder may be running a plan, after which it needs the GIL back.
     run_as_long_kernel([&] {
       while (!try_lock()) std::this_thread::sleep_for(time_between_tries);
     });

@@ -58,7 +58,7 @@ class PlanCache {
 
   std::size_t capacity_;
   ConstantCache constants_;
-  /// Never held while a tensor is dropped or a function runs, either of which may wait for Python's lock.
+  /// Never held while a tensor is dropped or a function runs, either of which may wait for the GIL.
   mutable ForkSafeMutex mutex_;
   std::vector<EntryPointer> entries_;
   std::uint64_t clock_ = 0;

@@ -11,7 +11,7 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// What steers control flow is read a few times.
+/// A value that decides control flow is read a few times.
 constexpr int most_guards = 256;
 
 /// A node takes about a kilobyte. A loop that unrolls to more is better left as a loop.
@@ -128,7 +128,7 @@ bool Recorder::write(Call& call, const TensorList& destinations) {
 Tensor Recorder::read(const Tensor& tensor) {
   if (const Value value = graph_.value_of(tensor); graph_.is_constant(value)) return graph_.evaluate(value);
   if (is_inexact(tensor.dtype())) abandon("reads a floating value");
-  if (tensor.size() > most_steering_elements || ++guards_ > most_guards) abandon("reads too many values");
+  if (tensor.size() > most_control_flow_elements || ++guards_ > most_guards) abandon("reads too many values");
 
   const Value value = graph_.value_of(tensor.contiguous());
   const Tensor seen = graph_.evaluate(value);

@@ -126,7 +126,7 @@ class StreamCache {
   ConstantCache constants_;
   std::atomic<std::uint64_t> plans_made_ = 0;
   std::atomic<std::uint64_t> plans_made_at_reuse_ = 0;
-  /// Never held while a tensor is dropped, which may wait for Python's lock.
+  /// Never held while a tensor is dropped, which may wait for the GIL.
   mutable ForkSafeMutex mutex_;
   std::vector<PlanPointer> plans_;
   /// They wait here until the lock is released, and share their packed weights with the plan that replaces them.

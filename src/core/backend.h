@@ -85,7 +85,7 @@ struct DeviceCall : KernelCall {
 /// Makes a backend, which must never be destroyed, the next device of its kind.
 Device add_backend(Target target, Backend& backend);
 
-/// Throws ArgumentError, opening with `op`, if the machine has no such device.
+/// Throws ArgumentError, starting with `op`, if the machine has no such device.
 Backend& backend_of(Device device, std::string_view op);
 
 /// Asks the backends for their kernels of the ops that have joined the registry since they were last asked.

@@ -51,7 +51,7 @@ struct Storage {
   const DeviceMemory& device_memory() const;
 
   std::atomic<std::int32_t> references = 1;
-  /// How many ops that `compile` has put off are still to read it.
+  /// How many ops that `compile` has deferred are still to read it.
   std::atomic<std::int32_t> pending_readers = 0;
   /// Counts writes, so that a saved value can tell that it has changed.
   std::atomic<std::uint64_t> version = 0;

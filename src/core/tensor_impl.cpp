@@ -99,20 +99,21 @@ bool is_exclusive(const Tensor& tensor) {
 }
 
 Tensor scalar_tensor(const Scalar& value, DType dtype) {
-  Tensor scalar;
-  if (scalar_cache_destroyed || (active_tracer != nullptr && !is_traced_by(Tracer::Kind::deferring))) {
-    scalar = allocate_tensor({dtype});
-  } else {
-    thread_local ScalarCache cache;
-    Tensor& cached = cache.tensors[index_of(dtype)];
-    if (!cached.defined() || !is_exclusive(cached)) cached = allocate_tensor({dtype});
-    impl_of(cached).id.store(0, std::memory_order_relaxed);
-    // A deferring tracer copies the numbers that are made in its call, and keeps none.
-    impl_of(cached).storage->trace = active_tracer != nullptr ? active_tracer->number() : 0;
-    scalar = cached;
+  const Tracer* const tracer = active_tracer;
+  if (scalar_cache_destroyed || (tracer != nullptr && tracer->kind() != Tracer::Kind::deferring)) {
+    Tensor scalar = allocate_tensor({dtype});
+    value.store(dtype, impl_of(scalar).raw.data);
+    return scalar;
   }
-  value.store(dtype, impl_of(scalar).raw.data);
-  return scalar;
+  thread_local ScalarCache cache;
+  Tensor& cached = cache.tensors[index_of(dtype)];
+  if (!cached.defined() || !is_exclusive(cached)) cached = allocate_tensor({dtype});
+  TensorImpl& impl = impl_of(cached);
+  impl.id.store(0, std::memory_order_relaxed);
+  // A deferring tracer copies the numbers that are made in its call, and keeps none.
+  impl.storage->trace = tracer != nullptr ? tracer->number() : 0;
+  value.store(dtype, impl.raw.data);
+  return second_handle(cached);
 }
 
 bool scalar_fits(const Scalar& value, DType dtype) {

@@ -71,6 +71,12 @@ inline const Tensor& root_of(const Tensor& tensor) {
   return base.defined() ? base : tensor;
 }
 
+/// Copies the only handle of a tensor, which needs no atomic instruction.
+inline Tensor second_handle(const Tensor& only) {
+  impl_of(only).references.store(2, std::memory_order_relaxed);
+  return TensorAccess::adopt(std::unique_ptr<TensorImpl>(&impl_of(only)));
+}
+
 inline bool same_tensor(const Tensor& first, const Tensor& second) { return &impl_of(first) == &impl_of(second); }
 
 inline Device device_of(const Tensor& tensor) { return impl_of(tensor).storage->device; }
@@ -79,7 +85,7 @@ inline bool is_off_cpu(const Tensor& tensor) { return device_of(tensor) != Targe
 /// A root with uninitialised storage on the CPU. The shape has been checked, and the strides are dense and positive.
 Tensor allocate_tensor(const TensorSpec& spec);
 
-/// The same on any device. Throws an error that opens with `op` if there is no such device, or if it lacks the dtype.
+/// The same on any device. Throws an error that starts with `op` if there is no such device, or if it lacks the dtype.
 Tensor allocate_tensor(const TensorSpec& spec, Device device, std::string_view op);
 
 /// A root over existing storage.

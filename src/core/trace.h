@@ -57,7 +57,7 @@ class Tracer {
   /// Told that the next random op has a new state of its generator.
   virtual void draw() { abandon("draws random numbers"); }
   /// Told that the program does what no trace can repeat; `reason` continues "the function ...". It throws, or else
-  /// computes what it has put off and stops being the thread's tracer.
+  /// computes what it has deferred and stops being the thread's tracer.
   virtual void abandon(std::string_view reason) = 0;
 
   /// Whether the storage was made on this thread since the trace began.
@@ -103,7 +103,7 @@ class Backlog {
   Backlog& operator=(const Backlog&) = delete;
   virtual ~Backlog() = default;
 
-  /// Runs whatever it has put off that reads or writes the storage. Returns true if the storage stays a placeholder,
+  /// Runs whatever it has deferred that reads or writes the storage. Returns true if the storage stays a placeholder,
   /// and this thread may use it all the same.
   virtual bool settle(const Storage& storage) = 0;
   /// Whether a thread is at work in it. The child of a fork, which lacks that thread, forgets it.

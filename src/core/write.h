@@ -4,7 +4,7 @@
 
 #include "tenslet/tensor.h"
 
-// The rules that every write obeys. `op` is the name that an error opens with.
+// The rules that every write obeys. `op` is the name that prefixes an error's message.
 
 namespace tenslet::detail {
 

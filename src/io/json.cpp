@@ -45,7 +45,7 @@ class Reader final : public Json::json_sax_t {
   }
 
   bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& error) override {
-    // The library's message opens with its own code and the position.
+    // The library's message starts with its own code and the position.
     std::string_view reason = error.what();
     if (const std::size_t colon = reason.find(": "); colon != std::string_view::npos) reason.remove_prefix(colon + 2);
     fail<FormatError>("{}: its JSON is damaged or cut off at byte {}: {}", origin_, position, legible(reason));

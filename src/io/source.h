@@ -20,7 +20,7 @@ namespace tenslet::detail {
 /// The bytes that are being loaded, in a file or in memory.
 class Source {
  public:
-  /// `op` is the name that an error opens with.
+  /// `op` is the name that prefixes an error's message.
   Source(std::string_view op, const Path& path, bool may_map);
   Source(std::string_view op, Bytes bytes);
 

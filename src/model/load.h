@@ -8,7 +8,7 @@
 
 namespace tenslet::detail {
 
-/// The graph in an ONNX or Paddle file, whether or not Tenslet can run it. An error opens with `caller`.
+/// The graph in an ONNX or Paddle file, whether or not Tenslet can run it. An error starts with `caller`.
 onnx::SourceModel read_model(std::string_view caller, const Path& path, const ModelOptions& options);
 
 }  // namespace tenslet::detail

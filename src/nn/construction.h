@@ -8,7 +8,7 @@
 #include "tenslet/tensor.h"
 
 // What layers share: checking options, making parameters, and describing themselves. Python's layers call the checks
-// and the initialisation rules too. `layer` is the name that an error opens with.
+// and the initialisation rules too. `layer` is the name that prefixes an error's message.
 
 namespace tenslet::detail {
 

@@ -12,7 +12,7 @@
 
 // What a layer computes, where that is more than one call of nn::functional. The C++ modules and Python's layers both
 // call these, with their current weights and options. An absent weight is an undefined tensor, and `layer` is the name
-// that an error opens with.
+// that prefixes an error's message.
 
 namespace tenslet::detail {
 

@@ -2,8 +2,12 @@
 
 #include "tenslet/registry.h"
 
-// The ops that every program has. Each function adds OpDefs alone; src/backends/families calls them, and adds each
-// backend's kernels. They are separate so that a tailored build can leave some out.
+// src/ops defines the ops, in a file for each family. An OpDef has a shape rule, which needs no data, and a gradient
+// that is written in public ops. Its public function checks the arguments and calls `apply`. The kernels are in
+// src/backends, which nothing here includes.
+//
+// These are the ops that every program has. Each function adds OpDefs alone; src/backends/families calls them, and adds
+// each backend's kernels. They are separate so that a tailored build can leave some out.
 
 namespace tenslet::detail {
 

@@ -347,7 +347,7 @@ class TransformerEncoderLayer(Module):
 class TransformerEncoder(Module):
     """`num_layers` copies of `encoder_layer`, and then `norm`.
 
-    `enable_nested_tensor` and `mask_check` steer a shortcut of PyTorch's over padded positions, and have no effect.
+    `enable_nested_tensor` and `mask_check` control a shortcut of PyTorch's over padded positions, and have no effect.
     """
 
     def __init__(

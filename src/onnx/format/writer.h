@@ -12,7 +12,7 @@ namespace tenslet::detail::onnx {
 inline constexpr std::int64_t largest_message_bytes = (std::int64_t{1} << 31U) - 1;
 
 struct WriteOptions {
-  /// The name that an error opens with.
+  /// The name that prefixes an error's message.
   std::string_view op = "save";
   /// A model that would be larger keeps its tensors of 4 KiB or more in a second file, whose name ends with ".data".
   std::int64_t most_inline_bytes = largest_message_bytes;

@@ -77,7 +77,7 @@ class Program {
     bool is_required;
   };
 
-  /// Refers to the model, which must outlive it unchanged. Throws FormatError, which opens with `origin`, for a graph
+  /// Refers to the model, which must outlive it unchanged. Throws FormatError, which starts with `origin`, for a graph
   /// that is not sound, and for one that needs what Tenslet lacks, all of which it lists.
   Program(const SourceModel& model, std::string_view origin);
   Program(const Program&) = delete;

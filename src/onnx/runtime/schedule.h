@@ -20,7 +20,7 @@ struct SlotFacts {
 
 /// Sorts the steps of the block with that number topologically, keeping the file's order where it is valid, and
 /// drops those that its outputs do not need. It fills in what each step reads and releases, and the block's captures
-/// and leftovers; the block's subgraphs have theirs already. Throws FormatError, which opens with `origin`, for a
+/// and leftovers; the block's subgraphs have theirs already. Throws FormatError, which starts with `origin`, for a
 /// cycle.
 void schedule(ProgramBlock& block, std::uint32_t number, std::span<SlotFacts> facts, std::string_view origin);
 

@@ -194,7 +194,7 @@ void weight_gradient_gradient(GradientContext& context) {
   }
 }
 
-/// Checks what the shape rule checks, so that an error opens with the caller's name.
+/// Checks what the shape rule checks, so that an error starts with the caller's name.
 Tensor run(std::string_view name, Direction direction, const Tensor& input, const Tensor& weight,
            const std::optional<Tensor>& bias, const ConvAttributes& attributes) {
   const std::size_t rank = attributes.stride.size() + 2;

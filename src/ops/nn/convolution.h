@@ -10,7 +10,7 @@
 namespace tenslet::detail {
 
 /// The ops "conv" and "conv_transpose", for callers that pad the two ends of an axis differently. The input may lack
-/// the batch axis, and errors open with `name`.
+/// the batch axis, and errors start with `name`.
 Tensor convolve(std::string_view name, const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
                 const ConvAttributes& attributes);
 Tensor convolve_transposed(std::string_view name, const Tensor& input, const Tensor& weight,
