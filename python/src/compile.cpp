@@ -19,7 +19,7 @@ using detail::graph::StepTime;
 /// Containers are searched for tensors to this depth. The limit also stops at a container that holds itself.
 constexpr int deepest_nesting = 8;
 
-/// Interned once.
+/// The name of the attribute that holds the wrapped function, interned once.
 nb::handle function_name;
 
 /// The items of a tuple or a list, or the values of a dict; nothing for any other object.
@@ -61,6 +61,7 @@ class Isolation {
   nb::object of(nb::object result, int depth = 0) {
     if (const Tensor* const tensor = tensor_in(result))
       return depth == 0 ? of_tensor(result, *tensor) : once(result, *tensor);
+    // One reference is `result` itself. A nested container has a second, from its parent.
     if (depth == deepest_nesting || Py_REFCNT(result.ptr()) > (depth == 0 ? 1 : 2)) return result;
     if (PyDict_CheckExact(result.ptr())) {
       for (const auto& [key, item] : nb::borrow<nb::dict>(result)) result[key] = of(nb::borrow(item), depth + 1);
@@ -135,7 +136,7 @@ class CompiledCall {
  private:
   nb::object keywords() const { return kwargs_ ? nb::borrow(kwargs_) : nb::dict(); }
 
-  /// Whether the arguments are a few distinct tensors by position, and nothing else.
+  /// Whether the arguments are just a few distinct positional tensors.
   bool is_plain() const {
     const std::span<PyObject* const> items = items_of(args_);
     const auto is_distinct_tensor = [&](PyObject* item) {

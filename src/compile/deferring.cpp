@@ -32,6 +32,7 @@ class DeferringTracer final : public Tracer {
     if (refusal_) fail<ArgumentError>("compile: the function {}", *refusal_);
   }
 
+  /// The result itself if it owns a whole storage that this call made and no other result has, and otherwise a copy.
   Tensor isolated(const Tensor& result) {
     if (has_fallen_back_ || active_tracer != this || is_recorded(result)) return result;
     const TensorImpl& impl = impl_of(result);
@@ -55,7 +56,8 @@ class DeferringTracer final : public Tracer {
 
   TensorList apply(Call& call) override {
     if (known::shape.matches(call.op())) return fold_shape(call);
-    // These run at once. A generator's state or a counted extent in the attributes would need a new plan for each call.
+    // These run eagerly. A value check must throw where the function can catch it, and a data-dependent extent or a
+    // generator's state in the attributes would need a new plan for each call.
     const OpFlags& flags = call.op().flags;
     if (flags.checks_values || flags.data_dependent_shape || (flags.random && std::exchange(has_drawn_, false))) {
       settle_all(call.inputs());
@@ -120,7 +122,7 @@ class DeferringTracer final : public Tracer {
  private:
   bool varies(const Tensor& tensor) const { return call_.varies(*impl_of(tensor).storage); }
 
-  /// Notes that the function does something outside of its plans.
+  /// Records a graph break: work that the function does outside of its plans.
   void fall_back(std::string_view reason) {
     has_fallen_back_ = true;
     if (is_strict_ && !refusal_) refusal_ = reason;
@@ -218,7 +220,7 @@ void DeferredFunction::run(FunctionRef<void(Isolate)> body, std::span<const Stor
   } catch (const Interruption&) {
     throw;
   } catch (...) {
-    // What the function has stored so far gets its values, unless that is the very work that failed.
+    // Tensors that the function has stored must get their values, unless computing them is what failed.
     if (!pending.has_failed()) pending.finish();
     tracer.check_not_refused();
     throw;

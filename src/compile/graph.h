@@ -41,7 +41,7 @@ struct Value : TensorSpec {
 using ValueList = SmallVector<Value, 3>;
 
 struct Node {
-  /// Null for a guard, which stops a run unless its two row-major inputs have the same bytes.
+  /// Null for a guard node, which aborts the run unless its two row-major inputs are bytewise equal.
   const OpDef* op = nullptr;
   Attributes attributes = {};
   ValueList inputs = {};
@@ -74,12 +74,13 @@ struct Buffer {
   NodeId producer = 0;
   /// How often scheduled nodes and the graph's outputs read it, as `eliminate_dead_code` last counted.
   std::int64_t uses = 0;
-  /// The storage of the tensors that stand for it in the trace, if it needs any.
+  /// The storage that the traced function's tensors for this value point to, if any do.
   StorageRef placeholder = {};
   /// Its bytes, if they are known, and what holds them.
   std::byte* data = nullptr;
   StorageRef memory = {};
-  /// For a constant or a derived one: a text that is equal only for equal contents; empty if there is none.
+  /// For a constant, or a value folded from constants: a cache key that is equal only for equal contents. Empty if it
+  /// has none.
   std::optional<std::string> identity = std::nullopt;
 
   bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
@@ -99,7 +100,7 @@ class Graph {
   std::vector<Value> inputs;
   std::vector<Value> outputs;
 
-  /// What must stay alive and unchanged for the graph to hold.
+  /// The captured tensors that must stay alive and unmodified for the graph to be valid.
   std::vector<Watch> watches;
   std::vector<std::shared_ptr<const StorageRef>> shared_constants;
 
@@ -133,7 +134,7 @@ class Graph {
   Node* writer(const Value& value);
   /// That node, if its first output is exactly this value.
   Node* producer(const Value& value);
-  /// The number in a real constant that has only one, however often it is broadcast.
+  /// The value of a real constant that is one number, broadcast to any shape.
   std::optional<double> scalar(const Value& value);
 
  private:

@@ -12,9 +12,9 @@
 namespace tenslet::detail::graph {
 namespace {
 
-/// A longer stream runs in pieces, so that a long loop takes no memory in proportion, and its pieces share a plan.
+/// The queue is flushed at this many ops. That bounds a long loop's memory, and lets its pieces share a plan.
 constexpr std::size_t most_ops = 8192;
-/// The same for a loop that makes or loads large tensors.
+/// It is also flushed once it keeps this many bytes alive, as a loop that makes or loads large tensors would.
 constexpr std::int64_t most_kept_bytes = std::int64_t{64} << 20U;
 
 /// Copying an operand this small costs less than a plan of its own would.
@@ -23,10 +23,11 @@ constexpr std::int64_t most_literal_bytes = 16384;
 constexpr std::int64_t most_cached_bytes = 262144;
 constexpr std::int64_t copy_alignment = 64;
 
-/// A result that is larger is freed as soon as the program has dropped it.
+/// Results up to this size are kept for reuse by the next call. Larger ones that the program has dropped are freed by
+/// periodic sweeps.
 constexpr std::int64_t most_recycled_bytes = 1024;
 
-/// A few views of one tensor start at one address. Looking at no more keeps recording linear.
+/// How many externals at one address are compared with a new one. The limit keeps recording linear in time.
 constexpr int most_comparisons = 8;
 
 constexpr auto time_between_tries = std::chrono::microseconds(50);
@@ -161,7 +162,8 @@ bool PendingOps::repeat(const OpDef& op, const Attributes& attributes, TensorLis
 
 // Recording.
 
-/// Computes the operands that other calls have pending. No lock is held meanwhile, since those may be settling this.
+/// Flushes other calls' queues that hold these operands. No lock is held meanwhile, since they may be flushing this
+/// one.
 void PendingOps::settle_foreign(const TensorList& inputs) const {
   for (const Tensor& input : inputs) {
     if (!was_made_in(*impl_of(input).storage, trace_.load(std::memory_order_relaxed))) detail::settle(input);
@@ -240,7 +242,7 @@ TensorList PendingOps::add(Call& call) {
 
 bool PendingOps::add_overwrite(Call& call, const Tensor& destination) {
   const TensorImpl& impl = impl_of(destination);
-  // No two of a destination's elements overlap, so as many as the storage has are all of them.
+  // A destination never overlaps itself, so it covers the storage if their byte counts are equal.
   const bool is_whole =
       impl.raw.data == impl.storage->data && impl.size * itemsize(impl.raw.dtype) == impl.storage->bytes;
   if (!call.op().flags.elementwise || !is_whole || !is_placeholder(destination)) return false;
@@ -409,7 +411,7 @@ void PendingOps::drop_externals(std::size_t kept) noexcept {
   origins_.resize(kept);
 }
 
-/// Results that are held although the ops have not run stay placeholders, so that using one is an error.
+/// If the ops have not run, results that the program holds stay placeholders, so that using one is an error.
 void PendingOps::clear(bool has_run) noexcept {
   if (has_run) {
     for (const std::size_t index : held_results_)

@@ -26,12 +26,12 @@ class PendingOps final : public Backlog {
   PendingOps& operator=(const PendingOps&) = delete;
   ~PendingOps() override { clear(false); }
 
-  /// Starts a call, whose steps go to `times`. Returns false if a call that failed left results here that the program
-  /// still holds: those are computed when they are needed.
+  /// Starts a call. If `times` is not null, it receives each step's time. Returns false, and starts nothing, if the
+  /// program still holds results that a failed call left pending here.
   bool begin(const CallIdentity& call, std::vector<StepTime>* times);
   /// Runs the call's last ops.
   void finish();
-  /// Releases the tensors of a call that ended without `finish`.
+  /// Forgets the call's arguments and `times`, for a call that ended without `finish`.
   void end() noexcept;
 
   /// The fast path: queues an op, skipping its shape rule, if it matches the next op of the cached stream.
@@ -51,7 +51,7 @@ class PendingOps final : public Backlog {
  private:
   class Lock;
 
-  /// Where an external was first used, and where the program has it.
+  /// The op and input that first read an external, and the external's address before any copy.
   struct Origin {
     std::size_t op;
     std::size_t input;
@@ -91,7 +91,7 @@ class PendingOps final : public Backlog {
   std::size_t count_ = 0;
   KnownStream* followed_ = nullptr;
   std::vector<StreamOp> recorded_;
-  /// The stream that the last call began with, and the one that is being followed if that is another.
+  /// The cached stream that the last call began with, and the one being matched now if that is another.
   StreamCache::StreamPointer first_stream_;
   StreamCache::StreamPointer later_stream_;
   bool is_first_stream_ = true;
@@ -99,12 +99,12 @@ class PendingOps final : public Backlog {
 
   std::vector<External> externals_;
   std::vector<Origin> origins_;
-  /// The first `indexed_` externals, by the program's address of them.
+  /// Maps an original address to an index in `externals_`. It covers the first `indexed_` of them.
   std::unordered_multimap<const void*, std::size_t> by_address_;
   std::size_t indexed_ = 0;
   StorageRef copies_;
   std::int64_t copied_bytes_ = 0;
-  /// What the externals keep alive that an eager call might have freed by now.
+  /// The bytes that the externals keep alive, and that an eager call might have freed by now.
   std::int64_t kept_bytes_ = 0;
   bool reads_shared_memory_ = false;
 

@@ -16,8 +16,8 @@ namespace {
 /// How many control-flow paths get a plan, for one set of input layouts. Any further path runs eagerly.
 constexpr std::size_t most_branches = 8;
 
-/// A function whose plans go out of date this often before any is used again gains nothing from them. It then runs
-/// eagerly for some calls between one trace and the next.
+/// After this many traces in a row whose plans were invalidated before any reuse, the function runs eagerly for some
+/// calls between one trace and the next.
 constexpr int most_wasted_traces = 4;
 constexpr int calls_between_wasted_traces = 32;
 
@@ -32,14 +32,14 @@ struct PlanCache::Entry {
   std::optional<Plan> plan = std::nullopt;
   std::shared_ptr<const void> note = nullptr;
   std::string reason = {};
-  /// The function kept state that it made, so the plan holds for one run.
+  /// The function stored a tensor that it made, so the plan is valid for one run only.
   bool is_for_one_run = false;
-  /// How many entries just before this one were never used again, whether this one has been, and how many calls have
-  /// found it out of date.
+  /// Back-off statistics: how many of its predecessors in a row were never reused, whether this entry has been, and how
+  /// many calls have found it invalid.
   int wasted_traces = 0;
   std::atomic<bool> was_reused = false;
   std::atomic<int> late_calls = 0;
-  /// In the first entry for some inputs: how many calls in a row none of their branches has served.
+  /// Used in the first entry for a set of inputs: how many calls in a row have failed every branch's guards.
   std::atomic<unsigned> misses = 0;
   /// Guarded by the cache's mutex.
   std::uint64_t last_use = 0;
@@ -135,7 +135,7 @@ void PlanCache::store(const EntryPointer& entry, std::span<const EntryPointer> o
   {
     const std::lock_guard lock(mutex_);
     dropped = entries_;
-    // Plans from before a change would each hold their own packed weights until they were next looked at.
+    // Evict invalidated plans now, or each would keep its packed weights until its next lookup.
     std::erase_if(entries_, [&](const EntryPointer& other) {
       return std::ranges::find(outdated, other) != outdated.end() || (!outdated.empty() && !other->is_current());
     });
@@ -178,7 +178,7 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
       if (options.strict) throw;
       has_failed = true;
     } catch (const std::bad_alloc&) {
-      // The memory is taken before the guards are checked, and this branch may be the only one that needs so much.
+      // A plan allocates its arena before it checks its guards, so another branch may still fit in memory.
       if (options.strict) throw;
     }
     if (options.times != nullptr) options.times->resize(times_before);
@@ -191,7 +191,7 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
       default_device() != Device())
     return run_eagerly("uses a device other than the CPU");
 
-  // Outdated plans stay until the new one is made, which shares whatever of theirs still holds.
+  // Invalidated plans stay alive until the new one is made, so that it can reuse their packed weights.
   SmallVector<EntryPointer, 8> outdated;
   std::size_t branches = 0;
   int wasted_traces = 0;

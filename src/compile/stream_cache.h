@@ -14,12 +14,13 @@
 #include "compile/plan.h"
 #include "compile/stream.h"
 
-// The plans of a function that is not frozen, found by op stream. Each external of a stream is either an input of a
-// plan or a constant that was folded into it, and the cache learns which from what changes between calls.
+// The plan cache of a function that is not frozen. Its key is the stream: the sequence of ops issued between two
+// flushes. An external is a tensor that a stream reads and does not compute. Each is either an input of the plan or a
+// constant folded into it, and the cache learns which from what changes between calls.
 
 namespace tenslet::detail::graph {
 
-/// A stream that has had a plan. Its ops never change, so threads follow them without a lock.
+/// A stream for which a plan has been made. `ops` is immutable, so threads match against it without a lock.
 struct KnownStream {
   /// How an external has changed over recent calls.
   struct History {
@@ -39,7 +40,7 @@ struct KnownStream {
 
 /// Classifies the tensors of one call: arguments, tensors made during the call, and captured ones.
 struct CallIdentity {
-  /// They are only compared, and may be gone.
+  /// Only compared by address, never dereferenced: they may have been freed.
   std::span<const Storage* const> arguments = {};
   /// The number of its tracer.
   std::uint32_t trace = 0;
@@ -51,7 +52,7 @@ struct CallIdentity {
 
 /// A plan for a stream, for one choice of the results that the program still holds, and one set of constants.
 struct StreamPlan {
-  /// A number or a small array that the function made, which is known by its bytes.
+  /// A folded number or small array that the function created. It is guarded by its bytes.
   struct Literal {
     std::size_t external;
     std::int64_t offset;
@@ -59,7 +60,7 @@ struct StreamPlan {
 
     bool holds(const External& given) const;
   };
-  /// A tensor from before the call, such as a weight, which is known by its place and version.
+  /// A folded tensor from before the call, such as a weight. It is guarded by its address and version.
   struct Captured {
     std::size_t external;
     const std::byte* address;
@@ -77,7 +78,7 @@ struct StreamPlan {
   std::vector<std::size_t> inputs = {};
   std::vector<Literal> literals = {};
   std::vector<Captured> captured = {};
-  /// The inputs that would be constants, should they stop changing.
+  /// The inputs that may still be folded into constants, if they stop changing between calls.
   std::vector<std::size_t> unsteady = {};
   std::optional<Plan> plan = std::nullopt;
   std::int64_t own_bytes = 0;
@@ -129,7 +130,8 @@ class StreamCache {
   /// Never held while a tensor is dropped, which may wait for the GIL.
   mutable ForkSafeMutex mutex_;
   std::vector<PlanPointer> plans_;
-  /// They wait here until the lock is released, and share their packed weights with the plan that replaces them.
+  /// Evicted plans. They are freed after the lock is released, and until then the plan that replaces them can share
+  /// their packed weights.
   std::vector<PlanPointer> dropped_;
   std::uint64_t clock_ = 0;
 };

@@ -53,8 +53,8 @@ class Backend {
   virtual void download(std::span<std::byte> destination, DeviceAddress source) = 0;
   virtual void synchronize() = 0;
 
-  /// Adds the kernels that it has for an op. The first backend of each target is asked once for each op, when the
-  /// backend or the op's family joins. An op that gets none runs through the CPU.
+  /// Registers this backend's kernels for `op`, if it has any. It is called once for each op, on the first backend of
+  /// each target. An op without a kernel for the target falls back to the CPU, with copies both ways.
   virtual void register_kernels(KernelRegistry& registry, const OpDef& op) = 0;
 
   /// Runs its own passes, such as fusion and weight packing, on a graph that the device-neutral ones have simplified.
@@ -63,26 +63,26 @@ class Backend {
 
 /// An operand of a kernel whose target is not the CPU.
 struct DeviceOperand : RawTensor {
-  /// What such a kernel finds behind `KernelCall::input` and `output`.
+  /// Downcasts an operand of a `KernelCall`. Valid only inside a device kernel.
   static const DeviceOperand& of(const RawTensor& operand) { return static_cast<const DeviceOperand&>(operand); }
 
   /// Whether it is one number from the host, at `data`, which the kernel must read before it returns.
   bool is_by_value() const { return backend == nullptr; }
 
   Backend* backend = nullptr;
-  /// Of the element whose indices are all zero. `data` is null.
+  /// The device address of element (0, ..., 0). The inherited `data` is null.
   DeviceAddress address = {};
 };
 
-/// What every call of such a kernel is.
+/// The dynamic type of the `KernelCall` that a device kernel receives.
 struct DeviceCall : KernelCall {
   static const DeviceCall& of(const KernelCall& call) { return static_cast<const DeviceCall&>(call); }
 
-  /// Whatever their type, for a kernel that copies them into its queue.
+  /// The op's attributes, type-erased, so that a kernel can copy them into its queue.
   const Attributes& all_attributes;
 };
 
-/// Makes a backend, which must never be destroyed, the next device of its kind.
+/// Registers a backend under the next free device index of its kind. The backend must never be destroyed.
 Device add_backend(Target target, Backend& backend);
 
 /// Throws ArgumentError, starting with `op`, if the machine has no such device.

@@ -20,7 +20,7 @@ class Saved {
   Saved& operator=(Saved&&) = delete;
   ~Saved() { release(); }
 
-  /// Keeps a tensor, where there was none.
+  /// Saves a tensor. This must be empty.
   void keep(const Tensor& tensor);
   void release() noexcept {
     if (original_.defined()) drop();
@@ -61,7 +61,7 @@ class Loan {
   ~Loan();
 
   void* data() const { return data_; }
-  /// For a holder that will not say when it is done.
+  /// Makes the loan permanent, for a borrower that cannot tell us when it is done.
   void* for_good() const;
 
  private:

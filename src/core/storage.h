@@ -11,7 +11,7 @@
 
 namespace tenslet::detail {
 
-/// Drops one reference, and returns true if it was the last. A sole owner skips the locked instruction.
+/// Drops one reference, and returns true if it was the last. A sole owner skips the atomic read-modify-write.
 template <class Count>
 bool drop_reference(std::atomic<Count>& count) noexcept {
   return count.load(std::memory_order_acquire) == 1 || count.fetch_sub(1, std::memory_order_acq_rel) == 1;
@@ -43,6 +43,7 @@ struct DeviceMemory {
 /// Off the CPU, `data` starts a range of addresses at which no memory can be, and which no other storage has. Views,
 /// offsets and overlap tests thus work alike on every device, and a stray read on the host faults at once.
 struct Storage {
+  /// The value of `loans` after a loan that is never returned.
   static constexpr std::uint16_t lent_for_good = UINT16_MAX;
 
   /// What keeps borrowed memory alive, if anything does.
@@ -57,9 +58,10 @@ struct Storage {
   std::atomic<std::uint64_t> version = 0;
   std::byte* data = nullptr;
   std::int64_t bytes = 0;
-  /// The first of the tape's values that rely on this memory staying as it is.
+  /// The head of an intrusive list of the tensors in this storage that autograd has saved.
   std::atomic<Saved*> saved = nullptr;
-  /// For a placeholder, whose values only its tracer can supply: that tracer's number for it.
+  /// -1, unless this is a placeholder: a storage whose values a tracer has yet to compute. Then it is the tracer's
+  /// index for it.
   std::atomic<std::int32_t> placeholder = -1;
   /// The number of the trace that made it, or 0.
   std::uint32_t trace = 0;
@@ -73,7 +75,7 @@ struct Storage {
   std::atomic<bool> unwatched = false;
   /// Guards `saved`, `loans`, and the renewal of this storage's views.
   SpinLock lock;
-  /// How many holders of the address can still write so.
+  /// How many `Loan`s are outstanding: exported addresses through which someone may write.
   std::uint16_t loans = 0;
 };
 

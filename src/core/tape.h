@@ -84,7 +84,7 @@ struct Node {
   SmallVector<Output, 1> outputs;
   std::unique_ptr<NodeExtension> extension;
   bool released = false;
-  /// Chains the nodes that wait to be destroyed.
+  /// Links the nodes that wait to be destroyed, so that freeing a long graph needs no recursion.
   std::shared_ptr<Node> next_doomed;
 };
 
@@ -94,7 +94,7 @@ inline bool is_stale(const TensorImpl& impl) {
   return impl.base.defined() && impl.epoch.load(std::memory_order_acquire) != impl_of(impl.base).epoch;
 }
 
-/// The elements of a view, as a new view of its root. It is defined beside `as_strided`.
+/// Recreates a view from its base tensor, with the base's current history. It is defined beside `as_strided`.
 Tensor taken_again(const Tensor& view);
 
 /// Null unless the tensor requires gradients. A stale view is first renewed: recorded again, as a view of its base.
@@ -120,14 +120,14 @@ class GradientSums {
  public:
   /// Undefined until a gradient arrives.
   virtual Tensor& sum_at(const Edge& edge) = 0;
-  /// Whether the program will see that gradient.
+  /// Whether the gradient at this edge is returned to the user or stored, and not only passed on.
   virtual bool is_observed(const Edge& edge) = 0;
 
  protected:
   ~GradientSums() = default;
 };
 
-/// What every GradientContext is. It lets a built-in rule work on the sums in place.
+/// The dynamic type of every GradientContext. It lets a built-in rule accumulate into the sums in place.
 struct PassContext : GradientContext {
   PassContext(const GradientContext& context, GradientSums& pass) : GradientContext(context), sums(pass) {}
 
@@ -135,7 +135,7 @@ struct PassContext : GradientContext {
   const std::shared_ptr<Node>& node() const { return GradientAccess::node(*this); }
 
   GradientSums& sums;
-  /// The rule has added its gradient to the sums, and sets none.
+  /// Set by a rule that has accumulated its gradient into the sums itself, instead of returning one.
   bool has_added = false;
 };
 
@@ -147,8 +147,8 @@ bool must_record(std::string_view op, std::span<const Tensor> inputs);
 std::shared_ptr<Node> record(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs,
                              std::span<const Tensor> outputs);
 
-/// A saved value, which continues from `edge` if this thread is recording. Throws AutogradError if it has been changed
-/// or freed; `what` and `index` name it.
+/// Unpacks a saved tensor. With `create_graph`, its history continues from `edge`. Throws AutogradError if it has been
+/// modified or freed; `what` and `index` name it in the message.
 Tensor restore(const Node& node, const Saved& saved, const Edge& edge, std::string_view what, std::size_t index);
 
 }  // namespace tenslet::detail

@@ -15,7 +15,8 @@ namespace tenslet::detail {
 
 class Call;
 
-/// What `Storage::trace` holds instead of a tracer's number for values that depend on the traced function's arguments.
+/// Tracers have even numbers. Setting the low bit in `Storage::trace` marks values that depend on the traced function's
+/// arguments.
 constexpr std::uint32_t varying_in(std::uint32_t trace) { return trace | 1U; }
 inline bool was_made_in(const Storage& storage, std::uint32_t trace) {
   return varying_in(storage.trace) == varying_in(trace);
@@ -38,23 +39,23 @@ class Tracer {
   Tracer& operator=(const Tracer&) = delete;
   virtual ~Tracer();
 
-  /// Told of each op before its shape rule runs. Returns true if it knew the outputs from an earlier call, and may then
-  /// have emptied the inputs.
+  /// The fast path, called before an op's shape rule. Returns true if the tracer has filled in `outputs` from an
+  /// earlier call of the function; it may then have moved from `inputs`.
   virtual bool repeat(const OpDef& /*op*/, const Attributes& /*attributes*/, TensorList& /*inputs*/,
                       TensorList& /*outputs*/) {
     return false;
   }
   /// Takes the place of allocating an op's outputs and running its kernel.
   virtual TensorList apply(Call& call) = 0;
-  /// Told of a kernel that is to run into existing tensors. Returns whether it has taken the kernel's place.
+  /// Called for an in-place or `out=` op. Returns true if the tracer has recorded it, so that the kernel must not run.
   virtual bool write(Call& call, const TensorList& destinations) = 0;
   /// Told of each view, if it is observing.
   virtual void view(const Call& /*call*/, const TensorList& /*outputs*/) {}
-  /// A tensor that holds the values of one that the program is about to read.
+  /// Called when the program reads a tensor's values on the host. Returns a tensor that holds them in memory.
   virtual Tensor read(const Tensor& tensor) = 0;
   /// Told that the address of a tensor's elements is about to be handed out.
   virtual void expose(const Tensor& tensor, bool for_writing) = 0;
-  /// Told that the next random op has a new state of its generator.
+  /// Called when a generator is advanced for the next random op.
   virtual void draw() { abandon("draws random numbers"); }
   /// Told that the program does what no trace can repeat; `reason` continues "the function ...". It throws, or else
   /// computes what it has deferred and stops being the thread's tracer.
@@ -103,8 +104,8 @@ class Backlog {
   Backlog& operator=(const Backlog&) = delete;
   virtual ~Backlog() = default;
 
-  /// Runs whatever it has deferred that reads or writes the storage. Returns true if the storage stays a placeholder,
-  /// and this thread may use it all the same.
+  /// Runs the deferred ops that read or write the storage. Returns true if the storage is still a placeholder
+  /// afterwards, but one that the calling thread may use.
   virtual bool settle(const Storage& storage) = 0;
   /// Whether a thread is at work in it. The child of a fork, which lacks that thread, forgets it.
   virtual bool is_busy() const { return false; }
@@ -114,8 +115,8 @@ class Backlog {
 void add_backlog(std::weak_ptr<Backlog> backlog);
 void settle_in_backlogs(const Storage& storage, bool for_writing);
 
-/// Forces the pending ops that compute the tensor and, before a write, those that still have to read it. Throws
-/// ArgumentError for a placeholder that can no longer be given any.
+/// Runs the deferred ops that compute the tensor and, before a write, those that still have to read it. Throws
+/// ArgumentError for a placeholder that has escaped its trace, and so can never get values.
 inline void settle(const Tensor& tensor, bool for_writing = false) {
   const Storage& storage = *impl_of(tensor).storage;
   if (is_placeholder(tensor) || (for_writing && storage.pending_readers.load(std::memory_order_acquire) > 0))
@@ -124,7 +125,7 @@ inline void settle(const Tensor& tensor, bool for_writing = false) {
   }
 }
 
-/// Throws that error.
+/// Throws the ArgumentError for a placeholder that has escaped its trace.
 [[noreturn]] void fail_escaped();
 
 /// The elements of a tensor that the library is about to read, or to write if `for_writing`, through their address.

@@ -100,8 +100,8 @@ LoopAxis blocked(const LoopAxis& axis, std::int64_t block);
 
 /// A loop for a reduction or a scan. A line is the set of elements that are reduced or scanned together.
 struct LinePlan {
-  /// The axes within a line, and those from line to line. Each list is sorted by stride, except that the vectorised
-  /// axis comes first in its list.
+  /// The reduced axes, and the kept axes. Each list is sorted by stride, except that the vectorised axis comes first in
+  /// its list.
   LoopAxes along;
   LoopAxes across;
   /// True if a SIMD vector holds part of one line; false if it holds one element of each of several lines.

@@ -7,13 +7,13 @@
 
 namespace tenslet::detail {
 
-/// Whether a constant that multiplies a value, or `is_added` to it, hides some of its elements.
+/// Whether a constant masks out elements of the value that it multiplies or, if `is_added`, is added to.
 bool is_mask(const Tensor& constant, bool is_added);
 
-/// Whether a constant that is added to attention's scores is a mask that hides none of them.
+/// Whether a constant that is added to attention scores has the form of a mask, but masks out nothing.
 bool is_open_mask(const Tensor& constant);
 
-/// Whether a product by this matrix sums or averages the positions up to each one.
+/// Whether multiplying by this matrix gives a causal (prefix) sum or mean.
 bool is_causal_matrix(const Tensor& constant);
 
 /// Whether each column is the sine or the cosine of a multiple of the row's number, as in a table of sinusoidal or

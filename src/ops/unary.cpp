@@ -32,7 +32,7 @@ class UnaryBackward {
   Tensor plain_x() const { return widened(context_.input()); }
   double parameter() const { return context_.attributes<ParameterAttributes>().value; }
 
-  /// Whether a fused gradient will do: it takes real numbers, and has no gradient itself.
+  /// Whether a fused backward op can be used. Those take real dtypes only, and are not differentiable.
   bool may_fuse() const { return !is_grad_enabled() && !is_complex(g().dtype()); }
   Tensor fused_with_x(const OpDef& op) const { return apply_one(op, {}, list_of(g(), context_.input())); }
   Tensor fused_with_y(const OpDef& op) const { return apply_one(op, {}, list_of(g(), context_.output())); }
@@ -41,7 +41,7 @@ class UnaryBackward {
   const GradientContext& context_;
 };
 
-// The commonest activations have their gradients in one pass, of the upstream gradient and the value that they keep.
+// The commonest activations have a fused backward op, which takes the upstream gradient and the saved tensor.
 constinit const OpDef relu_backward_op =
     elementwise_definition<Typing::real_floating>("relu_backward", 2, nullptr, Keep::nothing);
 constinit const OpDef sigmoid_backward_op =
@@ -102,7 +102,8 @@ Tensor elu_gradient(const UnaryBackward& step) {
   return step.g() * where(x > 0, 1, exp(clip(x, std::nullopt, 0)) * step.parameter());
 }
 
-// The gates below are flat, in any dtype, past where `x` is clipped. Unclipped, an infinite `x` would give NaN.
+// The activations below saturate, in every dtype, within the range to which `x` is clipped. Without the clip, an
+// infinite `x` would give NaN.
 
 Tensor silu_gradient(const UnaryBackward& step) {
   const Tensor x = clip(step.x(), -800, 800);

@@ -14,7 +14,7 @@ namespace tenslet::detail {
 /// Tenslet's own objects allocate nothing, so a rollback works after running out of memory.
 using UndoLog = std::vector<std::function<void()>>;
 
-/// The `load_state_dict` of a part that writes its own undo log.
+/// Wraps a loader that writes an undo log as an ordinary `load_state_dict` callable.
 struct UndoableLoader {
   std::function<void(TensorDict, UndoLog&)> load;
 
@@ -24,7 +24,7 @@ struct UndoableLoader {
   }
 };
 
-/// Each adopts, without a copy, those of the state's tensors that have no other reference.
+/// Load a state and log how to undo it. A tensor of the state that has no other reference is adopted without a copy.
 void load_undoably(optim::Optimizer& optimizer, TensorDict state, UndoLog& log);
 void load_undoably(optim::lr_scheduler::LRScheduler& schedule, const TensorDict& state, UndoLog& log);
 

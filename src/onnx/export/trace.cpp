@@ -27,7 +27,8 @@ Tensor untraced_copy(const Tensor& tensor) {
   return tensor.copy();
 }
 
-/// Computes an op by a formula, in floats if the op does, and in float32 for bfloat16, which few operators take.
+/// Decomposes an op into exportable ones. Integers become floats if the op computes in floats, and bfloat16, which few
+/// ONNX operators take, becomes float32.
 Tensor in_other_ops(Call& call, ExportForm::Formula formula) {
   const DType dtype = call.kernel_dtype() == DType::bfloat16 ? DType::float32 : call.kernel_dtype();
   TensorList operands;
@@ -114,7 +115,7 @@ class ExportTracer final : public Tracer {
         form != forms.end() && form->formula != nullptr)
       return {in_other_ops(call, form->formula)};
     TensorList outputs = call.run_untraced();
-    // A shape is a constant, whatever it is the shape of.
+    // Exported shapes are static, so the result of `shape` is a constant even if its input is not.
     if (!known::shape.matches(call.op())) bind_all(outputs, add_step(call, call.declared_outputs()));
     return outputs;
   }
@@ -163,7 +164,7 @@ class ExportTracer final : public Tracer {
     /// The current value of `tensors[0]`, the base tensor. The others are its views, unless `has_untraced_aliases`.
     ValueId base = 0;
     TensorList tensors = {};
-    /// The values whose contents lie in this memory.
+    /// The graph's constants that share this storage.
     std::vector<ValueId> constants = {};
     bool is_input = false;
     bool has_untraced_aliases = false;
@@ -171,7 +172,7 @@ class ExportTracer final : public Tracer {
 
   TracedStorage& memory_of(const Tensor& tensor) { return memories_.at(impl_of(tensor).storage); }
 
-  /// `detach` is no op, so its result is matched to a known tensor by storage and layout.
+  /// `detach` dispatches no op, so its result is matched to a known tensor by storage and layout.
   TracedTensor* find(const Tensor& tensor) {
     if (const auto found = bindings_.find(&impl_of(tensor)); found != bindings_.end()) return &found->second;
     const auto memory = memories_.find(impl_of(tensor).storage);
@@ -322,7 +323,7 @@ class ExportTracer final : public Tracer {
 }  // namespace
 
 Trace record(const Function& function, const TensorList& inputs, const TensorDict& parameters) {
-  // Copies cannot be confused with each other, or with a tensor that the function captures.
+  // The inputs are copied, so that none aliases another, or a tensor that the function captures.
   TensorList copies;
   for (const Tensor& input : inputs) copies.push_back(input.copy());
   Trace trace;

@@ -41,7 +41,7 @@ struct ProgramBlock {
   std::vector<ProgramStep> steps;
   /// The constants, and the values of enclosing graphs, that it uses.
   std::vector<Slot> captures;
-  /// The slots of its own that may still be filled when its steps have run.
+  /// Its own slots that may still hold a value after its last step, and must then be cleared.
   std::vector<Slot> leftovers;
 };
 
@@ -52,7 +52,7 @@ struct ProgramStep {
   std::int64_t opset = 0;
   /// `Operator::depends_on_data` of its own operator, or of any in its subgraphs.
   bool depends_on_data = false;
-  /// By the node's positions, so either may hold `no_slot`.
+  /// In the node's order. An omitted optional input or output is `no_slot`.
   SlotList inputs = {};
   SlotList outputs = {};
   /// All that it needs, each once: its inputs, and the outer values and the constants that its subgraphs use.
@@ -60,9 +60,9 @@ struct ProgramStep {
   /// The slots that it empties, since no later step reads them. Constants and outputs are never among them.
   SlotList releases = {};
   std::vector<ProgramBlock> subgraphs = {};
-  /// For a node of a function: the node outside all functions that calls it.
+  /// For a node inside a function: the top-level node that calls it.
   const Node* call = nullptr;
-  /// Counts the draws of a node that has a seed.
+  /// The generator of a random node that has its own seed.
   std::unique_ptr<Generator> draws = nullptr;
 };
 

@@ -11,9 +11,10 @@
 namespace tenslet::detail::attention {
 namespace {
 
-/// A task of the forward pass is a block of one head's queries. It packs every key, so it has many queries.
+/// A forward task is a block of one head's queries. Each task packs all the keys, so the block is large.
 constexpr std::int64_t task_queries = 256;
-/// A strip is a whole number of register tiles, and shares the level-1 cache with a block of keys or of values.
+/// A strip is the rows of the score matrix that are computed together. It is a whole number of register tiles, and
+/// shares the level-1 cache with a block of keys or of values.
 constexpr std::int64_t forward_strip_rows = 24;
 constexpr std::int64_t forward_block_keys = 256;
 /// The backward pass sums over a strip's rows in two of its products, so its strips are taller.
@@ -171,7 +172,7 @@ class Backward {
     const std::int64_t rows = problem.queries;
     if (rows == 0) return;
     copy_plane(problem.plane_of(normalizers_.from()), input_from_end(2, index), rows, 2);
-    // A query that saw no key is cleared, with its gradient, so that no NaN in either reaches the keys.
+    // A fully masked query and its gradient are zeroed, so that a NaN in either cannot reach the keys' gradients.
     T* const factors = factors_.data();
     for (std::int64_t row = 0; row < rows; ++row) factors[row] = normalizers_.from(row).data[1] != 0 ? 1 : 0;
     problem.pack(grads_.from(), input_from_end(1, index), rows, problem.value_width, {factors, 1});
@@ -255,7 +256,7 @@ class Backward {
   Buffer<T> value_grads_;
 };
 
-/// The head that is number `sharer` among those that add to matrix `owner` of the mask's gradient.
+/// A broadcast mask's matrix is shared by several heads. Gives the `sharer`-th head of those that share matrix `owner`.
 std::int64_t head_of(const Shape& batch, const TensorSpec& mask_grad, std::int64_t owner, std::int64_t sharer) {
   std::int64_t head = 0;
   std::int64_t step = 1;

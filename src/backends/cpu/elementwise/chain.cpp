@@ -18,10 +18,10 @@ namespace {
 
 /// A dozen strips fit the level-1 cache, and each is long enough to pay for a call.
 constexpr std::int64_t strip_bytes = 2048;
-/// The least that is worth handing to another thread, in bytes times cheap steps.
+/// The least work for one thread: bytes times steps, where a costly step counts as `costly_step`.
 constexpr std::int64_t grain_bytes = 131072;
 constexpr std::int64_t costly_step = 8;
-/// Only a long chain of 16-bit floats has more, with its conversions, and then takes heap memory.
+/// The inline capacity of the lists of values. Only a long chain of 16-bit floats, with its conversions, needs more.
 constexpr std::size_t usual_values = 6 * max_chain_steps;
 
 /// A strip of an input, or of what an instruction gives.
@@ -30,7 +30,7 @@ struct Strip {
   const RawTensor* input = nullptr;
   /// The last instruction that reads it.
   std::size_t last_use = 0;
-  /// Whether it lies in an operand's row, or else in a buffer, and in which.
+  /// Whether `place` is the index of an operand's row, or of a scratch buffer.
   bool is_operand = false;
   std::size_t place = 0;
 };
@@ -51,7 +51,8 @@ bool is_uniform(const RawTensor& tensor) {
   return true;
 }
 
-/// The steps with every conversion that the eager ops would make, and a place for each value.
+/// A chain as instructions: its steps, every dtype conversion that the eager ops would make, and a buffer for each
+/// value.
 class ChainProgram {
  public:
   explicit ChainProgram(const KernelCall& call) : call_(call) {
@@ -59,7 +60,7 @@ class ChainProgram {
     assign_places();
   }
 
-  /// The output, and the inputs that are not one value throughout. Their slots are not set.
+  /// The output, and the inputs that are not broadcast scalars. Their slots are not set.
   std::span<MapOperand> operands() { return operands_; }
   std::int64_t strip() const { return strip_; }
   std::int64_t cost() const { return cost_; }
@@ -102,8 +103,8 @@ class ChainProgram {
     return scratch + static_cast<std::int64_t>(value.place) * buffer_bytes_;
   }
 
-  // Values and instructions are filled in where they lie: copying a struct that was just written field by field stalls
-  // the CPU, for a quarter of a small chain's time.
+  // Values and instructions are constructed in place. Copying a struct that was just written field by field causes a
+  // store-forwarding stall, which took a quarter of a small chain's time.
 
   std::size_t add_value(DType dtype, const RawTensor* input = nullptr) {
     Strip& value = values_.emplace_back();
@@ -133,7 +134,7 @@ class ChainProgram {
     return operand < inputs ? call_.input(operand).dtype : values_[results_[operand - inputs]].dtype;
   }
 
-  /// An input is converted as it is staged.
+  /// An input needs no conversion instruction, since TiledMap converts it while staging.
   std::size_t operand_as(std::size_t operand, DType dtype) {
     if (operand >= call_.input_count()) return converted(results_[operand - call_.input_count()], dtype);
     const RawTensor* const input = &call_.input(operand);
@@ -150,7 +151,7 @@ class ChainProgram {
     for (std::size_t index = 0; index < step.operands.size(); ++index) {
       const std::size_t operand = step.operands[index];
       const DType lane = kernel.input_lane(index);
-      // Promotion rounds an integer to 16 bits, though the kernel computes in float32.
+      // Type promotion first rounds an integer operand to the 16-bit float, though the kernel computes in float32.
       const bool rounds = is_half_dtype(step.kernel_dtype) && is_integer(dtype_of_operand(operand));
       operands[index] = converted(operand_as(operand, rounds ? step.kernel_dtype : lane), lane);
     }
@@ -198,7 +199,7 @@ class ChainProgram {
   std::int64_t cost_ = 1;
 };
 
-/// Gives a slot to each way of stepping through the output's shape, and returns how many there are.
+/// Gives operands with equal broadcast strides the same slot, and returns the number of slots.
 std::size_t assign_slots(std::span<MapOperand> operands) {
   const Shape& shape = operands[0].tensor->shape;
   const auto steps_alike = [&](const RawTensor& first, const RawTensor& second) {

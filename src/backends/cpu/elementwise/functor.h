@@ -24,13 +24,13 @@ inline constexpr unsigned complexes = 8;
 template <std::size_t operands, unsigned kinds>
 struct Functor {
   static constexpr std::size_t arity = operands;
-  /// Signed integers can use the code for unsigned ones, where overflow wraps.
+  /// If true, signed integers reuse the code for unsigned ones, where overflow wraps.
   static constexpr bool ignores_sign = false;
-  /// 16-bit floats are computed in float32.
+  /// If true, 16-bit floats are computed in float32.
   static constexpr bool widens = true;
-  /// `scalar` has a last argument, the value of ParameterAttributes.
+  /// If true, `scalar` takes the value of ParameterAttributes as its last argument.
   static constexpr bool has_parameter = false;
-  /// The first operand is bool, whatever the dtype.
+  /// If true, the first operand is bool, whatever the dtype.
   static constexpr bool has_condition = false;
 
   template <class T>
@@ -100,7 +100,7 @@ void for_each_row_kernel(FunctorList<Functors...> /*functors*/, Add add) {
       if constexpr (F::template takes<T>) {
         using Lane = LaneOf<F, T>;
         using Result = ResultOf<F, Lane>;
-        // Code for unsigned integers runs on signed ones as they lie.
+        // Signed integers are reinterpreted as unsigned, without a conversion.
         constexpr DType lane = std::is_integral_v<T> ? dtype_of<T> : dtype_of<Lane>;
         add(RowKernel{F::name, dtype_of<T>, Rows<F, Lane>::run, lane,
                       std::is_same_v<Result, Lane> ? lane : dtype_of<Result>, F::has_condition, F::has_parameter});

@@ -14,14 +14,15 @@ inline constexpr std::size_t usual_operands = 32;
 
 struct MapOperand {
   const RawTensor* tensor = nullptr;
-  /// The dtype of its rows.
+  /// The dtype in which the row kernel sees it. It is converted if the tensor has another.
   DType lane = DType::float32;
-  /// Its place in the planner, below `max_operands`. Operands that take the same steps may share one.
+  /// Its index among the loop planner's strides, below `max_operands`. Operands with equal strides may share one.
   std::size_t slot = 0;
 };
 
-/// Presents operands of any layout as contiguous rows of their lanes, staging through tiles in the cache those that are
-/// not such already. The first is the output, which has slot 0 and which the others broadcast to.
+/// Presents operands of any layout and dtype to a row kernel as contiguous rows of their `lane` dtype. An operand that
+/// is not already so is staged: copied tile by tile through a buffer in the cache. The first operand is the output,
+/// which has slot 0 and which the others broadcast to.
 class TiledMap {
  public:
   /// Gets a row of each operand, and their length.
@@ -31,7 +32,7 @@ class TiledMap {
   TiledMap(std::span<const MapOperand> operands, std::int64_t shortest_row);
 
   std::int64_t tile_count() const { return point_count(tiling_.grid); }
-  /// Of the widest operand.
+  /// The size of one tile of the operand with the largest dtype.
   std::int64_t tile_bytes() const { return tile_bytes_; }
 
   /// Runs over a range of tiles, on the calling thread.
@@ -41,7 +42,7 @@ class TiledMap {
   /// One thread's view of an operand.
   struct Cursor {
     std::byte* tile = nullptr;
-    /// A staged operand's buffer, and which whole tile it holds: a broadcast operand's seldom changes.
+    /// A staged operand's buffer, and the tile that is in it. A broadcast operand's tile is seldom copied again.
     std::byte* buffer = nullptr;
     const std::byte* source = nullptr;
   };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// An element for each channel, if the operand is a constant that varies along the output's channels alone.
+/// The operand as a per-channel vector, if it is a constant that varies only along the output's channel axis.
 std::optional<Tensor> by_channel(Graph& graph, const Node& node, const Value& operand, std::int64_t channels) {
   const std::optional<Value> vector = channel_vector(node, operand, channels);
   return vector && graph.is_constant(operand) ? std::optional(graph.tensor_of(*vector)) : std::nullopt;
@@ -33,11 +33,11 @@ bool is_moderate(Graph& graph, const Tensor& constant) {
                              [](float value) { return std::abs(value) <= largest_folded; });
 }
 
-/// Scales and biases go into the weight and the bias.
+/// Folds a per-channel scale or shift into the product's weight and bias.
 bool absorb_linear(Graph& graph, const Node& node, std::size_t side, Product& product) {
   const bool adds = node.is(known::add) || (node.is(known::subtract) && side == 0);
   const bool scales = node.is(known::multiply) || (node.is(known::divide) && side == 0);
-  // A scaled weight is no longer a 16-bit one.
+  // Folding a scale into a 16-bit weight would round it, or double its size.
   if (!adds && (!scales || product.residual || product.weight.dtype != DType::float32)) return false;
   const Value& other = node.inputs[1 - side];
   if (const std::optional<Tensor> operand = by_channel(graph, node, other, product.channels)) {
@@ -91,8 +91,8 @@ bool absorb_activation(Graph& graph, const Node& node, std::size_t side, Epilogu
   return low && high && *low <= *high && set(Activation::clip, *low, *high);
 }
 
-/// `x * gate`, where the gate is a multiple of `clip(a * x + b, 0, top)` and nothing else reads `x` or the gate's
-/// steps.
+/// Fuses a hard swish: `x * gate`, where the gate is a multiple of `clip(a * x + b, 0, top)`, and nothing else reads
+/// `x` or the gate's intermediates.
 bool absorb_hard_swish(Graph& graph, const Node& node, std::size_t side, Epilogue& epilogue) {
   const Value& x = node.inputs[side];
   const Affine gate = as_affine(graph, node.inputs[1 - side]);

@@ -24,7 +24,8 @@ struct Taps {
   bool operator==(const Taps&) const = default;
 };
 
-/// Output pixels that the same taps reach: the interior of all the images, say, or all their top left corners.
+/// Output pixels for which the same kernel taps fall inside the input: the interior of all the images, say, or all
+/// their top left corners.
 struct Region {
   Span pixels;
   std::array<Taps, 3> taps;
@@ -33,7 +34,7 @@ struct Region {
 /// One task's share of the output pixels, listed region by region.
 struct Chunk {
   CachedVector<Region> regions;
-  /// For each pixel, where its patch lies in the source, and where it lies in the result.
+  /// For each output pixel, the offset of its input patch, and its own offset in the result.
   CachedVector<Offset> sources;
   CachedVector<Offset> results;
 
@@ -55,7 +56,7 @@ inline void add_span(CachedVector<Span>& spans, Span span) {
 /// The stride of an axis, in bytes.
 Offset byte_stride(const TensorSpec& tensor, std::size_t axis);
 
-/// Where a weight's elements lie, tap by tap, and within a tap for `channels` steps along `axis`.
+/// The offsets of a weight's elements in packing order: by kernel tap, then by each of `channels` indices along `axis`.
 CachedVector<Offset> weight_offsets(const TensorSpec& weight, std::size_t axis, std::int64_t channels);
 
 class Patches {
