@@ -253,7 +253,8 @@ Tensor tolerances(std::string_view op, const Tensor& x, const linalg::RankOption
   const Operand given = options.rtol.value_or(static_cast<double>(std::max(shape.rows, shape.columns)) * epsilon);
   const DType given_dtype = given.is_scalar() ? given.scalar().dtype() : given.tensor().dtype();
   if (is_complex(given_dtype)) fail<DTypeError>("{}: expected a real rtol, got {}", op, given_dtype);
-  Tensor rtol = given.is_scalar() ? full({}, given.scalar(), dtype, x.device()) : converted(given.tensor(), dtype, x.device());
+  Tensor rtol =
+      given.is_scalar() ? full({}, given.scalar(), dtype, x.device()) : converted(given.tensor(), dtype, x.device());
   if (!broadcasts_to(rtol.shape(), shape.batch))
     fail<ShapeError>("{}: expected an rtol that broadcasts to shape {}, got shape {}", op, shape.batch, rtol.shape());
   if (options.rtol)
