@@ -10,11 +10,12 @@ PEER_PYTHON ?= build/peers/bin/python
 TORCH_ENV := build/torch
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
-  libprotozero-dev
+  libprotozero-dev opencl-c-headers
 EXAMPLE_PACKAGES := libcli11-dev libstb-dev libwebp-dev libexif-dev libsndfile1-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 DEMO_PACKAGES := $(EXAMPLE_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
-TEST_PACKAGES := $(EXAMPLE_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev pkg-config python3-dev python3-venv
+OPENCL_PACKAGES := pocl-opencl-icd ocl-icd-opencl-dev oclgrind
+TEST_PACKAGES := $(EXAMPLE_PACKAGES) $(OPENCL_PACKAGES) libgtest-dev libgmock-dev libbenchmark-dev pkg-config python3-dev python3-venv
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user-static
 LINT_PACKAGES := clang-format-19 clang-tidy-19

@@ -29,5 +29,5 @@ add_library(tenslet_shared SHARED $<TARGET_OBJECTS:tenslet>)
 set_target_properties(tenslet_shared PROPERTIES OUTPUT_NAME tenslet EXPORT_NAME tenslet LINK_DEPENDS "${script}"
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 tenslet_set_public_interface(tenslet_shared)
-target_link_libraries(tenslet_shared PRIVATE hwy::hwy Threads::Threads ZLIB::ZLIB)
+target_link_libraries(tenslet_shared PRIVATE hwy::hwy Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_options(tenslet_shared PRIVATE "LINKER:--version-script=${script}" LINKER:--gc-sections)

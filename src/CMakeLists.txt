@@ -8,6 +8,17 @@ find_path(TENSLET_PROTOZERO_DIR protozero/varint.hpp)
 if(NOT TENSLET_PROTOZERO_DIR)
   message(FATAL_ERROR "Tenslet needs protozero. On Debian or Ubuntu, install libprotozero-dev, or run `make deps`.")
 endif()
+find_path(TENSLET_OPENCL_DIR CL/cl.h)
+if(NOT TENSLET_OPENCL_DIR)
+  message(FATAL_ERROR "Tenslet needs OpenCL's headers. On Debian or Ubuntu, install opencl-c-headers, or run `make deps`.")
+endif()
+
+file(GLOB gpu_kernels CONFIGURE_DEPENDS backends/gpu/kernels/*.cl)
+set(embedding_script "${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake")
+set(embedded_kernels "${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.cpp")
+add_custom_command(OUTPUT "${embedded_kernels}" DEPENDS ${gpu_kernels} "${embedding_script}"
+                   COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/backends/gpu/kernels"
+                           "-DOUTPUT=${embedded_kernels}" -P "${embedding_script}")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB mpi_sources CONFIGURE_DEPENDS distributed/*.cpp)
@@ -19,7 +30,7 @@ function(tenslet_set_public_interface target)
 endfunction()
 
 # The command, the bindings and the tests use the library's internals, so they always link this one.
-add_library(tenslet STATIC ${sources})
+add_library(tenslet STATIC ${sources} "${embedded_kernels}")
 tenslet_set_warnings(tenslet)
 set_target_properties(tenslet PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 tenslet_set_public_interface(tenslet)
@@ -32,8 +43,8 @@ target_include_directories(tenslet_internals INTERFACE "${CMAKE_CURRENT_SOURCE_D
 get_target_property(fmt_headers fmt::fmt-header-only INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(tenslet_internals SYSTEM INTERFACE ${fmt_headers})
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:tenslet_internals> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-                      hwy::hwy Threads::Threads ZLIB::ZLIB)
-target_include_directories(tenslet SYSTEM PRIVATE "${TENSLET_PROTOZERO_DIR}")
+                      hwy::hwy Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_include_directories(tenslet SYSTEM PRIVATE "${TENSLET_PROTOZERO_DIR}" "${TENSLET_OPENCL_DIR}")
 
 # None of these changes a value. Without errno and traps the compiler can vectorise sqrt and selects, and without
 # contraction an element's bits do not depend on whether it falls in a loop's vector body or in its scalar tail.
@@ -43,6 +54,10 @@ target_compile_options(tenslet PRIVATE -fno-math-errno -fno-trapping-math -ffp-c
 # One file compiles Eigen, which -O3 and the sanitizers make slow to build.
 target_link_libraries(tenslet PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 set_source_files_properties(backends/cpu/linalg/factorizations.cpp PROPERTIES COMPILE_OPTIONS "-O2;-g0;-fno-sanitize=all")
+
+# The GPU's host code only prepares launches, so -O3 would add size and no speed.
+file(GLOB_RECURSE gpu_sources backends/gpu/*.cpp)
+set_property(SOURCE ${gpu_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2>)
 
 if(TENSLET_FUZZ)
   # Tracing the kernels' comparisons would take most of a fuzzer's time.

@@ -1,22 +1,31 @@
 tenslet_require(GTest libgtest-dev)
 tenslet_require(hwy libhwy-dev)
 
+function(tenslet_set_test_options target)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  target_link_libraries(${target} PRIVATE tenslet tenslet_internals GTest::gtest_main)
+  # Tests gain nothing from -O3 but a slower build.
+  target_compile_options(${target} PRIVATE -O1)
+  tenslet_set_warnings(${target})
+endfunction()
+
+file(GLOB row_sources CONFIGURE_DEPENDS ops/op_table.cpp ops/*_rows.cpp)
+add_library(op_rows OBJECT ${row_sources})
+tenslet_set_test_options(op_rows)
+
 # One program for each folder. All but the last mirror one of src/.
 foreach(folder IN ITEMS base layout core ops backends autograd io nn optim compile onnx model stress)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(NOT sources)
-    continue()
-  endif()
+  list(REMOVE_ITEM sources ${row_sources})
+  list(FILTER sources EXCLUDE REGEX "/tests/backends/gpu/")
   add_executable(test_${folder} ${sources})
-  target_include_directories(test_${folder} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  target_link_libraries(test_${folder} PRIVATE tenslet tenslet_internals GTest::gtest_main)
-  # Tests gain nothing from -O3 but a slower build.
-  target_compile_options(test_${folder} PRIVATE -O1)
-  tenslet_set_warnings(test_${folder})
+  tenslet_set_test_options(test_${folder})
   add_test(NAME ${folder} COMMAND test_${folder} --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1")
 endforeach()
+target_link_libraries(test_ops PRIVATE op_rows)
 
+add_subdirectory(backends/gpu)
 add_subdirectory(fuzz)
 
 # Keeps Open MPI on this machine, with more ranks than cores if need be, and lets it run as root in a container.
@@ -30,11 +39,8 @@ set(tenslet_local_mpi
 if(NOT TENSLET_SANITIZE)
   # A program of its own, since it replaces the allocator.
   add_executable(test_allocations allocations/heap.cpp allocations/failure_test.cpp allocations/reuse_test.cpp)
-  target_include_directories(test_allocations PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  target_compile_options(test_allocations PRIVATE -O1)
-  target_link_libraries(test_allocations PRIVATE tenslet tenslet_internals GTest::gtest_main)
+  tenslet_set_test_options(test_allocations)
   target_link_options(test_allocations PRIVATE LINKER:--wrap=malloc)
-  tenslet_set_warnings(test_allocations)
   add_test(NAME allocations COMMAND test_allocations --gtest_brief=1)
 
   if(TENSLET_WITH_MPI)

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 # The folders of src/ that each may include, besides itself.
 TO_OPS = {"base", "layout", "core", "ops"}
 ONNX_FORMAT = {*TO_OPS, "io", "onnx/format"}
+GPU = {f"backends/gpu/{folder}" for folder in ("runtime", "opencl", "cuda", "ops")}
 BELOW = {
     "base": set(),
     "layout": {"base"},
@@ -29,7 +30,11 @@ BELOW = {
     "backends/cpu": {"base", "layout"},
     "backends/cpu/registration": {"base", "layout", "core", "backends/cpu"},
     "backends/cpu/passes": {*TO_OPS, "compile", "backends/cpu", "backends/cpu/registration"},
-    "backends/families": {*TO_OPS, "compile", "backends/cpu/passes", "backends/cpu/registration"},
+    "backends/gpu/runtime": {"base", "layout", "core"},
+    "backends/gpu/opencl": {"base", "backends/gpu/runtime"},
+    "backends/gpu/cuda": {"base", "layout", "core", "backends/gpu/runtime"},
+    "backends/gpu/ops": {*TO_OPS, "backends/gpu/runtime", "backends/gpu/cuda"},
+    "backends/families": {*TO_OPS, "compile", "backends/cpu/passes", "backends/cpu/registration", *GPU},
     "onnx/format": {*TO_OPS, "io"},
     "onnx/operators": ONNX_FORMAT,
     "onnx/runtime": {*ONNX_FORMAT, "compile", "onnx/operators"},
@@ -40,7 +45,7 @@ BELOW = {
 }
 
 # Any other header in angle brackets is the standard library's, whose names have no dot, or the system's.
-LIBRARIES = ("Eigen/", "fmt/", "hwy/", "mpi.h", "nlohmann/", "protozero/", "zlib.h")
+LIBRARIES = ("CL/", "Eigen/", "fmt/", "hwy/", "mpi.h", "nlohmann/", "protozero/", "zlib.h")
 
 # CMake writes it for a tailored build.
 GENERATED = {"tailored_choices.h"}

@@ -48,7 +48,7 @@ std::string_view to_string(Target target);
 std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& stream, Device device);
 
-/// The devices of this machine, the CPU first.
+/// The devices of this machine, the CPU first. It opens the GPU drivers, which nothing does until a GPU is asked for.
 std::vector<Device> devices();
 
 /// Waits until a device, or every device, has done all its queued work. Throws any fault that the work met.
@@ -56,6 +56,11 @@ void synchronize(std::optional<Device> device = std::nullopt);
 
 /// By op: how many calls on another device have run on the CPU for want of a kernel, since the process began.
 std::map<std::string, std::int64_t> cpu_fallbacks();
+
+/// Lets float32 products, convolutions and attention on NVIDIA's tensor cores round their operands to TF32, which has
+/// 10 bits of fraction. It is off by default, and holds for every thread.
+void allow_tf32(bool is_allowed = true);
+bool is_tf32_allowed();
 
 /// Where this thread makes the tensors for which no device is given: the CPU, unless a DeviceScope says otherwise.
 Device default_device();

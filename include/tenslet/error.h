@@ -40,6 +40,12 @@ class AutogradError : public Error {
   using Error::Error;
 };
 
+/// A GPU or its driver failed, or cannot be used, as in a process that was forked from one that uses it.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A file whose contents are damaged or not of the expected format.
 class FormatError : public Error {
  public:

@@ -65,6 +65,9 @@ void bind_devices(nb::module_& module, TensorClass& tensor) {
       .def(
           "synchronize", [](OptionalDevice device) { synchronize(device); }, "device"_a = nb::none(),
           "Waits for the queued work of a device, or of all, and raises any fault that it met.")
+      .def("allow_tf32", allow_tf32, "is_allowed"_a = true,
+           "Lets float32 products on NVIDIA's tensor cores round their operands to TF32. It is off by default.")
+      .def("is_tf32_allowed", is_tf32_allowed, "What `allow_tf32` last set.")
       .def("cpu_fallbacks", cpu_fallbacks, "By op: how many calls on another device have run on the CPU.");
 
   tensor

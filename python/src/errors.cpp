@@ -43,6 +43,7 @@ void bind_errors(nb::module_& module) {
   bind_error<DTypeError>(module, "DTypeError", with(PyExc_TypeError), "A dtype that the op does not take.");
   bind_error<ArgumentError>(module, "ArgumentError", with(PyExc_ValueError), "Any other bad argument.");
   bind_error<AutogradError>(module, "AutogradError", with(PyExc_RuntimeError), "A gradient that cannot be computed.");
+  bind_error<DeviceError>(module, "DeviceError", with(PyExc_RuntimeError), "A GPU or its driver failed.");
   bind_error<FormatError>(module, "FormatError", with(PyExc_ValueError), "A damaged file, or one of another format.");
   const nb::handle io =
       bind_error<IoError>(module, "IoError", with(PyExc_OSError), "A file that cannot be opened, read or written.");

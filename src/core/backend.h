@@ -85,6 +85,10 @@ struct DeviceCall : KernelCall {
 /// Registers a backend under the next free device index of its kind. The backend must never be destroyed.
 Device add_backend(Target target, Backend& backend);
 
+/// Opens the built-in driver of a target, and adds a backend for each of its devices. If it finds none, it returns why.
+/// It runs when a device of that kind is first asked for, unless one has been added. src/backends/families defines it.
+std::string add_driver_backends(Target target);
+
 /// Throws ArgumentError, starting with `op`, if the machine has no such device.
 Backend& backend_of(Device device, std::string_view op);
 

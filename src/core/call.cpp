@@ -1,7 +1,6 @@
 #include "core/call.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "base/fail.h"
 #include "base/platform/float_mode.h"
@@ -143,7 +142,10 @@ void Call::run_off_cpu(const TensorList& outputs, const Kernel* chosen) {
   const Kernel* const kernel = chosen != nullptr ? chosen : best_kernel(outputs);
   if (kernel == nullptr) check_has_kernel();
   if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.size() == 0; })) return;
-  if (kernel == nullptr) return run_through_cpu(op_, attributes_, inputs_, outputs);
+  // A comparison with a plain number may compute in float64, which this device may lack though others of its kind have
+  // it.
+  if (kernel == nullptr || !backend_of(device_, op_.name).supports(kernel_dtype_))
+    return run_through_cpu(op_, attributes_, inputs_, outputs);
   run_adapted(*kernel, outputs);
 }
 
@@ -223,7 +225,7 @@ void Call::invoke(const Kernel& kernel, const RawList& inputs, const TensorList&
 
 /// A kernel for another device only queues its work, and is given handles and offsets in place of addresses.
 void Call::enqueue(const Kernel& kernel, const TensorList& inputs, const TensorList& outputs) const {
-  std::vector<DeviceOperand> operands;
+  SmallVector<DeviceOperand, 4> operands;
   operands.reserve(inputs.size() + outputs.size());
   RawList pointers;
   for (const TensorList* const tensors : {&inputs, &outputs}) {

@@ -27,6 +27,7 @@ constexpr std::size_t most_devices_per_target = 32;
 constinit std::array<std::array<std::atomic<Backend*>, most_devices_per_target>, target_count> backends{};
 
 thread_local constinit Device scoped_device;
+constinit std::atomic<bool> tf32_is_allowed = false;
 
 Backend* find_backend(Device device) {
   const auto index = static_cast<std::size_t>(device.index());
@@ -37,6 +38,27 @@ Backend* find_backend(Device device) {
 void with_families_locked(FunctionRef<void()> action) {
   std::atomic<bool> is_done = false;
   run_first_use(is_done, action);
+}
+
+/// Returns why the target has no device, if that is so.
+const std::string& open_driver(Target target) {
+  static constinit std::array<std::atomic<bool>, target_count> is_open{};
+  std::string& failure = immortal([] { return std::array<std::string, target_count>(); })[index_of(target)];
+  // The CPU's backend joins with the built-in ops.
+  KernelRegistry::global();
+  run_first_use(is_open[index_of(target)], [&] {
+    if (find_backend(target) == nullptr) failure = add_driver_backends(target);
+  });
+  return failure;
+}
+
+std::vector<Device> added_devices() {
+  std::vector<Device> all;
+  for (std::size_t target = 0; target < target_count; ++target) {
+    for (std::uint8_t index = 0; find_backend({static_cast<Target>(target), index}) != nullptr; ++index)
+      all.emplace_back(static_cast<Target>(target), index);
+  }
+  return all;
 }
 
 }  // namespace
@@ -66,22 +88,20 @@ std::string to_string(Device device) {
 std::ostream& operator<<(std::ostream& stream, Device device) { return stream << to_string(device); }
 
 std::vector<Device> devices() {
-  // The built-in backends join with the built-in ops.
-  KernelRegistry::global();
-  std::vector<Device> all;
-  for (std::size_t target = 0; target < target_count; ++target) {
-    for (std::uint8_t index = 0; find_backend({static_cast<Target>(target), index}) != nullptr; ++index)
-      all.emplace_back(static_cast<Target>(target), index);
-  }
-  return all;
+  for (std::size_t target = 0; target < target_count; ++target) open_driver(static_cast<Target>(target));
+  return added_devices();
 }
 
 void synchronize(std::optional<Device> device) {
-  for (const Device each : device ? std::vector{*device} : devices()) {
+  for (const Device each : device ? std::vector{*device} : added_devices()) {
     Backend& backend = backend_of(each, "synchronize");
     run_as_long_kernel([&] { backend.synchronize(); });
   }
 }
+
+void allow_tf32(bool is_allowed) { tf32_is_allowed = is_allowed; }
+
+bool is_tf32_allowed() { return tf32_is_allowed; }
 
 Device default_device() { return scoped_device; }
 
@@ -104,11 +124,13 @@ Device detail::add_backend(Target target, Backend& backend) {
 }
 
 Backend& detail::backend_of(Device device, std::string_view op) {
-  KernelRegistry::global();
+  if (Backend* const backend = find_backend(device)) return *backend;
+  const std::string& failure = open_driver(device.target());
   if (Backend* const backend = find_backend(device)) return *backend;
   std::string names;
   for (const Device each : devices()) names += (names.empty() ? "" : " or ") + to_string(each);
-  fail<ArgumentError>("{}: expected the device {}, got {}, which is not available", op, names, to_string(device));
+  fail<ArgumentError>("{}: expected the device {}, got {}, which is not available{}", op, names, to_string(device),
+                      failure.empty() ? "" : ": " + failure);
 }
 
 void detail::offer_new_ops() {

@@ -108,10 +108,10 @@ constexpr auto gradient_rule() -> void (*)(GradientContext&) {
   }
 }
 
-#define TENSLET_BACKWARD(name, section, doc, typing, keep, gradient, ...) \
-  struct name##_backward : BinaryBackward {                               \
-    using BinaryBackward::BinaryBackward;                                 \
-    auto formula() const { return gradient; }                             \
+#define TENSLET_BACKWARD(name, section, doc, typing, keep, gpu, gradient, ...) \
+  struct name##_backward : BinaryBackward {                                    \
+    using BinaryBackward::BinaryBackward;                                      \
+    auto formula() const { return gradient; }                                  \
   };
 TENSLET_BINARY_OPS(TENSLET_BACKWARD)
 #undef TENSLET_BACKWARD

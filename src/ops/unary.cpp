@@ -143,7 +143,8 @@ constexpr auto gradient_rule() -> void (*)(GradientContext&) {
   };                                                 \
   constinit const OpDef name##_op =                  \
       elementwise_definition<Typing::typing>(#name, 1, gradient_rule<name##_backward>(), Keep::keep);
-#define TENSLET_DEFINE_ROW(name, section, doc, typing, keep, gradient, ...) TENSLET_DEFINE(name, typing, keep, gradient)
+#define TENSLET_DEFINE_ROW(name, section, doc, typing, keep, gpu, gradient, ...) \
+  TENSLET_DEFINE(name, typing, keep, gradient)
 TENSLET_UNARY_OPS(TENSLET_DEFINE_ROW)
 TENSLET_DEFINE(conj, any, nothing, conj(g()))
 TENSLET_DEFINE(leaky_relu, real_floating, inputs, where(x() > 0, g(), g() * parameter()))

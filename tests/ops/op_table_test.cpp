@@ -1,42 +1,11 @@
-#include "ops/op_table.h"
-
 #include <algorithm>
 #include <set>
 
 #include "backends/queued_backend.h"
+#include "ops/trials.h"
 
 namespace tenslet::testing {
 namespace {
-
-/// Rank 0, empty, lengths around every vector width, and matrices that are thin either way.
-const std::vector<Shape> shapes{{},     {0},    {1},      {3},     {7},     {8},       {9},       {15},
-                                {17},   {31},   {33},     {63},    {64},    {65},      {129},     {3, 0},
-                                {0, 3}, {1, 1}, {17, 19}, {70, 3}, {4, 70}, {2, 3, 4}, {5, 1, 34}};
-
-bool is_taken(const OpRow& row, DType dtype) {
-  if (is_complex(dtype) && !row.takes_complex) return false;
-  switch (row.takes) {
-    case Takes::numeric: return dtype != DType::boolean;
-    case Takes::floating: return is_inexact(dtype);
-    case Takes::bits: return !is_inexact(dtype);
-    case Takes::integer: return is_integer(dtype);
-    default: return true;
-  }
-}
-
-bool fits(const OpRow& row, const Shape& shape) {
-  return shape.size() >= row.least_rank && !(row.needs_elements && TensorSpec{.shape = shape}.size() == 0);
-}
-
-/// The first input has the given layout, and the others take turns.
-TensorList inputs_for(const OpRow& row, const Shape& shape, DType dtype, Layout layout, std::mt19937_64& random) {
-  TensorList inputs{random_tensor(shape, dtype, layout, row.domain, random)};
-  while (inputs.size() < row.arity) {
-    const Layout other = layout == Layout::contiguous ? layout : all_layouts[random() % all_layouts.size()];
-    inputs.push_back(random_tensor(shape, dtype, other, row.domain, random));
-  }
-  return inputs;
-}
 
 struct Trial {
   TensorList inputs;
@@ -61,7 +30,7 @@ TEST_P(OpTable, EveryTargetMatchesTheReference) {
     }
     KernelRegistry::global().prefer("reference");
     std::vector<Trial> trials;
-    for (const Shape& shape : shapes) {
+    for (const Shape& shape : awkward_shapes) {
       if (!fits(row(), shape)) continue;
       for (const Layout layout : all_layouts) {
         const TensorList inputs = inputs_for(row(), shape, dtype, layout, random);
@@ -76,10 +45,7 @@ TEST_P(OpTable, EveryTargetMatchesTheReference) {
         const TensorList actual = row().function(inputs);
         ASSERT_EQ(actual.size(), expected.size());
         for (std::size_t output = 0; output < actual.size(); ++output) {
-          // 16-bit floats are computed in float32, so only their last rounding may differ.
-          const DType result = actual[output].dtype();
-          const double ulps = itemsize(result) == 2 ? std::min(row().ulps, 1.0) : row().ulps;
-          ASSERT_TRUE(agrees(actual[output], expected[output], ulps * epsilon(result)))
+          ASSERT_TRUE(agrees(actual[output], expected[output], tolerance(row(), actual[output].dtype())))
               << target << ", " << dtype << inputs[0].shape() << " with strides " << inputs[0].strides() << ", output "
               << output;
         }
@@ -88,15 +54,10 @@ TEST_P(OpTable, EveryTargetMatchesTheReference) {
   }
 }
 
-/// The rows whose float64 result is floating or complex, and depends on the inputs' values.
 std::vector<std::size_t> differentiable_rows() {
   std::vector<std::size_t> rows;
   for (std::size_t index = 0; index < op_table().size(); ++index) {
-    const OpRow& row = op_table()[index];
-    if (!row.differentiable || !is_taken(row, DType::float64)) continue;
-    TensorList inputs;
-    inputs.resize(row.arity, ones({2, 2, 2}, DType::float64));
-    if (is_inexact(row.function(inputs)[0].dtype())) rows.push_back(index);
+    if (is_differentiable(op_table()[index])) rows.push_back(index);
   }
   return rows;
 }
@@ -174,11 +135,7 @@ TEST_P(OpTable, AnotherDeviceMatchesTheCpu) {
   }
 }
 
-std::string row_name(const ::testing::TestParamInfo<std::size_t>& info) {
-  std::string name = op_table()[info.param].name;
-  std::ranges::replace(name, ' ', '_');
-  return name;
-}
+std::string row_name(const ::testing::TestParamInfo<std::size_t>& info) { return label_of(op_table()[info.param]); }
 
 INSTANTIATE_TEST_SUITE_P(Ops, OpTable, ::testing::Range<std::size_t>(0, op_table().size()), row_name);
 INSTANTIATE_TEST_SUITE_P(Ops, OpGradients, ::testing::ValuesIn(differentiable_rows()), row_name);

@@ -17,7 +17,7 @@ std::span<const ExportForm> elementwise_export_forms() {
     [[maybe_unused]] const Tensor &x = operands.front(), &x1 = x, &x2 = operands.back(); \
     return formula;                                                                      \
   }
-#define TENSLET_FORM(name, section, doc, typing, keep, gradient, ...) ExportForm(#name __VA_OPT__(, ) __VA_ARGS__),
+#define TENSLET_FORM(name, section, doc, typing, keep, gpu, gradient, ...) ExportForm(#name __VA_OPT__(, ) __VA_ARGS__),
   static constexpr std::array forms{TENSLET_UNARY_OPS(TENSLET_FORM) TENSLET_BINARY_OPS(TENSLET_FORM)};
 #undef TENSLET_FORM
 #undef AS

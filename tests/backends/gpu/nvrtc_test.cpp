@@ -1,0 +1,64 @@
+// Every kernel compiles under NVRTC for sm_75 and sm_90, with or without a GPU. The kernels are those that the other
+// tests have run, so this check comes after them all. It also fails for a kernel that none of them reached.
+
+#include "backends/gpu/cuda/nvrtc.h"
+
+#include <iostream>
+#include <mutex>
+
+#include "backends/gpu/gpus.h"
+#include "backends/gpu/runtime/source.h"
+
+namespace tenslet::testing {
+namespace {
+
+using namespace detail::gpu;
+
+class EveryKernelCompiles : public ::testing::Environment {
+  void SetUp() override {
+    for (const Device device : gpus()) {
+      backend_at(device).observer = [this](const char* name, const std::string& source) {
+        const std::lock_guard lock(mutex_);
+        sources_[name].push_back(source);
+      };
+    }
+  }
+
+  void TearDown() override {
+    if (GTEST_FLAG_GET(filter) == "*" && !detail::environment_variable("GTEST_TOTAL_SHARDS")) expect_all_were_reached();
+    std::optional<cuda::Nvrtc> nvrtc;
+    try {
+      nvrtc.emplace(INT32_MAX);
+    } catch (const DeviceError& error) {
+      std::cout << "[  SKIPPED ] EveryKernelCompiles: " << error.what() << '\n';
+      return;
+    }
+    // A kernel has a source for each dtype and layout. Its first, and a sample of the rest, stand for all.
+    constexpr std::size_t sample_step = 16;
+    for (const auto& [name, sources] : sources_) {
+      for (std::size_t index = 0; index < sources.size(); index += sample_step) {
+        for (const int architecture : {75, 90}) EXPECT_NO_THROW(nvrtc->compile(sources[index], name, architecture));
+      }
+    }
+  }
+
+  void expect_all_were_reached() const {
+    constexpr std::string_view opening = "\nKERNEL(";
+    for (const auto& [file, text] : source_files()) {
+      for (std::size_t start = text.find(opening); start != std::string::npos; start = text.find(opening, start)) {
+        start += opening.size();
+        const std::string name(text.substr(start, text.find(')', start) - start));
+        EXPECT_TRUE(sources_.contains(name)) << "no test ran " << name << " of " << file;
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  std::map<std::string, std::vector<std::string>> sources_;
+};
+
+// NOLINTNEXTLINE(cppcoreguidelines-owning-memory): GoogleTest takes it over.
+[[maybe_unused]] const auto* const environment = ::testing::AddGlobalTestEnvironment(new EveryKernelCompiles);
+
+}  // namespace
+}  // namespace tenslet::testing
