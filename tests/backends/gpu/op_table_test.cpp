@@ -60,18 +60,22 @@ class GpuOpTable : public ::testing::TestWithParam<std::tuple<Device, std::size_
 TEST_P(GpuOpTable, MatchesTheReference) {
   for (const DType dtype : sampled_dtypes()) {
     const auto before = cpu_fallbacks();
+    // All are queued before any is read, since processes that share a GPU take turns at each wait.
+    std::vector<std::pair<TensorList, TensorList>> trials;
     for (const Shape& shape : awkward_shapes) {
       for (const Layout layout : all_layouts) {
         if (!fits(row, shape) || (!tests_everything() && random() % 8 != 0)) continue;
         const TensorList inputs = inputs_for(row, shape, dtype, layout, random);
-        const TensorList expected = results_on(Device(), inputs);
-        const TensorList actual = results_on(device, moved(device, inputs));
-        ASSERT_EQ(actual.size(), expected.size());
-        for (std::size_t output = 0; output < actual.size(); ++output) {
-          ASSERT_EQ(actual[output].device(), device);
-          ASSERT_TRUE(agrees(actual[output].cpu(), expected[output], tolerance(row, actual[output].dtype())))
-              << dtype << shape << " with strides " << inputs[0].strides() << ", output " << output;
-        }
+        trials.emplace_back(inputs, results_on(device, moved(device, inputs)));
+      }
+    }
+    for (const auto& [inputs, actual] : trials) {
+      const TensorList expected = results_on(Device(), inputs);
+      ASSERT_EQ(actual.size(), expected.size());
+      for (std::size_t output = 0; output < actual.size(); ++output) {
+        ASSERT_EQ(actual[output].device(), device);
+        ASSERT_TRUE(agrees(actual[output].cpu(), expected[output], tolerance(row, actual[output].dtype())))
+            << dtype << inputs[0].shape() << " with strides " << inputs[0].strides() << ", output " << output;
       }
     }
     // Complex numbers have kernels for moving and for arithmetic alone.
