@@ -72,6 +72,10 @@ std::optional<SharedLibrary> open_library(const std::vector<std::string>& names)
   return std::nullopt;
 }
 
+std::optional<SharedLibrary> open_optional_library(const std::vector<std::string>& names) {
+  return environment_variable("TENSLET_CUDA_LIBRARIES") == "0" ? std::nullopt : open_library(names);
+}
+
 std::vector<std::string> versioned_names(const std::string& stem, int driver_version) {
   std::vector<std::string> names;
   for (int major = std::min(driver_version / 1000, newest_major); major >= oldest_major; --major)

@@ -19,6 +19,9 @@ void set_package_folders(std::vector<std::string> folders);
 /// /usr/local/cuda.
 std::optional<SharedLibrary> open_library(const std::vector<std::string>& names);
 
+/// The same for cuBLASLt and cuDNN, whose work the shared kernels can do. Nothing if TENSLET_CUDA_LIBRARIES is 0.
+std::optional<SharedLibrary> open_optional_library(const std::vector<std::string>& names);
+
 /// "lib<stem>.so.<major>" for each major version of CUDA that the driver can run, the newest first.
 std::vector<std::string> versioned_names(const std::string& stem, int driver_version);
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr std::array families{
     copy_kernels,
+    matmul_kernels,
 };
 
 void run_row(const KernelCall& call) {

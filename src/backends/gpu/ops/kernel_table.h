@@ -51,6 +51,7 @@ constexpr bool is_real(DType dtype) { return !is_complex(dtype); }
 // The families.
 
 KernelRows copy_kernels();
+KernelRows matmul_kernels();
 
 /// For Hooks.
 void register_kernels(KernelRegistry& registry, Target target, const OpDef& op);
