@@ -8,6 +8,9 @@ BUILD := build/dev
 PEER_PYTHON ?= build/peers/bin/python
 # The environment in which the tests that compare with PyTorch run.
 TORCH_ENV := build/torch
+# What `make gpu-kit` builds for a GPU machine that has no network, and the environment that builds its wheel.
+GPU_KIT := dist/gpu
+KIT_ENV := build/kit-python
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libfmt-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev \
   libprotozero-dev opencl-c-headers
@@ -23,7 +26,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 SOURCES = $(shell find include src cli python tests examples bench -name '*.h' -o -name '*.cpp')
 
 .PHONY: build test test-torch test-models test-tailored test-packages test-arm demo demo-mpi sanitize sanitize-threads fuzz
-.PHONY: packages lint format reference docs bench deps configure clean
+.PHONY: gpu-kit gpu-programs test-gpu bench-gpu packages lint format reference docs bench deps configure clean
 
 build: configure
 	cmake --build --preset dev -j $(JOBS)
@@ -46,6 +49,37 @@ test-tailored: build
 	  -DTENSLET_TAILOR=build/models/ocr_classifier.onnx
 	cmake --build build/tailored -j $(JOBS) --target run_tailored
 	$(VENV)/bin/python -m pytest -q tests/tailored
+
+gpu-kit: configure $(KIT_ENV)/.installed
+	cmake --build --preset dev -j $(JOBS) --target test_gpu
+	rm -rf $(GPU_KIT) build/kit-wheel && mkdir -p $(GPU_KIT)
+	strip -o $(GPU_KIT)/test_gpu $(BUILD)/tests/backends/gpu/test_gpu
+	cp $$(ldd $(GPU_KIT)/test_gpu | awk '/libhwy/ { print $$3 }') $(GPU_KIT)
+	$(KIT_ENV)/bin/patchelf --set-rpath '$$ORIGIN' $(GPU_KIT)/test_gpu
+	$(KIT_ENV)/bin/python -m pip wheel --quiet --no-deps --no-build-isolation -w build/kit-wheel . \
+	  -C build-dir=build/kit -C cmake.define.TENSLET_WARNINGS_AS_ERRORS=ON
+	PATH="$(CURDIR)/$(KIT_ENV)/bin:$$PATH" auditwheel repair --wheel-dir $(GPU_KIT) build/kit-wheel/*.whl
+	cp $(KIT_ENV)/wheels/*.whl $(GPU_KIT)
+
+# Where there is a development build, the GPU targets use it. Elsewhere they use the kit, with the machine's own Python.
+ifneq ($(wildcard $(BUILD)/build.ninja),)
+GPU_TESTS := $(BUILD)/tests/backends/gpu/test_gpu
+GPU_PYTHON := PYTHONPATH=$(BUILD)/python $(TORCH_ENV)/bin/python
+gpu-programs:
+	cmake --build --preset dev -j $(JOBS)
+else
+GPU_TESTS := $(GPU_KIT)/test_gpu
+GPU_PYTHON := PYTHONPATH=build/kit-site $(PYTHON)
+gpu-programs:
+	@test -x $(GPU_TESTS) || { echo "Run 'make build', or bring $(GPU_KIT) from a 'make gpu-kit' elsewhere."; exit 1; }
+	@rm -rf build/kit-site && for wheel in $(GPU_KIT)/*.whl; do $(PYTHON) -m zipfile -e $$wheel build/kit-site; done
+endif
+
+test-gpu: gpu-programs
+	$(GPU_PYTHON) tools/test_gpus.py $(GPU_TESTS) --jobs $(JOBS) $(OPTIONS)
+
+bench-gpu: gpu-programs
+	$(GPU_PYTHON) bench/gpu.py $(OPTIONS)
 
 test-arm:
 	@tools/install_packages.sh $(LIBRARY_PACKAGES) $(ARM_PACKAGES)
@@ -162,6 +196,19 @@ $(TORCH_ENV)/.installed: requirements-torch.txt | $(VENV)/.installed
 	  $(VENV)/bin/python -m venv $(TORCH_ENV) && $(TORCH_ENV)/bin/python -m pip install --quiet torch; \
 	fi
 	$(TORCH_ENV)/bin/python -m pip install --quiet --no-compile -r requirements-torch.txt
+	@touch $@
+
+# The stable ABI starts at Python 3.12. The wheels of pytest and onnx go into the kit.
+$(KIT_ENV)/.installed:
+	rm -rf $(KIT_ENV)
+	if command -v micromamba >/dev/null; then \
+	  micromamba create -y -q -p "$(CURDIR)/$(KIT_ENV)" -c conda-forge python=3.12 pip; \
+	else \
+	  python3.12 -m venv $(KIT_ENV); \
+	fi
+	$(KIT_ENV)/bin/python -m pip install --quiet scikit-build-core nanobind numpy apache-tvm-ffi auditwheel patchelf
+	$(KIT_ENV)/bin/python -m pip download --quiet -d $(KIT_ENV)/wheels pytest onnx
+	rm $(KIT_ENV)/wheels/numpy-*
 	@touch $@
 
 build/peers/bin/python:

@@ -69,10 +69,13 @@ NETWORKS: dict[str, tuple[Callable[[Any], Any], tuple[int, ...], int, int, str]]
 }
 
 
-def training_step(xp: Any, name: str, tuned: bool) -> Callable[[], Any]:
+def training_step(
+    xp: Any, name: str, tuned: bool, device: str = "cpu", wrap: Callable[[Any], Any] = lambda network: network
+) -> Callable[[], Any]:
     """One optimizer step, which returns the loss. Every library starts from the same weights and batch.
 
-    `tuned` gives PyTorch the options that its defaults leave off: channels-last memory and a fused optimizer.
+    `tuned` gives PyTorch the options that its defaults leave off: channels-last memory and a fused optimizer. `wrap`
+    may compile the network.
     """
     make, shape, label_count, classes, optimizer_name = NETWORKS[name]
     random = np.random.default_rng(0)
@@ -86,16 +89,18 @@ def training_step(xp: Any, name: str, tuned: bool) -> Callable[[], Any]:
         random.integers(0, VOCABULARY, shape) if make is transformer else random.standard_normal(shape, "f")
     )
     labels = xp.asarray(random.integers(0, classes, label_count))
+    network, batch, labels = network.to(device), batch.to(device), labels.to(device)
     options: dict[str, Any] = {"lr": 1e-3, "momentum": 0.9} if optimizer_name == "SGD" else {"lr": 1e-4}
     if tuned:
         options["fused"] = True
         if len(shape) == 4:
             network, batch = network.to(memory_format=xp.channels_last), batch.to(memory_format=xp.channels_last)
     optimizer = getattr(xp.optim, optimizer_name)(network.parameters(), **options)
+    forward = wrap(network)
 
     def step() -> Any:
         optimizer.zero_grad()
-        loss = xp.nn.functional.cross_entropy(network(batch), labels)
+        loss = xp.nn.functional.cross_entropy(forward(batch), labels)
         loss.backward()
         optimizer.step()
         return loss

@@ -11,6 +11,8 @@ struct FashionMnist {
   tenslet::Tensor images;
   /// uint8, of shape [count].
   tenslet::Tensor labels;
+
+  FashionMnist to(tenslet::Device device) const { return {images.to(device), labels.to(device)}; }
 };
 
 /// Where Debian's dataset-fashion-mnist puts the files.

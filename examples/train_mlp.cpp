@@ -72,16 +72,24 @@ void train(const Network& network, const FashionMnist& data, int epochs) {
 
 int main(int count, char** arguments) {
   std::string folder = fashion_mnist_folder;
+  std::string device = "cpu";
   int epochs = 10;
   CLI::App command("Trains a small network on Fashion-MNIST.", "train_mlp");
   command.add_option("--data", folder, "The folder with the four IDX files")->capture_default_str();
+  command.add_option("--device", device, "Where to train, such as cuda or opencl:1")->capture_default_str();
   command.add_option("--epochs", epochs, "Passes over the training set")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   return run_command(command, count, arguments, [&] {
-    const FashionMnist training = load_fashion_mnist(folder, "train");
-    const FashionMnist test = load_fashion_mnist(folder, "t10k");
-    std::printf("training on %d threads, with %s\n", tl::num_threads(), std::string(tl::simd_target()).c_str());
+    const FashionMnist training = load_fashion_mnist(folder, "train").to(device);
+    const FashionMnist test = load_fashion_mnist(folder, "t10k").to(device);
+    if (tl::Device(device) == tl::Target::cpu) {
+      std::printf("training on %d threads, with %s\n", tl::num_threads(), std::string(tl::simd_target()).c_str());
+    } else {
+      std::printf("training on %s\n", tl::Device(device).name().c_str());
+    }
+    // Every tensor that is made from here on is on the device.
+    const tl::DeviceScope scope(device);
     tl::manual_seed(0);
     const Network network;
     train(network, training, epochs);

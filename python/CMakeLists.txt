@@ -1,4 +1,4 @@
-tenslet_require(Python python3-dev 3.10 COMPONENTS Interpreter Development.Module)
+tenslet_require(Python python3-dev 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG QUIET)
@@ -26,14 +26,14 @@ endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/codecs_module\\.cpp$")
 # In a domain of its own, nanobind shares no types with other packages, so _signatures.py changes only ours.
-nanobind_add_module(_core NB_DOMAIN tenslet NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_DOMAIN tenslet STABLE_ABI NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 tenslet_set_warnings(_core)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE tenslet_cli tenslet tenslet_internals)
 set_source_files_properties(src/dlpack.cpp PROPERTIES INCLUDE_DIRECTORIES "${TENSLET_DLPACK_DIR}")
 set_source_files_properties(src/command.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cli")
 
-nanobind_add_module(_codecs NB_DOMAIN tenslet NB_STATIC NB_SUPPRESS_WARNINGS src/codecs_module.cpp)
+nanobind_add_module(_codecs NB_DOMAIN tenslet STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS src/codecs_module.cpp)
 tenslet_set_warnings(_codecs)
 target_link_libraries(_codecs PRIVATE tenslet_codecs)
 add_dependencies(_core _codecs)

@@ -55,8 +55,11 @@ void bind_runtime(nb::module_& module);
 /// Sets Python's error from the exception being handled, in code that nanobind does not call.
 void raise_current_exception() noexcept;
 
-/// The buffer protocol's slots for the Tensor class.
-const PyType_Slot* buffer_slots();
+/// Tensor's type slots. Python makes their methods, such as `__add__`, and stub_patterns.txt has the signatures.
+using Slots = std::vector<PyType_Slot>;
+void add_buffer_slots(Slots& slots);
+void add_number_slots(Slots& slots);
+void add_subscript_slot(Slots& slots);
 
 /// Binds a function whose first argument is a tensor, both in the module and as a method.
 template <class Callable, class... Extras>

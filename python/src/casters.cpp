@@ -67,7 +67,7 @@ bool to_shape(nb::handle object, Shape& shape) noexcept {
 }
 
 std::optional<Scalar> to_scalar(nb::handle object, bool as_float) {
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (PyLong_Check(object.ptr())) return from_python_integer(object, as_float);
   if (PyComplex_Check(object.ptr()))
@@ -150,7 +150,7 @@ nb::tuple from_shape(const Shape& shape) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
   if (!tuple.is_valid()) throw nb::python_error();
   Py_ssize_t position = 0;
-  for (const std::int64_t extent : shape) PyTuple_SET_ITEM(tuple.ptr(), position++, nb::int_(extent).release().ptr());
+  for (const std::int64_t extent : shape) NB_TUPLE_SET_ITEM(tuple.ptr(), position++, nb::int_(extent).release().ptr());
   return tuple;
 }
 

@@ -105,8 +105,14 @@ auto on_pair(Tensor (*function)(const Tensor&, const Tensor&, Options...)) {
   };
 }
 
-inline std::span<PyObject* const> items_of(nb::handle tuple) {
-  return {&PyTuple_GET_ITEM(tuple.ptr(), 0), static_cast<std::size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
+/// Borrowed references. The stable ABI hides the array that a tuple holds them in.
+using Items = detail::SmallVector<PyObject*, 8>;
+
+inline Items items_of(nb::handle tuple) {
+  Items items;
+  for (Py_ssize_t index = 0; index < NB_TUPLE_GET_SIZE(tuple.ptr()); ++index)
+    items.push_back(NB_TUPLE_GET_ITEM(tuple.ptr(), index));
+  return items;
 }
 
 }  // namespace tenslet::python

@@ -61,14 +61,23 @@ class Isolation {
   nb::object of(nb::object result, int depth = 0) {
     if (const Tensor* const tensor = tensor_in(result))
       return depth == 0 ? of_tensor(result, *tensor) : once(result, *tensor);
-    // One reference is `result` itself. A nested container has a second, from its parent.
-    if (depth == deepest_nesting || Py_REFCNT(result.ptr()) > (depth == 0 ? 1 : 2)) return result;
+    if (depth == deepest_nesting || Py_REFCNT(result.ptr()) > 1) return result;
+    // An item leaves its container for the time being, so that it too has one reference if nothing else has it.
+    const auto renew = [&](nb::handle held, auto set) {
+      nb::object item = nb::borrow(held);
+      set(nb::none());
+      set(of(std::move(item), depth + 1));
+    };
     if (PyDict_CheckExact(result.ptr())) {
-      for (const auto& [key, item] : nb::borrow<nb::dict>(result)) result[key] = of(nb::borrow(item), depth + 1);
-    } else if (PyList_CheckExact(result.ptr()) || PyTuple_Check(result.ptr())) {
+      for (const nb::handle key : nb::borrow<nb::dict>(result).keys())
+        renew(PyDict_GetItem(result.ptr(), key.ptr()), [&](const nb::object& item) { result[key] = item; });
+    } else if (const bool is_list = PyList_CheckExact(result.ptr()); is_list || PyTuple_Check(result.ptr())) {
       // Even a tuple may be mutated while this is the only reference to it.
-      for (PyObject*& item : std::span(PySequence_Fast_ITEMS(result.ptr()), nb::len(result)))
-        nb::steal(std::exchange(item, of(nb::borrow(item), depth + 1).release().ptr())).reset();
+      for (Py_ssize_t index = 0; index < Py_SIZE(result.ptr()); ++index) {
+        renew((is_list ? PyList_GetItem : PyTuple_GetItem)(result.ptr(), index), [&](nb::object item) {
+          (is_list ? PyList_SetItem : PyTuple_SetItem)(result.ptr(), index, item.release().ptr());
+        });
+      }
     }
     return result;
   }
@@ -81,7 +90,7 @@ class Isolation {
 
   /// A tensor that is returned twice stays one object.
   nb::object once(const nb::object& object, const Tensor& tensor) {
-    if (Py_REFCNT(object.ptr()) == 2 && !seen_.is_valid()) return of_tensor(object, tensor);
+    if (Py_REFCNT(object.ptr()) == 1 && !seen_.is_valid()) return of_tensor(object, tensor);
     if (!seen_.is_valid()) seen_ = nb::dict();
     const nb::int_ key(reinterpret_cast<std::uintptr_t>(object.ptr()));
     if (!nb::borrow<nb::dict>(seen_).contains(key)) seen_[key] = nb::make_tuple(of_tensor(object, tensor), object);
@@ -138,7 +147,7 @@ class CompiledCall {
 
   /// Whether the arguments are just a few distinct positional tensors.
   bool is_plain() const {
-    const std::span<PyObject* const> items = items_of(args_);
+    const Items items = items_of(args_);
     const auto is_distinct_tensor = [&](PyObject* item) {
       return tensor_in(item) != nullptr && std::ranges::count(items, item) == 1;
     };

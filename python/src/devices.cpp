@@ -3,6 +3,8 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/vector.h>
 
+#include "backends/gpu/cuda/libraries.h"
+#include "backends/gpu/runtime/gpu_backend.h"
 #include "base/fail.h"
 #include "bindings.h"
 
@@ -22,6 +24,19 @@ Tensor moved_on_stream(const Tensor& x, DeviceArgument device, nb::handle stream
     detail::fail<ArgumentError>("to_device: a device has one stream, so expected None, got {}",
                                 nb::repr(stream).c_str());
   return x.to(device);
+}
+
+detail::gpu::GpuBackend& gpu_at(Device device) {
+  return dynamic_cast<detail::gpu::GpuBackend&>(detail::backend_of(device, "Device"));
+}
+
+std::map<std::string, std::int64_t> gpu_counts(DeviceArgument device) {
+  const auto& counts = gpu_at(device).counts;
+  return {{"launches", counts.launches},
+          {"uploads", counts.uploads},
+          {"downloads", counts.downloads},
+          {"waits", counts.waits},
+          {"compilations", counts.compilations}};
 }
 
 /// Gives back the Python object itself where the tensor does not move.
@@ -68,6 +83,14 @@ void bind_devices(nb::module_& module, TensorClass& tensor) {
       .def("allow_tf32", allow_tf32, "is_allowed"_a = true,
            "Lets float32 products on NVIDIA's tensor cores round their operands to TF32. It is off by default.")
       .def("is_tf32_allowed", is_tf32_allowed, "What `allow_tf32` last set.")
+      .def("_set_package_folders",
+           [](const std::vector<nb::bytes>& folders) {
+             std::vector<std::string> paths;
+             for (const nb::bytes& folder : folders) paths.emplace_back(folder.c_str());
+             detail::gpu::cuda::set_package_folders(std::move(paths));
+           })
+      .def("_is_gpu", [](DeviceArgument device) { return gpu_at(device).info().is_gpu; })
+      .def("_gpu_counts", gpu_counts)
       .def("cpu_fallbacks", cpu_fallbacks, "By op: how many calls on another device have run on the CPU.");
 
   tensor

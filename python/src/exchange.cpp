@@ -113,11 +113,9 @@ nb::object to_numpy(nb::pointer_and_handle<Tensor> self, nb::handle dtype, nb::h
 
 }  // namespace
 
-const PyType_Slot* buffer_slots() {
-  static const std::array<PyType_Slot, 3> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
-                                                 {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
-                                                 {0, nullptr}}};
-  return slots.data();
+void add_buffer_slots(Slots& slots) {
+  slots.push_back({Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)});
+  slots.push_back({Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)});
 }
 
 void bind_exchange(nb::module_& module, TensorClass& tensor) {

@@ -51,9 +51,7 @@ Tensor to_indices(nb::handle object) {
              : indices;
 }
 
-std::span<PyObject* const> items_in(PyObject* const& key) {
-  return PyTuple_Check(key) ? items_of(key) : std::span(&key, 1);
-}
+Items items_in(PyObject* key) { return PyTuple_Check(key) ? items_of(key) : Items{key}; }
 
 Subscripts to_subscripts(PyObject* key) {
   Subscripts subscripts;
@@ -100,7 +98,7 @@ Tensor reading(const Tensor& x, OperandArgument indices, Axis axis) {
 }
 
 void bind_subscripts(TensorClass& tensor) {
-  tensor.def("__getitem__", get_item, nb::arg().none())
+  tensor
       .def(
           "__setitem__",
           [](const Tensor& self, nb::handle key, OperandArgument value) {
@@ -121,11 +119,11 @@ void bind_subscripts(TensorClass& tensor) {
           nb::sig("def slice(self, axis: int, start: int | None = None, stop: int | None = None, step: int | None = 1) "
                   "-> Tensor"),
           "A view of `start:stop:step` along one axis.");
-  // A direct slot is faster. `__getitem__` stays bound, for the type stub and for explicit calls.
-  tensor_type->tp_as_mapping->mp_subscript = subscript;
 }
 
 }  // namespace
+
+void add_subscript_slot(Slots& slots) { slots.push_back({Py_mp_subscript, reinterpret_cast<void*>(subscript)}); }
 
 void bind_indexing(nb::module_& module, TensorClass& tensor) {
   bind_subscripts(tensor);

@@ -10,7 +10,12 @@ namespace tenslet::python {
 /// will not do: it always says yes after the interpreter has exited, or once a subinterpreter has been made.
 inline void* release_gil() {
   const PyThreadState* const own = PyGILState_GetThisThreadState();
+#if PY_VERSION_HEX >= 0x030C0000
+  // Here the current state is each thread's own, and this is the stable ABI's way to ask whether there is one.
+  return own != nullptr && PyThreadState_GetDict() != nullptr ? PyEval_SaveThread() : nullptr;
+#else
   return own != nullptr && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : nullptr;
+#endif
 }
 
 inline void retake_gil(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }

@@ -15,15 +15,17 @@ NB_MODULE(_core, module) {
 
   // Python code cannot set an attribute of nanobind's function types.
   module.def("_give_signatures", [](const nb::type_object& type, nb::handle property) {
-    auto* const raw = reinterpret_cast<PyTypeObject*>(type.ptr());
-    nb::borrow<nb::dict>(raw->tp_dict)["__signature__"] = property;
-    PyType_Modified(raw);
+    nb::steal<nb::dict>(PyObject_GenericGetDict(type.ptr(), nullptr))["__signature__"] = property;
+    PyType_Modified(reinterpret_cast<PyTypeObject*>(type.ptr()));
   });
 
   bind_errors(module);
   bind_dtypes(module);
+  Slots slots;
+  for (const auto add : {add_buffer_slots, add_number_slots, add_subscript_slot}) add(slots);
+  slots.push_back({0, nullptr});
   TensorClass tensor(module, "Tensor", "Shared storage, seen through a shape, signed strides and an offset.",
-                     nb::type_slots(buffer_slots()), nb::is_weak_referenceable(), nb::pooled());
+                     nb::type_slots(slots.data()), nb::is_weak_referenceable(), nb::pooled());
   tensor_type = reinterpret_cast<PyTypeObject*>(tensor.ptr());
   bind_devices(module, tensor);
   bind_runtime(module);

@@ -29,15 +29,14 @@ void def_binary(TensorClass& tensor, const std::string& name, Binary function, b
   });
 }
 
-/// The same operator as a type slot, which saves a small op the method lookup and dispatch. A subclass gets CPython's
-/// generic slots, which do look the methods up.
+/// An operator as a type slot, which saves a small op the method lookup and dispatch.
 template <Binary function>
 PyObject* number_slot(PyObject* left, PyObject* right) noexcept {
   try {
-    const bool reflected = Py_TYPE(left) != tensor_type;
-    const Tensor* const self = tensor_in(reflected ? right : left);
-    if (self == nullptr) return not_implemented().release().ptr();
-    return apply_operator(function, *self, reflected ? left : right, reflected).release().ptr();
+    if (const Tensor* const self = tensor_in(left))
+      return apply_operator(function, *self, right, false).release().ptr();
+    const Tensor* const self = tensor_in(right);
+    return (self == nullptr ? not_implemented() : apply_operator(function, *self, left, true)).release().ptr();
   } catch (...) {
     raise_current_exception();
     return nullptr;
@@ -71,11 +70,19 @@ void multiply_in_place(Tensor& self, Operand other) { self.matmul_in_place(matri
 
 }  // namespace
 
+void add_number_slots(Slots& slots) {
+  slots.push_back({Py_nb_add, reinterpret_cast<void*>(number_slot<add>)});
+  slots.push_back({Py_nb_subtract, reinterpret_cast<void*>(number_slot<subtract>)});
+  slots.push_back({Py_nb_multiply, reinterpret_cast<void*>(number_slot<multiply>)});
+  slots.push_back({Py_nb_true_divide, reinterpret_cast<void*>(number_slot<divide>)});
+  slots.push_back({Py_nb_matrix_multiply, reinterpret_cast<void*>(number_slot<matmul_operands>)});
+}
+
 void bind_operators(TensorClass& tensor) {
-  def_arithmetic(tensor, "add", add, &Tensor::operator+=);
-  def_arithmetic(tensor, "sub", subtract, &Tensor::operator-=);
-  def_arithmetic(tensor, "mul", multiply, &Tensor::operator*=);
-  def_arithmetic(tensor, "truediv", divide, &Tensor::operator/=);
+  def_in_place(tensor, "add", &Tensor::operator+=);
+  def_in_place(tensor, "sub", &Tensor::operator-=);
+  def_in_place(tensor, "mul", &Tensor::operator*=);
+  def_in_place(tensor, "truediv", &Tensor::operator/=);
   def_arithmetic(tensor, "floordiv", floor_divide, &Tensor::floor_divide_in_place);
   def_arithmetic(tensor, "mod", remainder, &Tensor::operator%=);
   def_arithmetic(tensor, "pow", pow, &Tensor::pow_in_place);
@@ -84,8 +91,6 @@ void bind_operators(TensorClass& tensor) {
   def_arithmetic(tensor, "xor", bitwise_xor, &Tensor::operator^=);
   def_arithmetic(tensor, "lshift", bitwise_left_shift, &Tensor::operator<<=);
   def_arithmetic(tensor, "rshift", bitwise_right_shift, &Tensor::operator>>=);
-  def_binary(tensor, "matmul", matmul_operands);
-  def_binary(tensor, "rmatmul", matmul_operands, true);
   def_in_place(tensor, "matmul", multiply_in_place);
   def_binary(tensor, "eq", equal);
   def_binary(tensor, "ne", not_equal);
@@ -105,13 +110,6 @@ void bind_operators(TensorClass& tensor) {
            })
       .def("__abs__", static_cast<Tensor (*)(Tensor)>(abs))
       .def("__invert__", bitwise_invert);
-
-  PyNumberMethods& slots = *tensor_type->tp_as_number;
-  slots.nb_add = number_slot<add>;
-  slots.nb_subtract = number_slot<subtract>;
-  slots.nb_multiply = number_slot<multiply>;
-  slots.nb_true_divide = number_slot<divide>;
-  slots.nb_matrix_multiply = number_slot<matmul_operands>;
 }
 
 }  // namespace tenslet::python

@@ -19,8 +19,8 @@ nb::object to_list(const RawTensor& tensor, std::size_t axis, std::int64_t offse
   nb::object list = nb::steal(PyList_New(tensor.shape[axis]));
   if (!list.is_valid()) throw nb::python_error();
   for (std::int64_t index = 0; index < tensor.shape[axis]; ++index) {
-    PyList_SET_ITEM(list.ptr(), index,
-                    to_list(tensor, axis + 1, offset + index * tensor.strides[axis]).release().ptr());
+    NB_LIST_SET_ITEM(list.ptr(), index,
+                     to_list(tensor, axis + 1, offset + index * tensor.strides[axis]).release().ptr());
   }
   return list;
 }

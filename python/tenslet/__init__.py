@@ -1,5 +1,8 @@
 """Tenslet: a small tensor library in which any op on any view runs near memory speed."""
 
+import os as _os
+import sys as _sys
+
 from tenslet import _array_api, _core, _numpy_protocols, _signatures
 from tenslet import fft as fft
 from tenslet import linalg as linalg
@@ -32,6 +35,8 @@ from tenslet.autograd import no_grad as no_grad
 _array_api.install()
 _numpy_protocols.install()
 _signatures.install()
+# NVIDIA's wheels are looked for there, if CUDA is ever asked for.
+_core._set_package_folders([_os.fsencode(folder) for folder in _sys.path if isinstance(folder, str)])
 
 __version__ = _core.version()
 

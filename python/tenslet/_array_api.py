@@ -41,7 +41,7 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
 
 
 def _check_device(op: str, device: Device | Target | str | None) -> None:
-    if device is not None and Device(device) not in devices():
+    if device is not None and device != "cpu" and Device(device) not in devices():
         raise ArgumentError(f"{op}: expected the device {' or '.join(map(str, devices()))}, got {device!r}")
 
 

@@ -22,12 +22,18 @@ using namespace detail;
 /// Large enough to amortise a message's overhead, and small enough that MPI's own buffers stay small.
 constexpr std::int64_t plain_message_bytes = std::int64_t{64} << 20U;
 
-/// Runs `exchange` on the tensor, or on a row-major copy in `dtype` that is then written back if `receives` is set.
+/// Runs `exchange` on the tensor, or on a row-major copy in `dtype` on the CPU, which is then written back if
+/// `receives` is set.
 void through_buffer(const Tensor& tensor, DType dtype, bool receives, FunctionRef<void(Tensor&)> exchange) {
   Tensor own = tensor.detach();
-  Tensor buffer = own.is_contiguous() && own.dtype() == dtype ? own : empty(own.shape(), dtype).assign(own);
-  exchange(buffer);
-  if (receives) own.assign(buffer);
+  const Tensor host = own.cpu();
+  Tensor buffer =
+      host.is_contiguous() && host.dtype() == dtype ? host : empty(host.shape(), dtype, Device()).assign(host);
+  {
+    const DeviceScope scope(Target::cpu);
+    exchange(buffer);
+  }
+  if (receives) own.assign(buffer.to(own.device()));
 }
 
 /// Overwrites the existing gradient in place if it can, and otherwise allocates one in the parameter's memory order.
@@ -36,10 +42,11 @@ void store_gradient(Tensor parameter, const Tensor& value) {
   if (!gradient || !gradient->is_leaf() || gradient->is_read_only() ||
       gradient->strides() != dense_strides(gradient->shape(), gradient->strides())) {
     const Shape& shape = parameter.shape();
-    gradient = allocate_tensor({parameter.dtype(), shape, dense_strides(shape, parameter.strides())});
+    gradient = allocate_tensor({parameter.dtype(), shape, dense_strides(shape, parameter.strides())},
+                               parameter.device(), "average_gradients");
     parameter.set_grad(gradient);
   }
-  gradient->assign(value);
+  gradient->assign(value.to(parameter.device()));
 }
 
 /// Parameters whose gradients are packed into one buffer, and summed by one all-reduce.
@@ -57,17 +64,18 @@ class GradientBucket {
   }
 
   void flush() {
-    Tensor buffer = empty({size_}, dtype_);
+    if (parameters_.empty()) return;
+    Tensor buffer = empty({size_}, dtype_, parameters_[0].device());
     TensorList slots;
     std::int64_t start = 0;
     for (const Tensor& parameter : parameters_) {
       slots.push_back(buffer.slice(0, start, start + parameter.size()).view(parameter.shape()));
       start += parameter.size();
       const std::optional<Tensor> gradient = parameter.grad();
-      slots.back().assign(gradient && share_ > 0 ? Operand(*gradient) : Operand(0));
+      slots.back().assign(gradient && share_ > 0 ? Operand(gradient->to(buffer.device())) : Operand(0));
     }
     buffer *= share_;
-    ranks_.sum(buffer, limit_bytes_);
+    through_buffer(buffer, dtype_, true, [&](Tensor& host) { ranks_.sum(host, limit_bytes_); });
     for (std::size_t index = 0; index < slots.size(); ++index) store_gradient(parameters_[index], slots[index]);
     parameters_.clear();
     size_ = 0;

@@ -134,7 +134,7 @@ std::optional<TensorList> Batcher::advance() {
   };
   const Tensor samples = place_.order.slice(0, start_of(options_.rank), start_of(options_.rank + 1));
   TensorList batch;
-  for (const Tensor& tensor : tensors_) batch.push_back(take(tensor, samples, 0));
+  for (const Tensor& tensor : tensors_) batch.push_back(take(tensor, samples.to(tensor.device()), 0));
   // Advance the default generator, so that a batcher made later shuffles differently.
   if (follows_default_generator(options_) && place_.epoch == 0 && position == 0 && place_.restarts == 0)
     default_generator().next_draw();

@@ -40,6 +40,26 @@ TEST_F(Distributed, BroadcastsAcrossDifferentStrides) {
   EXPECT_TRUE(holds(weight, {}, {size - 1.0}));
 }
 
+TEST_F(Distributed, ExchangesTensorsOfAGpu) {
+  const Device device = "opencl";
+  const Tensor values = (make({1, 2, 3}) + rank).to(device).flip();
+  world.broadcast(values, size - 1);
+  EXPECT_TRUE(holds(values.cpu(), {3}, {size + 2.0, size + 1.0, size + 0.0}));
+  world.all_reduce(values);
+  EXPECT_TRUE(holds(values.cpu(), {3}, {size * (size + 2.0), size * (size + 1.0), size * (size + 0.0)}));
+
+  // The last rank has no gradient, and the parameters are on two devices.
+  const TensorList parameters{zeros({2}, DType::float32, device).set_requires_grad(), leaf({0})};
+  for (Tensor parameter : parameters) {
+    if (rank == 0 || rank < size - 1) parameter.set_grad(full_like(parameter, size));
+  }
+  world.average_gradients(parameters);
+  for (const Tensor& parameter : parameters) {
+    EXPECT_EQ(grad_of(parameter).device(), parameter.device());
+    EXPECT_TRUE(agrees(grad_of(parameter).cpu(), full(parameter.shape(), std::max(size - 1.F, 1.F)), 1e-6));
+  }
+}
+
 TEST_F(Distributed, ReducesFloatsAndIntegers) {
   for (const DType dtype : {DType::float16, DType::float32, DType::float64, DType::int8, DType::int64}) {
     const Tensor values = (make({1, 2, -3}) * (rank + 1)).astype(dtype);

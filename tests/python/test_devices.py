@@ -1,4 +1,4 @@
-"""The names of devices. The rules for a device other than the CPU are tested in C++, on a simulated one."""
+"""The names of devices. test_gpu*.py use the GPUs."""
 
 import pickle
 
@@ -41,13 +41,10 @@ def test_every_creator_takes_a_device(create):
 def test_moving_to_the_same_device_gives_the_tensor_itself():
     x = tl.ones(2, requires_grad=True)
     assert x.to("cpu") is x.cpu() is x.to_device(x.device) is x
-    tl.synchronize()
-    assert tl.cpu_fallbacks() == {}
 
 
-@pytest.mark.parametrize(
-    "call", [lambda: tl.ones(1).cuda(), lambda: tl.ones(0).to("opencl"), lambda: tl.synchronize("cuda")]
-)
-def test_a_missing_device_is_named(call):
-    with pytest.raises(tl.ArgumentError, match=r"expected the device cpu, got (cuda|opencl):0"):
-        call()
+@pytest.mark.parametrize("call", [lambda device: tl.ones(0).to(device), tl.synchronize])
+@pytest.mark.parametrize("device", ["cuda:31", "opencl:31"])
+def test_a_missing_device_is_named(call, device):
+    with pytest.raises(tl.ArgumentError, match=rf"expected the device cpu.*, got {device}"):
+        call(device)

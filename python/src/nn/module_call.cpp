@@ -17,10 +17,10 @@ PyObject* forward_name = nullptr;
 PyObject* call_module(PyObject* self, PyObject* args, PyObject* kwargs) {
   PyObject* const hooks = PyObject_GetAttr(self, hooks_name);
   if (hooks == nullptr) return nullptr;
-  PyObject* const name = PyList_CheckExact(hooks) && PyList_GET_SIZE(hooks) == 0 ? forward_name : hooked_call_name;
+  PyObject* const name = PyList_CheckExact(hooks) && NB_LIST_GET_SIZE(hooks) == 0 ? forward_name : hooked_call_name;
   Py_DECREF(hooks);
-  if (kwargs == nullptr && PyTuple_GET_SIZE(args) == 1)
-    return PyObject_CallMethodOneArg(self, name, PyTuple_GET_ITEM(args, 0));
+  if (kwargs == nullptr && NB_TUPLE_GET_SIZE(args) == 1)
+    return PyObject_CallMethodObjArgs(self, name, NB_TUPLE_GET_ITEM(args, 0), nullptr);
   PyObject* const method = PyObject_GetAttr(self, name);
   if (method == nullptr) return nullptr;
   PyObject* const result = PyObject_Call(method, args, kwargs);

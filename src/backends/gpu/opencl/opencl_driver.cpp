@@ -81,6 +81,7 @@ class OpenClDriver final : public Driver {
       : device_(device),
         info_{.target = Target::opencl,
               .name = property<std::string>(device, CL_DEVICE_NAME),
+              .is_gpu = (property<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0,
               .has_float64 = property<cl_device_fp_config>(device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0,
               .processors = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS))} {
     if ((property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
@@ -243,11 +244,9 @@ Drivers opencl_drivers() {
       devices.insert(devices.end(), found.begin(), found.begin() + std::min(count, most));
   }
   if (devices.empty()) fail<DeviceError>("no OpenCL driver reports a device");
-  std::ranges::stable_partition(devices, [](cl_device_id device) {
-    return (property<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
-  });
   Drivers drivers;
   for (cl_device_id device : devices) drivers.push_back(std::make_unique<OpenClDriver>(device));
+  std::ranges::stable_partition(drivers, [](const auto& driver) { return driver->info().is_gpu; });
   return drivers;
 }
 

@@ -34,6 +34,8 @@ struct Place {
 struct DeviceInfo {
   Target target = Target::opencl;
   std::string name = {};
+  /// False for a CPU that OpenCL offers.
+  bool is_gpu = true;
   bool has_float64 = true;
   /// Multiprocessors, or compute units.
   int processors = 1;

@@ -1,0 +1,13 @@
+"""The devices that the GPU tests run on: all but the CPU, or the one that TENSLET_TEST_DEVICE names."""
+
+import os
+
+import pytest
+
+import tenslet as tl
+
+# PoCL would compile each kernel a second time, for its size of group.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+
+GPUS = [os.environ["TENSLET_TEST_DEVICE"]] if "TENSLET_TEST_DEVICE" in os.environ else list(map(str, tl.devices()[1:]))
+on_every_gpu = pytest.mark.parametrize("device", GPUS)
