@@ -59,7 +59,7 @@ void raise_current_exception() noexcept;
 using Slots = std::vector<PyType_Slot>;
 void add_buffer_slots(Slots& slots);
 void add_number_slots(Slots& slots);
-void add_subscript_slot(Slots& slots);
+void add_subscript_slots(Slots& slots);
 
 /// Binds a function whose first argument is a tensor, both in the module and as a method.
 template <class Callable, class... Extras>

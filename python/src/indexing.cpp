@@ -81,6 +81,11 @@ PyObject* subscript(PyObject* self, PyObject* key) noexcept {
   return call_directly(self, [key](const Tensor& x) { return get_item(x, key); });
 }
 
+/// Makes a tensor a sequence, which `iter` and `reversed` ask for.
+PyObject* item_at(PyObject* self, Py_ssize_t position) noexcept {
+  return call_directly(self, [position](const Tensor& x) { return get_item(x, nb::int_(position)); });
+}
+
 /// Lists take the destination's dtype, so that nothing in them is rounded on the way.
 Operand written(const Tensor& destination, OperandArgument value) {
   const bool is_list = PyList_Check(value.object.ptr()) || PyTuple_Check(value.object.ptr());
@@ -123,7 +128,10 @@ void bind_subscripts(TensorClass& tensor) {
 
 }  // namespace
 
-void add_subscript_slot(Slots& slots) { slots.push_back({Py_mp_subscript, reinterpret_cast<void*>(subscript)}); }
+void add_subscript_slots(Slots& slots) {
+  slots.push_back({Py_mp_subscript, reinterpret_cast<void*>(subscript)});
+  slots.push_back({Py_sq_item, reinterpret_cast<void*>(item_at)});
+}
 
 void bind_indexing(nb::module_& module, TensorClass& tensor) {
   bind_subscripts(tensor);

@@ -22,7 +22,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_dtypes(module);
   Slots slots;
-  for (const auto add : {add_buffer_slots, add_number_slots, add_subscript_slot}) add(slots);
+  for (const auto add : {add_buffer_slots, add_number_slots, add_subscript_slots}) add(slots);
   slots.push_back({0, nullptr});
   TensorClass tensor(module, "Tensor", "Shared storage, seen through a shape, signed strides and an offset.",
                      nb::type_slots(slots.data()), nb::is_weak_referenceable(), nb::pooled());

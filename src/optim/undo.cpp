@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "core/copy.h"
 #include "core/trace.h"
+#include "core/transfer.h"
 #include "io/quoting.h"
 #include "layout/shape.h"
 #include "tenslet/batcher.h"
@@ -54,6 +55,13 @@ void swap_elements(const Tensor& tensor, const Tensor& dense) {
 void load_in_place(const TensorDict& own, TensorDict state, UndoLog& log) {
   for (const auto& [key, destination] : own) {
     if (!state.contains(key)) continue;
+    if (is_off_cpu(destination)) {
+      // A GPU's memory cannot be swapped with the host's, so the old values stay beside the new ones.
+      Tensor tensor = destination.detach();
+      log.emplace_back([tensor, before = tensor.copy()]() mutable { tensor.assign(before); });
+      tensor.assign(converted(state[key], tensor.dtype(), tensor.device()));
+      continue;
+    }
     const Strides& order = elements_of(destination, true).strides;
     Tensor values = taken_over(std::move(state[key]), destination.dtype(), order);
     log.emplace_back([tensor = destination, values = std::move(values)] { swap_elements(tensor, values); })();
