@@ -1,5 +1,11 @@
 # A program of its own, since the simulated device of the other tests takes OpenCL's place.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+find_path(TENSLET_CUDA_HEADERS cublasLt.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(EXISTS "${TENSLET_CUDA_HEADERS}/cuda.h" AND EXISTS "${TENSLET_CUDA_HEADERS}/nvrtc.h" AND NOT CMAKE_CROSSCOMPILING)
+  set_property(SOURCE declarations_test.cpp PROPERTY COMPILE_OPTIONS "-idirafter${TENSLET_CUDA_HEADERS}")
+else()
+  list(FILTER sources EXCLUDE REGEX "/declarations_test\\.cpp$")
+endif()
 add_executable(test_gpu ${sources})
 tenslet_set_test_options(test_gpu)
 target_link_libraries(test_gpu PRIVATE op_rows)

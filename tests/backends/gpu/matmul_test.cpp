@@ -3,6 +3,7 @@
 
 #include <tenslet/nn/dense.h>
 
+#include "backends/gpu/cuda/blas.h"
 #include "backends/gpu/gpus.h"
 
 namespace tenslet::testing {
@@ -103,6 +104,51 @@ TEST_P(GpuMatmul, AddsTheBiasBeforeRounding) {
       }
     }
   }
+}
+
+TEST_P(GpuMatmul, TakesAnEmptySum) {
+  const Tensor bias = drawn({5});
+  EXPECT_TRUE(multiplies(drawn({3, 0}), drawn({0, 5})));
+  EXPECT_TRUE(
+      agrees(F::linear(there(drawn({3, 0})), there(drawn({5, 0})), there(bias)).cpu(), bias.broadcast_to({3, 5})));
+}
+
+/// The library's work is one launch, of no kernel of ours.
+TEST_P(GpuMatmul, GivesDenseFloatsToCublas) {
+  if (!detail::gpu::cuda::has_blas(gpu, DType::float32)) GTEST_SKIP() << "no cuBLASLt";
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    // The shared kernels would split this sum, and so take two launches.
+    const Tensor x = drawn({3, 24, 4096}, dtype);
+    const Tensor weight = drawn({3, 40, 4096}, dtype);
+    const Tensor bias = drawn({40}, dtype);
+    const TensorList moved{there(x), there(weight), there(bias)};
+    const std::int64_t before = gpu.counts.launches;
+    const Tensor batched = matmul(moved[0], matrix_transpose(moved[1]));
+    const Tensor biased = F::linear(moved[0], moved[1].select(0, 1), moved[2]);
+    EXPECT_EQ(gpu.counts.launches - before, 2) << dtype;
+    EXPECT_TRUE(agrees(batched.cpu(), matmul(x, matrix_transpose(weight)))) << dtype;
+    EXPECT_TRUE(agrees(biased.cpu(), F::linear(x, weight.select(0, 1), bias))) << dtype;
+    for (const Layout layout : all_layouts)
+      EXPECT_TRUE(multiplies(drawn({264, 72}, dtype, layout), drawn({72, 257}, dtype, layout)));
+    // A bias and an operand that start at odd elements.
+    const Tensor odd = drawn({41}, dtype).slice(0, 1);
+    const Tensor inner = weight.select(0, 0).slice(1, 1, 513);
+    const Tensor front = x.slice(2, 0, 512);
+    EXPECT_TRUE(agrees(F::linear(there(front), there(inner), there(odd)).cpu(), F::linear(front, inner, odd))) << dtype;
+  }
+}
+
+TEST_P(GpuMatmul, RoundsToTf32OnlyOnRequest) {
+  // TF32 has too few bits for the fraction.
+  const Tensor x = full({512, 512}, 1 + 0x1p-14, DType::float32);
+  const Tensor moved = there(x);
+  const Tensor identity = there(eye(512));
+  allow_tf32();
+  const Tensor rounded = matmul(moved, identity).cpu();
+  allow_tf32(false);
+  const bool has_tf32 = detail::gpu::cuda::has_blas(gpu, DType::float32) && gpu.info().architecture >= 80;
+  EXPECT_TRUE(agrees(rounded, has_tf32 ? ones_like(x) : x));
+  EXPECT_TRUE(agrees(matmul(moved, identity).cpu(), x));
 }
 
 ON_EVERY_GPU(GpuMatmul);

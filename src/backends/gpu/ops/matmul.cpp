@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "backends/gpu/cuda/blas.h"
 #include "backends/gpu/ops/kernel_table.h"
 #include "backends/gpu/ops/map.h"
 #include "backends/gpu/ops/product_tile.h"
@@ -23,17 +24,17 @@ constexpr std::int64_t threads_per_processor = 1024;
 constexpr std::int64_t least_lane_terms = 4;
 constexpr std::int64_t least_part_terms = 32;
 constexpr std::int64_t warp_size = 32;
+/// From this many uses of each element, copying the operands costs less than doing without cuBLASLt.
+constexpr std::int64_t least_reuse_for_copies = 256;
 
-/// The operands' positions in a Product's batch.
-enum Role : std::uint8_t { left_role, right_role, result_role };
+using Role = Product::Role;
+using enum Role;
 
 bool is_small(const ProductSize& size) {
   return static_cast<double>(size.batch * size.rows * size.columns) * static_cast<double>(size.depth) <= small_work;
 }
 
-bool is_thin(const ProductSize& size) {
-  return std::min(size.rows, size.columns) <= 2 || size.rows * size.columns <= 128;
-}
+bool has_small_results(const ProductSize& size) { return size.rows * size.columns <= 128; }
 
 /// Whether each row is adjacent elements, in aligned packs.
 bool has_packed_rows(const Product& product, Role role, const Matrices& matrices, std::int64_t columns, int pack) {
@@ -177,12 +178,13 @@ void run_in_parts(GpuBackend& gpu, const Product& product, std::int64_t part_dep
 }
 
 void multiply(GpuBackend& gpu, const Product& product) {
-  if (is_small(product.size) || is_thin(product.size)) {
+  const ProductSize& size = product.size;
+  if (is_small(size) || has_small_results(size) || std::min(size.rows, size.columns) <= 2) {
     const Dots dots(gpu, product);
     return run_in_parts(gpu, product, dots.part_depth, [&](const Product& part) { run_dots(gpu, part, dots); });
   }
-  const ProductTile tile = ProductTile::choose(gpu, product.result.operand->dtype, product.size);
-  const std::int64_t part_depth = depth_per_group(gpu, tile, product.size);
+  const ProductTile tile = ProductTile::choose(gpu, product.result.operand->dtype, size);
+  const std::int64_t part_depth = depth_per_group(gpu, tile, size);
   run_in_parts(gpu, product, part_depth, [&](const Product& part) { run_tiles(gpu, part, tile, part_depth); });
 }
 
@@ -208,35 +210,49 @@ void fold_batch_into_rows(Product& product) {
   product.batch.axes.erase(product.batch.axes.begin());
 }
 
-void run_product(const GpuCall& call, const Matrices& right) {
-  const DeviceOperand& left = call.input(0);
+/// The call's product, of these in place of its first two inputs.
+Product product_of(const GpuCall& call, const DeviceOperand& left, const DeviceOperand& right) {
   const DeviceOperand& result = call.output();
-  const bool has_bias = call.input_count() == 3;
-  if (result.size() == 0) return;
-  if (left.shape.back() == 0) return has_bias ? copy(result, call.input(2)) : fill(result, 0);
-
   const std::size_t rank = result.shape.size();
   Product product{.size = {1, result.shape[rank - 2], result.shape.back(), left.shape.back()},
                   .left = matrices_of(left),
-                  .right = right,
+                  .right = call.op() == "linear" ? matrices_of(right).transposed() : matrices_of(right),
                   .result = matrices_of(result),
-                  .bias = has_bias ? Matrices{&call.input(2), 0, call.input(2).strides[0]} : Matrices{}};
+                  .bias = call.input_count() == 3 ? Matrices{&call.input(2), 0, call.input(2).strides[0]} : Matrices{}};
   for (std::size_t axis = rank - 2; axis-- > 0;) {
     if (result.shape[axis] == 1) continue;
     product.batch.axes.push_back(
         {result.shape[axis],
-         {broadcast_stride(left, axis, rank), broadcast_stride(*right.operand, axis, rank), result.strides[axis]}});
+         {broadcast_stride(left, axis, rank), broadcast_stride(right, axis, rank), result.strides[axis]}});
   }
   product.batch.merge();
   fold_batch_into_rows(product);
   product.size.batch = product.batch.count();
-  multiply(call.gpu(), product);
+  return product;
 }
 
-constexpr std::array rows{
-    KernelRow{"matmul", [](const GpuCall& call) { run_product(call, matrices_of(call.input(1))); }},
-    KernelRow{"linear", [](const GpuCall& call) { run_product(call, matrices_of(call.input(1)).transposed()); }},
-};
+/// Returns whether cuBLASLt took the call.
+bool multiply_with_library(const GpuCall& call, const Product& product) {
+  GpuBackend& gpu = call.gpu();
+  if (is_small(product.size) || has_small_results(product.size) || !cuda::has_blas(gpu, call.dtype())) return false;
+  if (cuda::multiply_with_blas(gpu, product)) return true;
+  if (std::min(product.size.rows, product.size.columns) < least_reuse_for_copies) return false;
+  const Temporary left(gpu, call.dtype(), call.input(0).shape);
+  const Temporary right(gpu, call.dtype(), call.input(1).shape);
+  copy(left, call.input(0));
+  copy(right, call.input(1));
+  return cuda::multiply_with_blas(gpu, product_of(call, left, right));
+}
+
+void run_product(const GpuCall& call) {
+  if (call.output().size() == 0) return;
+  if (call.input(0).shape.back() == 0)
+    return call.input_count() == 3 ? copy(call.output(), call.input(2)) : fill(call.output(), 0);
+  const Product product = product_of(call, call.input(0), call.input(1));
+  if (!multiply_with_library(call, product)) multiply(call.gpu(), product);
+}
+
+constexpr std::array rows{KernelRow{"matmul", run_product}, KernelRow{"linear", run_product}};
 
 }  // namespace
 

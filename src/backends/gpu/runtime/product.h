@@ -28,13 +28,15 @@ struct Matrices {
 
 /// `result = left * right + bias`.
 struct Product {
+  /// The order of the strides in `batch`.
+  enum Role : std::uint8_t { left_role, right_role, result_role };
+
   ProductSize size;
   Matrices left;
   Matrices right;
   Matrices result;
   /// One row, or no operand.
   Matrices bias;
-  /// Has the strides of `left`, `right` and `result`.
   Walk batch{3};
 };
 
