@@ -89,16 +89,22 @@ DEVICE Value shuffle(Value value, int lane) {
 // Defines `name(value, scratch, count, step)`. The threads form teams of `count` that are `step` apart, and each gets
 // the merged values of its team. So a step of 1 merges along the rows of a row-major tile, and a tile's width merges
 // down its columns.
-#define DEFINE_GROUP_MERGE(name, type, merge)                              \
+#define DEFINE_GROUP_MERGE(name, type, merge) DEFINE_MERGE_FOR(true, name, type, merge)
+// The same with less work, where only the first thread of each team needs the result.
+#define DEFINE_GROUP_MERGE_TO_FIRST(name, type, merge) DEFINE_MERGE_FOR(THREAD == first, name, type, merge)
+
+#define DEFINE_MERGE_FOR(needs_result, name, type, merge)                  \
   DEVICE type name(type value, LOCAL type* scratch, int count, int step) { \
     const int span = count * step;                                         \
     MERGE_IN_SQUAD(type, merge)                                            \
     BARRIER();                                                             \
     const int first = (THREAD & ~(span - 1)) + (THREAD & (step - 1));      \
-    value = scratch[first];                                                \
-    for (int offset = stride; offset < span; offset += stride) {           \
-      const type other = scratch[first + offset];                          \
-      value = merge(value, other);                                         \
+    if (needs_result) {                                                    \
+      value = scratch[first];                                              \
+      for (int offset = stride; offset < span; offset += stride) {         \
+        const type other = scratch[first + offset];                        \
+        value = merge(value, other);                                       \
+      }                                                                    \
     }                                                                      \
     BARRIER();                                                             \
     return value;                                                          \

@@ -7,6 +7,9 @@ namespace {
 
 constexpr std::array families{
     copy_kernels,
+    reduction_kernels,
+    softmax_kernels,
+    normalization_kernels,
     matmul_kernels,
 };
 

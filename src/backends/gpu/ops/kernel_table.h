@@ -51,6 +51,9 @@ constexpr bool is_real(DType dtype) { return !is_complex(dtype); }
 // The families.
 
 KernelRows copy_kernels();
+KernelRows reduction_kernels();
+KernelRows softmax_kernels();
+KernelRows normalization_kernels();
 KernelRows matmul_kernels();
 
 /// For Hooks.
