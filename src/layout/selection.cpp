@@ -64,11 +64,15 @@ Selection select_layout(const IndexAttributes& attributes, const TensorSpec& sou
   return selection;
 }
 
+std::string bad_selection_message(const IndexAttributes& attributes, std::size_t which, std::string_view index,
+                                  std::string_view extent) {
+  const Axes& axes = attributes.caller_axes.size() == attributes.axes.size() ? attributes.caller_axes : attributes.axes;
+  return text("{}: index {} is out of range for axis {}, of extent {}", attributes.caller, index, axes[which], extent);
+}
+
 void throw_bad_selection(const IndexAttributes& attributes, std::size_t which, const Scalar& index,
                          std::int64_t extent) {
-  const Axes& axes = attributes.caller_axes.size() == attributes.axes.size() ? attributes.caller_axes : attributes.axes;
-  fail<IndexError>("{}: index {} is out of range for axis {}, of extent {}", attributes.caller, index, axes[which],
-                   extent);
+  fail<IndexError>("{}", bad_selection_message(attributes, which, to_string(index), std::to_string(extent)));
 }
 
 }  // namespace tenslet::detail

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "tenslet/kernel_call.h"
 #include "tenslet/op_attributes.h"
@@ -33,7 +35,11 @@ Selection select_layout(const Context& context, const TensorSpec& source, std::s
   return select_layout(context.template attributes<IndexAttributes>(), source, indices);
 }
 
-/// Throws the error for an out-of-range value in index tensor number `which`.
+/// The words for an out-of-range value in index tensor number `which`.
+std::string bad_selection_message(const IndexAttributes& attributes, std::size_t which, std::string_view index,
+                                  std::string_view extent);
+
+/// Throws an IndexError with those words.
 [[noreturn]] void throw_bad_selection(const IndexAttributes& attributes, std::size_t which, const Scalar& index,
                                       std::int64_t extent);
 

@@ -1,29 +1,14 @@
 #include "backends/cpu/generate/philox.h"
 
+#include <tuple>
+
+#include "base/uniform_bounds.h"
+
 namespace tenslet::detail {
-namespace {
-
-/// The value of a floating dtype that is nearest to `value`, moved by `steps` of -1, 0 or 1 to its neighbour.
-double nearest(DType dtype, double value, int steps) {
-  // This relies on a little-endian CPU: the element sits in the low bytes.
-  std::uint64_t bits = 0;
-  Scalar(value).store(dtype, &bits);
-  const std::uint64_t sign = std::uint64_t{1} << static_cast<std::uint64_t>(8 * itemsize(dtype) - 1);
-  const auto magnitude = static_cast<std::int64_t>(bits & ~sign);
-  const std::int64_t rank = ((bits & sign) != 0 ? -magnitude : magnitude) + steps;
-  bits = rank < 0 ? sign | static_cast<std::uint64_t>(-rank) : static_cast<std::uint64_t>(rank);
-  return Scalar::load(dtype, &bits).as<double>();
-}
-
-}  // namespace
 
 UniformRange::UniformRange(const RandomAttributes& attributes)
     : low_(attributes.first.as<double>()), width_(attributes.second.as<double>() - low_) {
-  const DType dtype = attributes.dtype;
-  const auto high = attributes.second.as<double>();
-  least_ = nearest(dtype, low_, nearest(dtype, low_, 0) < low_ ? 1 : 0);
-  greatest_ = nearest(dtype, high, nearest(dtype, high, 0) >= high ? -1 : 0);
-  if (least_ > greatest_) least_ = greatest_ = nearest(dtype, low_, 0);
+  std::tie(least_, greatest_) = uniform_bounds(attributes.dtype, low_, attributes.second.as<double>());
 }
 
 }  // namespace tenslet::detail

@@ -6,6 +6,13 @@ namespace tenslet::detail::gpu {
 namespace {
 
 constexpr std::array families{
+    assembly_kernels,
+    gathering_kernels,
+    generating_kernels,
+    mask_kernels,
+    optimizer_kernels,
+    scattering_kernels,
+    sorting_kernels,
     copy_kernels,
     reduction_kernels,
     softmax_kernels,

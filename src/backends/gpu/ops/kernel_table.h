@@ -50,6 +50,13 @@ constexpr bool is_real(DType dtype) { return !is_complex(dtype); }
 
 // The families.
 
+KernelRows assembly_kernels();
+KernelRows gathering_kernels();
+KernelRows generating_kernels();
+KernelRows mask_kernels();
+KernelRows optimizer_kernels();
+KernelRows scattering_kernels();
+KernelRows sorting_kernels();
 KernelRows copy_kernels();
 KernelRows reduction_kernels();
 KernelRows softmax_kernels();

@@ -182,15 +182,6 @@ class Map {
   DType result_;
 };
 
-/// An operand's elements as unsigned integers, so that all dtypes of one width share a kernel, and NaNs keep their
-/// bits.
-DeviceOperand as_bits(DeviceOperand operand) {
-  constexpr std::array unsigned_dtypes{DType::uint8, DType::uint16, DType::uint32, DType::uint64};
-  if (!is_complex(operand.dtype) && operand.dtype != DType::boolean)
-    operand.dtype = unsigned_dtypes[std::countr_zero(static_cast<std::uint64_t>(itemsize(operand.dtype)))];
-  return operand;
-}
-
 void convert(const DeviceOperand& destination, const DeviceOperand& source) {
   const MapInput input{&source, source.dtype};
   map(identity_formula(), {&input, 1}, {}, destination, source.dtype);
@@ -201,6 +192,13 @@ void convert(const DeviceOperand& destination, const DeviceOperand& source) {
 void map(const Code& formula, std::span<const MapInput> inputs, std::span<const MapParameter> parameters,
          const DeviceOperand& output, DType result) {
   if (output.size() > 0) Map(formula, inputs, parameters, output, result).run();
+}
+
+DeviceOperand as_bits(DeviceOperand operand) {
+  constexpr std::array unsigned_dtypes{DType::uint8, DType::uint16, DType::uint32, DType::uint64};
+  if (!is_complex(operand.dtype) && operand.dtype != DType::boolean)
+    operand.dtype = unsigned_dtypes[std::countr_zero(static_cast<std::uint64_t>(itemsize(operand.dtype)))];
+  return operand;
 }
 
 void copy(const DeviceOperand& destination, const DeviceOperand& source) {

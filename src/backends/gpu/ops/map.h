@@ -25,6 +25,10 @@ struct MapParameter {
 void map(const Code& formula, std::span<const MapInput> inputs, std::span<const MapParameter> parameters,
          const DeviceOperand& output, DType result);
 
+/// An operand's elements as unsigned integers, so that all dtypes of one width share a kernel, and NaNs keep their
+/// bits.
+DeviceOperand as_bits(DeviceOperand operand);
+
 /// Broadcasts, and converts as `astype` does.
 void copy(const DeviceOperand& destination, const DeviceOperand& source);
 void fill(const DeviceOperand& destination, const Scalar& value);

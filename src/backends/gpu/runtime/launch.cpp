@@ -89,6 +89,12 @@ Launch& Launch::number(Name name, const Scalar& value, DType dtype) {
   return *this;
 }
 
+Launch& Launch::table(Name name, std::span<const std::int64_t> numbers) {
+  items_.emplace_back(ItemKind::table, name, std::ssize(numbers));
+  slots_.push_back({{std::bit_cast<std::int64_t>(numbers.data()), std::ssize(numbers)}, Slot::Kind::table});
+  return *this;
+}
+
 // With q(k) for the point's number over the product of the k innermost extents, its position on axis k is q(k) less
 // extent(k) times q(k + 1). So an offset is a sum of quotients times steps, and needs no remainders. The terms may
 // wrap.
@@ -150,6 +156,11 @@ void Launch::run(std::int64_t groups, int group_size) {
   const bool is_wide = items_[2].is_wide;
   SmallVector<Argument, 64> arguments;
   for (Slot& slot : slots_) {
+    if (slot.kind == Slot::Kind::table) {
+      const std::span numbers(std::bit_cast<const std::int64_t*>(slot.bits[0]), static_cast<std::size_t>(slot.bits[1]));
+      arguments.push_back(std::as_bytes(numbers));
+      continue;
+    }
     if (!is_wide && slot.kind == Slot::Kind::inverse) slot = {{narrow_inverse(slot.bits[0])}, Slot::Kind::bytes};
     // On a little-endian machine, the low half comes first.
     const std::size_t size = !is_wide && slot.kind == Slot::Kind::index ? sizeof(std::int32_t) : slot.size;

@@ -42,6 +42,8 @@ class Launch {
   Launch& divisor(Name name, std::int64_t value);
   /// A value of the dtype's value type.
   Launch& number(Name name, const Scalar& value, DType dtype);
+  /// Numbers that the kernel's body, but no helper, reads as `name.at[i]`. They must last until the launch has run.
+  Launch& table(Name name, std::span<const std::int64_t> numbers);
   /// Declares the index `name_count`, and for each operand a macro `offset(i)` that gives its offset at point `i`.
   Launch& walk(Name name, const Walk& walk, std::span<const Name> offsets);
   Launch& walk(Name name, const Walk& points, std::initializer_list<Name> offsets) {
@@ -65,7 +67,7 @@ class Launch {
  private:
   /// An argument. The width of an index is settled only when all are known.
   struct Slot {
-    enum class Kind : std::uint8_t { bytes, index, inverse };
+    enum class Kind : std::uint8_t { bytes, index, inverse, table };
 
     std::array<std::int64_t, 2> bits;
     Kind kind;

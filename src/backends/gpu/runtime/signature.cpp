@@ -24,6 +24,7 @@ class Writer {
       case ItemKind::index: return add_parameter("index_t", name);
       case ItemKind::number: return add_parameter(value_type(item.stored), name);
       case ItemKind::divisor: add_parameter("index_t", name); return add_parameter("u64", name + "_inverse");
+      case ItemKind::table: return add_table(name, item.value);
       case ItemKind::walk: return add_walk(name, item.value);
       case ItemKind::offset: return add_offset(name, item.value);
       case ItemKind::constant: definitions_ += text("#define {} ({})\n", name, item.value); return;
@@ -75,6 +76,12 @@ class Writer {
     }
     if (is_number) return add_parameter(name + "_stored", name);
     add_pointer(text("{}{}_stored", item.kind == ItemKind::input ? "const " : "", name), name);
+  }
+
+  /// Helpers do not get it, since a copy would leave the device's fast memory for arguments.
+  void add_table(const std::string& name, std::int64_t length) {
+    definitions_ += text("typedef struct {{ i64 at[{}]; }} {}_t;\n", length, name);
+    entry_parameters_ += text(", const {0}_t {0}", name);
   }
 
   void add_walk(const std::string& name, std::int64_t rank) {

@@ -39,6 +39,8 @@ enum class ItemKind : std::uint8_t {
   index,
   number,
   divisor,
+  /// Its value is the length.
+  table,
   /// Its value is the rank. An `offset` follows for each operand.
   walk,
   offset,

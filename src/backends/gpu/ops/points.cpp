@@ -1,0 +1,68 @@
+#include "backends/gpu/ops/points.h"
+
+#include <array>
+#include <numeric>
+
+#include "base/fail.h"
+#include "base/immortal.h"
+#include "layout/shape.h"
+
+namespace tenslet::detail::gpu {
+namespace {
+
+/// A job below this takes a launch's latency whatever its accesses are.
+constexpr std::int64_t small_job = 16384;
+constexpr std::size_t small_job_rank = 4;
+/// Enough points to fill a large GPU four times.
+constexpr std::int64_t large_job = std::int64_t{1} << 20U;
+
+}  // namespace
+
+Walk& share_rank(Walk& walk) { return walk.count() < small_job ? walk.pad_to(small_job_rank) : walk; }
+
+std::int64_t take_packs(Walk& walk, std::size_t packed, std::initializer_list<const DeviceOperand*> tensors,
+                        std::int64_t most) {
+  if (share_rank(walk).count() < small_job) return 1;
+  WalkAxis& row = walk.axes[0];
+  std::int64_t pack = std::gcd(most, row.extent);
+  for (std::size_t operand = 0; operand < walk.operand_count; ++operand) {
+    if (row.strides[operand] != (operand < packed ? 1 : 0)) return 1;
+    for (std::size_t axis = 1; operand < packed && axis < walk.axes.size(); ++axis)
+      pack = std::gcd(pack, walk.axes[axis].strides[operand]);
+  }
+  for (const DeviceOperand* const tensor : tensors) {
+    while (pack > 1 && !is_aligned(*tensor, pack)) pack /= 2;
+  }
+  row.extent /= pack;
+  for (std::int64_t& stride : row.strides) stride *= pack;
+  return pack;
+}
+
+std::int64_t repeat_for(const Walk& walk) { return walk.count() >= large_job ? 4 : 1; }
+
+const Code& each_of(std::size_t count) {
+  return immortal([] {
+           std::array<Code, max_rank + 1> all;
+           std::string definition = "#define EACH(M)";
+           for (std::size_t number = 0; number < all.size(); ++number) {
+             all[number].text = definition + '\n';
+             definition += text(" M({})", number);
+           }
+           return all;
+         })
+      .at(count);
+}
+
+Strides leading_strides(const TensorSpec& tensor, std::size_t rank, std::size_t all) {
+  Strides strides;
+  for (std::size_t axis = 0; axis < all; ++axis)
+    strides.push_back(axis < rank ? broadcast_stride(tensor, axis, rank) : 0);
+  return strides;
+}
+
+bool same_place(const DeviceOperand& first, const DeviceOperand& second) {
+  return first.address.handle == second.address.handle && first.address.offset == second.address.offset &&
+         same_steps(first.shape, first.strides, second.strides);
+}
+
+}  // namespace tenslet::detail::gpu
