@@ -21,7 +21,7 @@ class OpTable : public ::testing::TestWithParam<std::size_t> {
 };
 
 TEST_P(OpTable, EveryTargetMatchesTheReference) {
-  std::mt19937_64 random(GetParam());
+  std::mt19937_64 random = generator_for(row());
   for (const DType dtype : all_dtypes) {
     if (!is_taken(row(), dtype)) {
       EXPECT_THROW(row().function(inputs_for(row(), {2, 3, 4}, dtype, Layout::contiguous, random)), DTypeError)
@@ -69,10 +69,16 @@ TensorList leaves_for(const OpRow& row, const Shape& shape, DType dtype, std::mt
   return leaves;
 }
 
+/// A difference means nothing across a kink, a pole or a step, and near zero the steps of a quotient crowd together.
+void move_off_zero(Tensor x) {
+  constexpr double margin = 1.0 / 16;
+  if (is_floating(x.dtype())) x.assign(where(abs(x) < margin, x + copysign(margin, x), x));
+}
+
 class OpGradients : public OpTable {};
 
 TEST_P(OpGradients, MatchFiniteDifferences) {
-  std::mt19937_64 random(GetParam());
+  std::mt19937_64 random = generator_for(row());
   const auto on_views = [&](TensorList views) {
     views[0] = views[0].flip();
     return row().function(views);
@@ -81,6 +87,7 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
     for (const DType dtype : {DType::float64, DType::complex128}) {
       if (!fits(row(), shape) || !is_taken(row(), dtype)) continue;
       const TensorList leaves = leaves_for(row(), shape, dtype, random);
+      for (const Tensor& leaf : leaves) move_off_zero(leaf.detach());
       // The variance of one element, say, is not a number and has no derivative.
       if (TensorSpec{.shape = shape}.size() < 2 && std::isnan(projected(on_views(leaves)).item<double>())) continue;
       EXPECT_TRUE(matches_differences_twice(on_views, leaves)) << dtype << shape;
@@ -89,7 +96,7 @@ TEST_P(OpGradients, MatchFiniteDifferences) {
 }
 
 TEST_P(OpGradients, FollowFloat64InNarrowerDtypes) {
-  std::mt19937_64 random(GetParam());
+  std::mt19937_64 random = generator_for(row());
   for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
     const TensorList narrow = leaves_for(row(), {2, 3, 2}, dtype, random);
     TensorList wide;
@@ -105,7 +112,7 @@ TEST_P(OpGradients, FollowFloat64InNarrowerDtypes) {
 
 /// A row may make operands of its own, so it runs in a DeviceScope. Its gradient is taken outside of that.
 TEST_P(OpTable, AnotherDeviceMatchesTheCpu) {
-  std::mt19937_64 random(GetParam());
+  std::mt19937_64 random = generator_for(row());
   const Device device = QueuedBackend::get().device();
   const DType dtype = is_taken(row(), DType::float32) ? DType::float32 : DType::int32;
   const auto results_on = [&](Device place, TensorList inputs) {

@@ -211,17 +211,28 @@ void moments(const KernelCall& call) {
   const Numbers<double> tables(3 * channels.entries);
   double* const first = tables.data() + channels.entries;
   double* const second = first + channels.entries;
-  for (std::int64_t group = 0; group < groups; ++group) {
-    if (!std::isfinite(shifts[group])) shifts[group] = 0;
-    std::fill_n(tables.data() + group * size, size, shifts[group]);
-  }
   const Stack x(input, channels.arrangement, call.context());
-  channels.sum<T>({&x, nullptr, nullptr}, tables.data(), first, second);
-
+  const auto sum_shifted = [&] {
+    for (std::int64_t group = 0; group < groups; ++group) {
+      if (!std::isfinite(shifts[group])) shifts[group] = 0;
+      std::fill_n(tables.data() + group * size, size, shifts[group]);
+    }
+    channels.sum<T>({&x, nullptr, nullptr}, tables.data(), first, second);
+  };
   const double share = 1 / static_cast<double>(channels.group_elements);
+  const auto mean_of = [&](const double* sums, std::int64_t group) {
+    return std::accumulate(sums + group * size, sums + (group + 1) * size, 0.0) * share;
+  };
+  sum_shifted();
+  // Doubles have no precision to spare, so they are summed again, shifted by their mean.
+  if constexpr (std::is_same_v<T, double>) {
+    for (std::int64_t group = 0; group < groups; ++group) shifts[group] += mean_of(first, group);
+    sum_shifted();
+  }
+
   for (std::int64_t group = 0; group < groups; ++group) {
-    const double drift = std::accumulate(first + group * size, first + (group + 1) * size, 0.0) * share;
-    const double squares = std::accumulate(second + group * size, second + (group + 1) * size, 0.0) * share;
+    const double drift = mean_of(first, group);
+    const double squares = mean_of(second, group);
     const double mean = shifts[group] + drift;
     const auto output = [&](std::size_t index) -> T& { return static_cast<T*>(call.output(index).data)[group]; };
     output(0) = static_cast<T>(mean);
