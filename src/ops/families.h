@@ -19,6 +19,7 @@ void register_binary_ops(KernelRegistry& registry);
 void register_selection_ops(KernelRegistry& registry);
 void register_reduction_ops(KernelRegistry& registry);
 void register_scan_ops(KernelRegistry& registry);
+void register_moving_average_ops(KernelRegistry& registry);
 void register_matmul_ops(KernelRegistry& registry);
 void register_join_ops(KernelRegistry& registry);
 void register_gather_ops(KernelRegistry& registry);

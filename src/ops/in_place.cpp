@@ -105,6 +105,12 @@ Tensor kept_apart(const Tensor& input, const Tensor& destination) {
   return input.shares_storage(destination) ? input.copy() : input;
 }
 
+void run_over(Call& call, const Tensor& destination) {
+  spare_saved_neighbours(destination);
+  call.run_into(list_of(destination));
+  destination.mark_changed();
+}
+
 Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   const OpDef& op = binary.definition;
   check_writable(op.name, destination);
@@ -116,9 +122,7 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
   check_result_fits(op.name, destination, result);
   const bool recorded = must_record_update(op.name, destination, inputs[1]);
   if (!recorded && result.dtype == destination.dtype()) {
-    spare_saved_neighbours(destination);
-    call.run_into(list_of(destination));
-    destination.mark_changed();
+    run_over(call, destination);
     return destination;
   }
   if (recorded && op.keep != Keep::nothing) {
@@ -129,6 +133,12 @@ Tensor& update(const BinaryOp& binary, Tensor& destination, Operand& value) {
 }
 
 }  // namespace
+
+void detail::apply_in_place(const OpDef& op, const Attributes& attributes, const TensorList& inputs) {
+  Call call(op, attributes, inputs);
+  if (call.declared_outputs()[0].spec.dtype == inputs[0].dtype()) return run_over(call, inputs[0]);
+  write(inputs[0], apply_one(op, attributes, inputs), false);
+}
 
 ViewLayout detail::region_in_root(const Tensor& tensor) {
   return {tensor.shape(), tensor.strides(), tensor.offset() - root_of(tensor).offset()};

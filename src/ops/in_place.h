@@ -21,6 +21,10 @@ Tensor written_value(std::string_view op, Operand value, DType dtype, std::int64
 /// Whether autograd must record a read-modify-write such as `+=`. Throws AutogradError if it must but cannot.
 bool must_record_update(std::string_view op, const Tensor& destination, const Tensor& value);
 
+/// Writes an elementwise op's result over its first input, which is writable and has the result's shape. The tape does
+/// not record it.
+void apply_in_place(const OpDef& op, const Attributes& attributes, const TensorList& inputs);
+
 /// The layout of a view relative to its root.
 ViewLayout region_in_root(const Tensor& tensor);
 

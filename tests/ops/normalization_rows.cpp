@@ -1,6 +1,7 @@
 #include <tenslet/nn/attention.h>
 #include <tenslet/nn/normalization.h>
 #include <tenslet/nn/normalization_attributes.h>
+#include <tenslet/op_attributes.h>
 
 #include "ops/nn/normalization.h"
 #include "ops/op_rows.h"
@@ -57,6 +58,12 @@ TensorList run(const char* op, const Attributes& attributes, const TensorList& i
   return apply(KernelRegistry::global().op(op), attributes, inputs);
 }
 
+OpRow moving(const char* op, const Attributes& attributes) {
+  OpRow step = row(op, 3, 0, 2, [op, attributes](In in) { return run(op, attributes, in); }, false);
+  step.takes = every;
+  return step;
+}
+
 /// A mask with an entry for each key.
 Tensor key_mask(X x) { return line(x, -2); }
 
@@ -100,6 +107,8 @@ std::vector<OpRow> normalization_rows() {
       backward_row("channel_norm_backward batch", 3, 2, batch_training),
       backward_row("channel_norm_backward running", 2, 2, batch_evaluation),
       backward_row("channel_norm_backward groups", 2, 2, groups),
+      moving("moving_mean", {}),
+      moving("moving_variance", ParameterAttributes{1.25}),
       row("layer_norm", 3, 1, 16, layer),
       row("layer_norm rms", 1, 2, 16, rms),
       backward_row("layer_norm_backward", 3, 1, layer),

@@ -14,14 +14,14 @@ using namespace detail;
 
 void register_ops(KernelRegistry& registry) {
   registry.add(copy_op);
-  for (const auto add :
-       {register_view_ops, register_strided_ops, register_creation_ops,
-        if_kept({"uniform", "normal", "integers", "permutation"}, register_random_ops), register_unary_ops,
-        register_binary_ops, register_selection_ops, register_reduction_ops,
-        if_kept({"cumulative_sum", "cumulative_prod", "softmax", "log_softmax"}, register_scan_ops),
-        register_matmul_ops, register_join_ops, if_kept({"gather", "scatter", "scatter_add"}, register_gather_ops),
-        if_kept({"nonzero", "masked_select"}, register_mask_ops), if_kept({"pad"}, register_pad_ops),
-        if_kept({"sort", "argsort", "top_k", "searchsorted"}, register_sorting_ops)}) {
+  for (const auto add : {register_view_ops, register_strided_ops, register_creation_ops,
+                         if_kept({"uniform", "normal", "integers", "permutation"}, register_random_ops),
+                         register_unary_ops, register_binary_ops, register_selection_ops, register_reduction_ops,
+                         if_kept({"cumulative_sum", "cumulative_prod", "softmax", "log_softmax"}, register_scan_ops),
+                         if_kept({"moving_mean", "moving_variance"}, register_moving_average_ops), register_matmul_ops,
+                         register_join_ops, if_kept({"gather", "scatter", "scatter_add"}, register_gather_ops),
+                         if_kept({"nonzero", "masked_select"}, register_mask_ops), if_kept({"pad"}, register_pad_ops),
+                         if_kept({"sort", "argsort", "top_k", "searchsorted"}, register_sorting_ops)}) {
     if (add != nullptr) add(registry);
   }
   identify(registry, {&known::add,  &known::clip,      &known::copy,       &known::divide,  &known::erf,

@@ -14,11 +14,14 @@
 #include "layout/shape.h"
 #include "ops/check_range.h"
 #include "ops/elementwise.h"
+#include "ops/in_place.h"
+#include "ops/moving_average.h"
 #include "ops/nn/normalization.h"
 #include "tenslet/autograd.h"
 #include "tenslet/binary.h"
 #include "tenslet/creation.h"
 #include "tenslet/nn/normalization_attributes.h"
+#include "tenslet/op_attributes.h"
 #include "tenslet/reduction.h"
 
 namespace tenslet {
@@ -292,18 +295,17 @@ void check_momentum(std::string_view op, const Operand& momentum) {
                 {.low = -largest, .high = largest, .message = text("{}: expected a finite momentum, got {{}}", op)});
 }
 
-/// Moves the running statistics towards moments that were each taken over `count` values. `Share` is a double or a
-/// Tensor.
-template <class Share>
+/// Moves the running statistics towards moments that were each taken over `count` values.
 void update_running(const Tensor& running_mean, const Tensor& running_var, const TensorList& moments, double count,
-                    const Share& momentum) {
+                    const Operand& momentum) {
   const NoGrad no_grad;
-  const Share rest = 1 - momentum;
-  const auto update = [&](Tensor running, Tensor added) {
-    running.assign(widened(running) * rest + (added.ndim() == 2 ? mean(added, 0) : std::move(added)));
-  };
-  update(running_mean, moments[0] * momentum);
-  update(running_var, moments[1] * (momentum * (count / (count - 1))) * moments[1]);
+  const DType dtype = moments[0].dtype();
+  const Tensor share = momentum.is_scalar() ? scalar_tensor(momentum.scalar(), dtype) : momentum.tensor().astype(dtype);
+  const bool per_sample = moments[0].ndim() == 2;
+  const double correction = count / (count - 1) / static_cast<double>(per_sample ? moments[0].size(0) : 1);
+  apply_in_place(moving_mean_op, {}, {running_mean, per_sample ? mean(moments[0], 0) : moments[0], share});
+  apply_in_place(moving_variance_op, ParameterAttributes{correction},
+                 {running_var, per_sample ? vector_norm(moments[1], 0) : moments[1], share});
 }
 
 /// Batch normalisation or, per sample, instance normalisation.
@@ -343,14 +345,8 @@ Tensor normalize_channels(std::string_view op, bool per_sample, const Tensor& in
   }
   const TensorList moments = moments_of(input, channels[0], per_sample);
   Tensor result = affine.over_channels(moments);
-  if (running_mean && input.size() != 0) {
-    const auto values = static_cast<double>(count);
-    if (const Operand& momentum = options.momentum; momentum.is_scalar()) {
-      update_running(*running_mean, *running_var, moments, values, momentum.scalar().as<double>());
-    } else {
-      update_running(*running_mean, *running_var, moments, values, momentum.tensor().astype(moments[0].dtype()));
-    }
-  }
+  if (running_mean && input.size() != 0)
+    update_running(*running_mean, *running_var, moments, static_cast<double>(count), options.momentum);
   return result;
 }
 

@@ -79,6 +79,17 @@ TEST_P(GpuNormalization, BatchesInBothLayouts) {
   check(batch, channels_last({6, 40, 30, 30}, DType::bfloat16), {40});
 }
 
+TEST_P(GpuNormalization, UpdatesRunningStatisticsInTwoLaunches) {
+  const Tensor x = there(make({1, 10, 3, 30}, {2, 2}));
+  const Tensor mean = there(make({4, 8}));
+  const Tensor variance = there(make({6, 100}));
+  const std::int64_t before = gpu.counts.launches;
+  F::batch_norm(x, mean, variance, {}, {}, {.training = true, .momentum = 0.25});
+  EXPECT_EQ(gpu.counts.launches - before, 2 + 2);
+  EXPECT_TRUE(agrees(mean.cpu(), make({3.5, 11}), 1e-6));
+  EXPECT_TRUE(agrees(variance.cpu(), make({5, 125}), 1e-6));
+}
+
 TEST_P(GpuNormalization, Groups) {
   check(groups, drawn({3, 12, 20, 20}), {12});
   if (tests_everything()) check(groups, channels_last({3, 16, 50, 50}), {16});

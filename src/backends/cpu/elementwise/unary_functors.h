@@ -203,8 +203,25 @@ struct TanhBackward : Functor<2, floats> {
   }
 };
 
-using UnaryFunctors =
-    FunctorList<Abs, Negative, Sign, Square, Floor, Ceil, Trunc, Round, Relu, LeakyRelu, Invert, Sqrt, Rsqrt,
-                Reciprocal, LogicalNot, IsNan, IsInf, IsFinite, SignBit, ReluBackward, SigmoidBackward, TanhBackward>;
+struct MovingMean : Functor<3, floats> {
+  static constexpr std::string_view name = "moving_mean";
+  template <class T>
+  static T scalar(T running, T mean, T momentum) {
+    return running * (1 - momentum) + mean * momentum;
+  }
+};
+
+struct MovingVariance : Functor<3, floats> {
+  static constexpr std::string_view name = "moving_variance";
+  static constexpr bool has_parameter = true;
+  template <class T>
+  static T scalar(T running, T deviation, T momentum, T correction) {
+    return running * (1 - momentum) + deviation * (momentum * correction) * deviation;
+  }
+};
+
+using UnaryFunctors = FunctorList<Abs, Negative, Sign, Square, Floor, Ceil, Trunc, Round, Relu, LeakyRelu, Invert, Sqrt,
+                                  Rsqrt, Reciprocal, LogicalNot, IsNan, IsInf, IsFinite, SignBit, ReluBackward,
+                                  SigmoidBackward, TanhBackward, MovingMean, MovingVariance>;
 
 }  // namespace tenslet::detail::functors

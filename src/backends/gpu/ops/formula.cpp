@@ -41,6 +41,8 @@ constinit const ElementwiseOp real_ops[]{
     {"tanh_backward", "x1 * (1 - x2 * x2)"},
     {"gelu_backward", "x1 * (F(normal_cdf)(x2) + F(gated)(x2, F(normal_density)(x2)))"},
     {"log_softmax_backward", "x1 == 0 ? 0 : x1 * exp(x2)"},
+    {"moving_mean", "x1 * (1 - x3) + x2 * x3"},
+    {"moving_variance", "x1 * (1 - x3) + x2 * (x3 * parameter) * x2"},
 };
 
 #undef TENSLET_EXPRESSION
