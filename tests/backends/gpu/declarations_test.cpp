@@ -4,12 +4,16 @@
 #include <cublasLt.h>
 #include <cuda.h>
 #include <nvrtc.h>
+#if __has_include(<cudnn_graph.h>)
+#include <cudnn_graph.h>
+#endif
 
 #include <cstddef>
 #include <type_traits>
 
 #include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/blas_api.h"
+#include "backends/gpu/cuda/dnn_api.h"
 
 namespace tenslet::detail::gpu::cuda {
 namespace {
@@ -61,6 +65,11 @@ static_assert(is_alike<BlasAlgorithm, cublasLtMatmulAlgo_t>());
 static_assert(is_alike<BlasChoice, cublasLtMatmulHeuristicResult_t>());
 static_assert(offsetof(BlasChoice, workspace_bytes) == offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
 static_assert(offsetof(BlasChoice, status) == offsetof(cublasLtMatmulHeuristicResult_t, state));
+
+#ifdef CUDNN_VERSION
+TENSLET_DNN_FUNCTIONS(CHECK_FUNCTION)
+TENSLET_DNN_CONSTANTS(CHECK_CONSTANT)
+#endif
 
 }  // namespace
 }  // namespace tenslet::detail::gpu::cuda

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "backends/cpu/reference/elements.h"
-#include "backends/cpu/spatial/grid_job.h"
 #include "backends/cpu/spatial/spatial_kernels.h"
 #include "backends/cpu/spatial/taps.h"
+#include "layout/sampling.h"
 #include "layout/shape.h"
 
 namespace tenslet::detail {
@@ -128,7 +128,7 @@ Position padded(Position position, double last, const GridSampleAttributes& attr
 /// The position is rounded as a `T`, since far from the origin that rounding outweighs all others.
 template <class T>
 Position position_of(double given, double last, bool align_corners) {
-  constexpr double bound = spatial::farthest_coordinate;
+  constexpr double bound = farthest_coordinate;
   const double coordinate = std::isnan(given) ? -1 : std::clamp(given, -bound, bound);
   const auto half_span = static_cast<T>((align_corners ? last : last + 1) / 2);
   return {(static_cast<T>(coordinate) + 1) * half_span - (align_corners ? 0 : T{0.5}),

@@ -3,12 +3,10 @@
 #include <array>
 #include <cstdint>
 
+#include "layout/sampling.h"
 #include "layout/windows.h"
 
 namespace tenslet::detail::spatial {
-
-/// A coordinate beyond this, infinity included, counts as this, which keeps every position finite.
-inline constexpr double farthest_coordinate = 0x1p30;
 
 /// Some points and channels of one sample of "grid_sample". The image and the values at the points are dense, and in
 /// the same order: channels-first or channels-last.

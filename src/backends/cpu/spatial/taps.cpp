@@ -4,11 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "layout/sampling.h"
+
 namespace tenslet::detail::spatial {
 namespace {
-
-/// Up to this extent, float32 finds a position to within a quarter of an element.
-constexpr std::int64_t float_extent_limit = std::int64_t{1} << 21U;
 
 /// The element at a position, rounded down, or the end that the position lies beyond.
 std::int64_t element_at(double position, std::int64_t extent) {
@@ -20,11 +19,9 @@ double position_of(const ResampleAxis& axis, std::int64_t index) {
   return (static_cast<double>(index) + axis.shift) * axis.step + axis.origin;
 }
 
-/// A position on the edge between two elements falls to one side by rounding. It is found in float32, as PyTorch and
-/// ONNX Runtime find it, so that their models pick the same element here.
 Positions add_nearest(CachedVector<double>& weights, const ResampleAxis& axis, std::int64_t index) {
   double position = position_of(axis, index);
-  if (std::max(axis.windows.input, axis.windows.output) <= float_extent_limit) {
+  if (finds_nearest_in_float32(axis)) {
     position = static_cast<float>(static_cast<double>(index) + axis.shift) * static_cast<float>(axis.step) +
                static_cast<float>(axis.origin);
   }
@@ -92,8 +89,7 @@ Positions add_window(CachedVector<double>& weights, const PoolAxis& axis, std::i
 }
 
 Positions add_row(Taps& taps, const ResampleAxis& axis, std::int64_t index, ResampleFilter filter) {
-  // An axis that is left alone is copied, since a weight of 0 would spread an infinity as NaN.
-  const bool is_kept = axis.step == 1 && axis.shift + axis.origin == 0;
+  const bool is_kept = is_left_alone(axis);
   switch (filter) {
     case ResampleFilter::nearest: return add_nearest(taps.weights, axis, index);
     case ResampleFilter::linear: return add_linear(taps.weights, axis, index);

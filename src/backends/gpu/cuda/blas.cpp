@@ -11,6 +11,7 @@
 
 #include "backends/gpu/cuda/blas_api.h"
 #include "backends/gpu/cuda/cuda_driver.h"
+#include "backends/gpu/cuda/device_state.h"
 #include "backends/gpu/cuda/libraries.h"
 #include "backends/gpu/runtime/launch.h"
 #include "base/fail.h"
@@ -248,16 +249,6 @@ struct DeviceState {
   std::map<Problem, Plan> plans;
 };
 
-DeviceState& state_of(const CudaDriver& driver) {
-  struct States {
-    ForkSafeMutex mutex;
-    std::map<const CudaDriver*, DeviceState> all;
-  };
-  States& states = immortal([] { return States(); });
-  const std::lock_guard lock(states.mutex);
-  return states.all[&driver];
-}
-
 }  // namespace
 
 bool has_blas(const GpuBackend& gpu, DType dtype) {
@@ -270,7 +261,7 @@ bool multiply_with_blas(GpuBackend& gpu, const Product& product) {
   if (!api || !problem) return false;
   const auto& driver = static_cast<const CudaDriver&>(gpu.driver());
   const CudaDriver::Scope scope(driver);
-  DeviceState& state = state_of(driver);
+  DeviceState& state = state_of<DeviceState>(driver);
   const std::lock_guard lock(state.mutex);
   if (state.library == nullptr) check_blas(api->cublasLtCreate(&state.library));
   // A plan is cheap to make again, and queued work does not refer to it.

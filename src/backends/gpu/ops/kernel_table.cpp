@@ -18,6 +18,8 @@ constexpr std::array families{
     softmax_kernels,
     normalization_kernels,
     matmul_kernels,
+    spatial_kernels,
+    convolution_kernels,
 };
 
 void run_row(const KernelCall& call) {

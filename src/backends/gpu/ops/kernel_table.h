@@ -62,6 +62,8 @@ KernelRows reduction_kernels();
 KernelRows softmax_kernels();
 KernelRows normalization_kernels();
 KernelRows matmul_kernels();
+KernelRows spatial_kernels();
+KernelRows convolution_kernels();
 
 /// For Hooks.
 void register_kernels(KernelRegistry& registry, Target target, const OpDef& op);
