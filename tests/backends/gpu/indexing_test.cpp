@@ -103,10 +103,13 @@ TEST_P(GpuIndexing, SelectsByMasks) {
     EXPECT_TRUE(matches([](In in) { return stack(nonzero(in[0])); }, {mask}));
     EXPECT_TRUE(matches([](In in) { return in[1](in[0]); }, {mask, drawn(mask.shape())}));
   }
-  // Past 2^22 elements, a group takes several tiles.
-  EXPECT_TRUE(matches([](In in) { return nonzero(in[0])[0]; }, {indices({4'300'000}, 0, 99, DType::uint8) == 0}));
   EXPECT_TRUE(fails_alike<ArgumentError>([](In in) { run("nonzero", CountAttributes{3}, in); },
                                          {drawn({5, 41, 37}, DType::boolean)}));
+}
+
+TEST_P(GpuIndexing, FindsTheTrueElementsOfALongMask) {
+  // Past 2^22 elements, a group takes several tiles.
+  EXPECT_TRUE(matches([](In in) { return nonzero(in[0])[0]; }, {indices({4'300'000}, 0, 99, DType::uint8) == 0}));
 }
 
 TEST_P(GpuIndexing, ReportsTheFirstBadIndexAndWritesNothing) {

@@ -44,14 +44,14 @@ KERNEL(pad) {
     if (point >= points_count) break;
     index_t offset = x_at(point);
     bool is_filled = false;
-#define LOCATE(n)                                                                \
-  {                                                                              \
-    index_t position = position##n(point) - before##n;                           \
-    if (position < 0 || position >= extent##n) {                                 \
-      is_filled = IS_CONSTANT;                                                   \
+#define LOCATE(n)                                                                  \
+  {                                                                                \
+    index_t position = position##n(point) - before##n;                             \
+    if (position < 0 || position >= extent##n) {                                   \
+      is_filled = IS_CONSTANT;                                                     \
       position = IS_CONSTANT ? 0 : padding_source(position, extent##n, period##n); \
-    }                                                                            \
-    offset += position * step##n;                                                \
+    }                                                                              \
+    offset += position * step##n;                                                  \
   }
     EACH(LOCATE)
     if (is_filled) {

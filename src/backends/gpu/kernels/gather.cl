@@ -1,26 +1,27 @@
-// The kernels that check values or indices, and gather. Each has a walk `checked` over what it checks, in row-major order.
+// The kernels that check values or indices, and gather. Each has a walk `checked` over what it checks, in row-major
+// order.
 
 // Reports the first point of `checked` at which IS_BAD holds, if any thread `has_found` one. The group that claims the
 // fault searches again from the start, so the error is the CPU's whatever the timing, and good input needs no second
 // launch. Every thread must reach it, at the kernel's outermost level.
-#define REPORT_FIRST(has_found, IS_BAD, BITS, more)                                                \
-  SHARED int has_claim;                                                                            \
-  SHARED index_t firsts[GROUP_SIZE];                                                               \
-  if (THREAD == 0) has_claim = 0;                                                                  \
-  BARRIER();                                                                                       \
-  if ((has_found) && atomic_cmpxchg(&fault_record->number, 0, fault_number) == 0) has_claim = 1;   \
-  BARRIER();                                                                                       \
-  if (has_claim) {                                                                                 \
-    index_t point = THREAD;                                                                        \
-    while (point < checked_count && !IS_BAD(CHECKED(point))) point += GROUP_SIZE;                  \
-    firsts[THREAD] = point;                                                                        \
-  }                                                                                                \
-  BARRIER();                                                                                       \
-  if (has_claim && THREAD == 0) {                                                                  \
-    index_t point = firsts[0];                                                                     \
-    for (int thread = 1; thread < GROUP_SIZE; ++thread) point = LESSER(point, firsts[thread]);     \
-    fault_record->value = (i64)BITS(CHECKED(point));                                               \
-    fault_record->detail = (more);                                                                 \
+#define REPORT_FIRST(has_found, IS_BAD, BITS, more)                                              \
+  SHARED int has_claim;                                                                          \
+  SHARED index_t firsts[GROUP_SIZE];                                                             \
+  if (THREAD == 0) has_claim = 0;                                                                \
+  BARRIER();                                                                                     \
+  if ((has_found) && atomic_cmpxchg(&fault_record->number, 0, fault_number) == 0) has_claim = 1; \
+  BARRIER();                                                                                     \
+  if (has_claim) {                                                                               \
+    index_t point = THREAD;                                                                      \
+    while (point < checked_count && !IS_BAD(CHECKED(point))) point += GROUP_SIZE;                \
+    firsts[THREAD] = point;                                                                      \
+  }                                                                                              \
+  BARRIER();                                                                                     \
+  if (has_claim && THREAD == 0) {                                                                \
+    index_t point = firsts[0];                                                                   \
+    for (int thread = 1; thread < GROUP_SIZE; ++thread) point = LESSER(point, firsts[thread]);   \
+    fault_record->value = (i64)BITS(CHECKED(point));                                             \
+    fault_record->detail = (more);                                                               \
   }
 
 #define CHECKED(point) LOAD(checked, checked_at(point))

@@ -69,9 +69,9 @@ KERNEL(draw_integers) {
   STORE(y, point, least + (range == 0 ? high : multiply_high_u64(high, range) + carry));
 }
 
-// The result of the CPU's shuffle, without its chain of swaps. There, step `i` moves what is in slot `targets[i]` to slot
-// `i`, and puts `i` in its place. So a slot holds the last step that aimed at it or, if none did, what its own step
-// fetched. `slots` and `steps` are the targets and their steps, sorted.
+// The result of the CPU's shuffle, without its chain of swaps. There, step `i` moves what is in slot `targets[i]` to
+// slot `i`, and puts `i` in its place. So a slot holds the last step that aimed at it or, if none did, what its own
+// step fetched. `slots` and `steps` are the targets and their steps, sorted.
 KERNEL(permutation) {
   if (GLOBAL_THREAD >= count) return;
   for (index_t slot = GLOBAL_THREAD, before = count;; before = slot, slot = (index_t)targets[slot]) {

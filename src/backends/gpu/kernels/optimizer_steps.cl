@@ -15,27 +15,27 @@ typedef struct ALIGNED(16) {
 
 // Runs the block that follows for each pack of this thread, with `first` and `left` for its place and for how many
 // elements there are from it on.
-#define FOR_EACH_PACK()                                                                       \
-  for (i64 first = ((i64)part * PASSES * GROUP_SIZE + THREAD) * PACK, pass = 0, left;          \
+#define FOR_EACH_PACK()                                                               \
+  for (i64 first = ((i64)part * PASSES * GROUP_SIZE + THREAD) * PACK, pass = 0, left; \
        pass < PASSES && (left = ROW_WORD(TENSORS) - first) > 0; ++pass, first += GROUP_SIZE * PACK)
 
 #define IS_PACKED (left >= PACK && ROW_WORD(TENSORS + 1))
 
-#define READ(pack_type, type, column, pack)                                                              \
-  pack_type pack;                                                                                        \
-  if (IS_PACKED) {                                                                                       \
-    pack = *(GLOBAL const pack_type*)(ROW_TENSOR(type, column) + first);                                 \
-  } else {                                                                                               \
+#define READ(pack_type, type, column, pack)                                                                  \
+  pack_type pack;                                                                                            \
+  if (IS_PACKED) {                                                                                           \
+    pack = *(GLOBAL const pack_type*)(ROW_TENSOR(type, column) + first);                                     \
+  } else {                                                                                                   \
     UNROLLED for (int k = 0; k < PACK; ++k) pack.at[k] = k < left ? ROW_TENSOR(type, column)[first + k] : 0; \
   }
 
-#define WRITE(pack_type, type, column, pack)                                 \
-  if (IS_PACKED) {                                                           \
-    *(GLOBAL pack_type*)(ROW_TENSOR(type, column) + first) = pack;           \
-  } else {                                                                   \
-    UNROLLED for (int k = 0; k < PACK; ++k) {                                \
-      if (k < left) ROW_TENSOR(type, column)[first + k] = pack.at[k];        \
-    }                                                                        \
+#define WRITE(pack_type, type, column, pack)                          \
+  if (IS_PACKED) {                                                    \
+    *(GLOBAL pack_type*)(ROW_TENSOR(type, column) + first) = pack;    \
+  } else {                                                            \
+    UNROLLED for (int k = 0; k < PACK; ++k) {                         \
+      if (k < left) ROW_TENSOR(type, column)[first + k] = pack.at[k]; \
+    }                                                                 \
   }
 
 #if CHECKS_STEP
@@ -49,7 +49,8 @@ typedef struct ALIGNED(16) {
 #endif
 
 // The gradient to descend along, with the L2 penalty.
-#define PENALIZED(gradient, parameter) (decay != 0 ? fma(decay, parameter, (gradient) * direction) : (gradient) * direction)
+#define PENALIZED(gradient, parameter) \
+  (decay != 0 ? fma(decay, parameter, (gradient) * direction) : (gradient) * direction)
 
 KERNEL(sgd_step) {
   CHECK_STEP()

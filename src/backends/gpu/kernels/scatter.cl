@@ -1,6 +1,6 @@
 // Indexed writes. Each row of `keys` holds positions, sorted so that equal ones form a run, in which they keep their
-// order; `sources` says which value each belongs to. A point is one key, and one pack of the slice that it selects. Only
-// one point of a run writes, so there are no races and no atomics.
+// order; `sources` says which value each belongs to. A point is one key, and one pack of the slice that it selects.
+// Only one point of a run writes, so there are no races and no atomics.
 
 #if IS_SORTED
 #define SOURCE(rank) ((index_t)sources[row + (rank)])
@@ -8,9 +8,9 @@
 #define SOURCE(rank) (rank)
 #endif
 
-#define LOAD_VALUES(rank, pack)                                      \
-  {                                                                  \
-    const index_t source = SOURCE(rank);                             \
+#define LOAD_VALUES(rank, pack)                                         \
+  {                                                                     \
+    const index_t source = SOURCE(rank);                                \
     LOAD_PACK(values, values_at(point) + source_at(source), PACK, pack) \
   }
 #define DESTINATION (y_at(point) + (index_t)key * step)
@@ -37,11 +37,11 @@ DEVICE void add_pack(T* totals, const T* terms) {
 #define PIPELINED
 #endif
 
-#define ADD_VALUES(begin, end)                                  \
+#define ADD_VALUES(begin, end)                                   \
   PIPELINED for (index_t next = (begin); next < (end); ++next) { \
-    T terms[PACK];                                              \
-    LOAD_VALUES(next, terms)                                    \
-    add_pack(totals, terms);                                    \
+    T terms[PACK];                                               \
+    LOAD_VALUES(next, terms)                                     \
+    add_pack(totals, terms);                                     \
   }
 
 // The last value of a run is the one that stays.

@@ -1,6 +1,6 @@
-// A stable merge sort of lines, and the search of a sorted one. Elements are sorted as unsigned keys of type K, each with
-// its position in the line. `sort_tiles` makes sorted runs of up to a tile, and each `merge_runs` doubles their width.
-// Only the first `kept` of a run survive, which makes top_k cheap.
+// A stable merge sort of lines, and the search of a sorted one. Elements are sorted as unsigned keys of type K, each
+// with its position in the line. `sort_tiles` makes sorted runs of up to a tile, and each `merge_runs` doubles their
+// width. Only the first `kept` of a run survive, which makes top_k cheap.
 
 #define ITEMS 8
 #define TILE (GROUP_SIZE * ITEMS)
@@ -80,10 +80,10 @@ DEVICE void share_items(LOCAL K* keys, LOCAL u32* positions, const items_t* item
 
 // Writes a tile's slot to a place in a line: as a key and a position, as a position, or as the element there.
 #if WRITES_PAIRS
-#define EMIT(line, place, slot)                                   \
-  {                                                               \
-    y_keys[(line) * line_pitch + (place)] = keys[SPREAD(slot)];   \
-    y[(line) * line_pitch + (place)] = positions[SPREAD(slot)];   \
+#define EMIT(line, place, slot)                                 \
+  {                                                             \
+    y_keys[(line) * line_pitch + (place)] = keys[SPREAD(slot)]; \
+    y[(line) * line_pitch + (place)] = positions[SPREAD(slot)]; \
   }
 #elif WRITES_POSITIONS
 #define EMIT(line, place, slot) y[y_at(line) + (place) * y_step] = positions[SPREAD(slot)];
@@ -98,12 +98,12 @@ KERNEL(sort_tiles) {
   SHARED K keys[SPREAD(TILE)];
   SHARED u32 positions[SPREAD(TILE)];
   const int width = 1 << shift;
-#define LOCATE(slot)                                                       \
-  const index_t run_of_all = GROUP * (TILE >> shift) + ((slot) >> shift);  \
-  const index_t line = DIVIDE(run_of_all, runs);                           \
-  const index_t run = run_of_all - line * runs;                            \
-  const int offset = (slot) & (width - 1);                                 \
-  const index_t position = run * width + offset;                           \
+#define LOCATE(slot)                                                      \
+  const index_t run_of_all = GROUP * (TILE >> shift) + ((slot) >> shift); \
+  const index_t line = DIVIDE(run_of_all, runs);                          \
+  const index_t run = run_of_all - line * runs;                           \
+  const int offset = (slot) & (width - 1);                                \
+  const index_t position = run * width + offset;                          \
   const bool is_inside = line < lines_count && position < length
   CUDA_UNROLLED for (int k = 0; k < ITEMS; ++k) {
     const int slot = k * GROUP_SIZE + THREAD;

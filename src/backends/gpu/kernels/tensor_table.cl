@@ -2,16 +2,16 @@
 // then its numbers.
 
 // Declares `row`, and `part`, which counts the row's groups.
-#define FIND_ROW()                                \
-  int row = 0;                                    \
-  for (int past = row_count; past - row > 1;) {   \
-    const int middle = (row + past) / 2;          \
-    if (table.at[middle * ROW_WORDS] <= GROUP) {  \
-      row = middle;                               \
-    } else {                                      \
-      past = middle;                              \
-    }                                             \
-  }                                               \
+#define FIND_ROW()                               \
+  int row = 0;                                   \
+  for (int past = row_count; past - row > 1;) {  \
+    const int middle = (row + past) / 2;         \
+    if (table.at[middle * ROW_WORDS] <= GROUP) { \
+      row = middle;                              \
+    } else {                                     \
+      past = middle;                             \
+    }                                            \
+  }                                              \
   const int part = (int)(GROUP - table.at[row * ROW_WORDS])
 
 #define ROW_WORD(column) table.at[row * ROW_WORDS + 1 + (column)]
@@ -20,7 +20,7 @@
 #if IS_CUDA
 #define MEMORY(n) memory0
 #else
-#define MEMORY(n)                                                           \
+#define MEMORY(n)                                                            \
   (n < 4 ? (n < 2 ? (n < 1 ? memory0 : memory1) : n < 3 ? memory2 : memory3) \
          : (n < 6 ? (n < 5 ? memory4 : memory5) : n < 7 ? memory6 : memory7))
 #endif

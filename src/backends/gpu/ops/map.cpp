@@ -6,6 +6,7 @@
 
 #include "backends/gpu/ops/formula.h"
 #include "backends/gpu/ops/kernel_table.h"
+#include "backends/gpu/ops/points.h"
 #include "base/dtype_dispatch.h"
 
 #include "base/integer_math.h"
@@ -15,9 +16,6 @@
 namespace tenslet::detail::gpu {
 namespace {
 
-/// A job below this takes a launch's latency whatever its accesses are, so all layouts share one compiled kernel.
-constexpr std::int64_t small_job = 16384;
-constexpr std::size_t small_job_rank = 4;
 /// From here a second launch, for the elements that fill no pack, costs less than doing without packs.
 constexpr std::int64_t large_job = std::int64_t{1} << 20U;
 /// Enough groups to fill a large GPU once. A smaller job gains more from threads than from work for each.
@@ -43,7 +41,7 @@ class Map {
     strides.push_back(output_.strides);
     Walk walk(output_.shape, strides);
     walk.sort_by(inputs_.size()).merge();
-    if (walk.count() < small_job) return run_packs(walk.pad_to(small_job_rank), 1, 0);
+    if (is_small_job(walk)) return run_packs(share_rank(walk), 1, 0);
     if (const std::optional<std::size_t> crossing = widest_crossing_input(walk)) return run_tiles(walk, *crossing);
     run_rows(walk);
   }
@@ -109,7 +107,7 @@ class Map {
     run_packs(walk, pack, 0);
     if (extent % pack == 0) return;
     walk.axes[0].extent = extent % pack;
-    run_packs(walk.pad_to(small_job_rank), 1, extent - extent % pack);
+    run_packs(share_rank(walk), 1, extent - extent % pack);
   }
 
   static std::size_t fastest_axis(const Walk& walk, std::size_t operand) {

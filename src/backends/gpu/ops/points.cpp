@@ -10,19 +10,17 @@
 namespace tenslet::detail::gpu {
 namespace {
 
-/// A job below this takes a launch's latency whatever its accesses are.
-constexpr std::int64_t small_job = 16384;
 constexpr std::size_t small_job_rank = 4;
 /// Enough points to fill a large GPU four times.
 constexpr std::int64_t large_job = std::int64_t{1} << 20U;
 
 }  // namespace
 
-Walk& share_rank(Walk& walk) { return walk.count() < small_job ? walk.pad_to(small_job_rank) : walk; }
+Walk& share_rank(Walk& walk) { return is_small_job(walk) ? walk.pad_to(small_job_rank) : walk; }
 
 std::int64_t take_packs(Walk& walk, std::size_t packed, std::initializer_list<const DeviceOperand*> tensors,
                         std::int64_t most) {
-  if (share_rank(walk).count() < small_job) return 1;
+  if (is_small_job(share_rank(walk))) return 1;
   WalkAxis& row = walk.axes[0];
   std::int64_t pack = std::gcd(most, row.extent);
   for (std::size_t operand = 0; operand < walk.operand_count; ++operand) {

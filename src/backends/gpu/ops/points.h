@@ -10,6 +10,9 @@
 
 namespace tenslet::detail::gpu {
 
+/// Whether the job takes a launch's latency whatever its accesses are.
+inline bool is_small_job(const Walk& walk) { return walk.count() < 16384; }
+
 /// Pads a small job's walk to the rank that such jobs share, so that they need one compiled kernel.
 Walk& share_rank(Walk& walk);
 
