@@ -301,11 +301,12 @@ void update_running(const Tensor& running_mean, const Tensor& running_var, const
   const NoGrad no_grad;
   const DType dtype = moments[0].dtype();
   const Tensor share = momentum.is_scalar() ? scalar_tensor(momentum.scalar(), dtype) : momentum.tensor().astype(dtype);
-  const bool per_sample = moments[0].ndim() == 2;
-  const double correction = count / (count - 1) / static_cast<double>(per_sample ? moments[0].size(0) : 1);
-  apply_in_place(moving_mean_op, {}, {running_mean, per_sample ? mean(moments[0], 0) : moments[0], share});
-  apply_in_place(moving_variance_op, ParameterAttributes{correction},
-                 {running_var, per_sample ? vector_norm(moments[1], 0) : moments[1], share});
+  const auto update = [&](const OpDef& op, const Attributes& attributes, Tensor running, const Tensor& moment) {
+    if (moment.ndim() == 1) return apply_in_place(op, attributes, {running, moment, share});
+    running.assign(mean(apply_one(op, attributes, {running, moment, share}), 0));
+  };
+  update(moving_mean_op, {}, running_mean, moments[0]);
+  update(moving_variance_op, ParameterAttributes{count / (count - 1)}, running_var, moments[1]);
 }
 
 /// Batch normalisation or, per sample, instance normalisation.

@@ -90,6 +90,14 @@ TEST_P(GpuNormalization, UpdatesRunningStatisticsInTwoLaunches) {
   EXPECT_TRUE(agrees(variance.cpu(), make({5, 125}), 1e-6));
 }
 
+TEST_P(GpuNormalization, AveragesRunningStatisticsOverSamples) {
+  const Tensor mean = there(make({4}));
+  const Tensor variance = there(make({6}));
+  F::instance_norm(there(make({1, 3, 10, 30}, {2, 1, 2})), mean, variance, {}, {}, {.momentum = 0.5});
+  EXPECT_TRUE(agrees(mean.cpu(), make({7.5}), 1e-6));
+  EXPECT_TRUE(agrees(variance.cpu(), make({53.5}), 1e-6));
+}
+
 TEST_P(GpuNormalization, Groups) {
   check(groups, drawn({3, 12, 20, 20}), {12});
   if (tests_everything()) check(groups, channels_last({3, 16, 50, 50}), {16});

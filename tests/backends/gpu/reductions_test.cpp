@@ -105,7 +105,7 @@ TEST_P(GpuLines, KeepTheRangeAndPrecisionOfWiderArithmetic) {
 }
 
 TEST_P(GpuLines, SumMoreThan32BitsOfElements) {
-  if (!tests_everything()) return;
+  if (!tests_everything()) GTEST_SKIP() << "it takes seconds on a CPU; set TENSLET_TEST_ALL";
   const std::int64_t count = (std::int64_t{1} << 31) + 5;
   EXPECT_EQ(sum(ones({1}, DType::uint8, device).broadcast_to({count})).item<std::int64_t>(), count);
 }

@@ -76,9 +76,11 @@ DEVICE state_t merge(state_t a, state_t b) {
 }
 
 DEVICE state_t state_of_batch(const T* values, int count) {
-  T sum = NUMBER(0);
-  EACH_VALUE(k) sum = add(sum, values[k]);
-  return state_of(sum);
+  // A binary tree, whose leaves are the values and whose root comes last.
+  T tree[2 * VALUES - 1];
+  EACH_VALUE(k) tree[k] = values[k];
+  UNROLLED for (int k = 0; k < VALUES - 1; ++k) tree[VALUES + k] = add(tree[2 * k], tree[2 * k + 1]);
+  return state_of(tree[2 * VALUES - 2]);
 }
 
 // An infinite sum has lost NaN.

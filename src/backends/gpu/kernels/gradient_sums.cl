@@ -9,13 +9,11 @@ KERNEL(channel_gradient_sums) {
   LOAD_CHANNEL_MOMENTS()
   EACH_BATCH {
     T values[LINES][VALUES], gradients[LINES][VALUES];
-    READ_BATCH(x, values, 0)
-    READ_BATCH(gradient, gradients, 0)
+    READ_BATCH(x, values)
+    READ_BATCH(gradient, gradients)
     EACH_LINE(n) {
       pair_t batch = empty_state();
-      EACH_VALUE(k) {
-        if (HAS_VALUE(k)) batch = merge(batch, GRADIENT_TERMS(gradients[n][k], values[n][k], moments[n]));
-      }
+      EACH_VALUE(k) batch = ADD_GRADIENT_TERMS(batch, k, gradients[n][k], values[n][k], moments[n]);
       states[n] = merge(states[n], batch);
     }
   }
@@ -27,14 +25,14 @@ KERNEL(layer_gradient_sums) {
   BEGIN_FOLD();
   EACH_BATCH {
     T values[LINES][VALUES], gradients[LINES][VALUES];
-    READ_BATCH(x, values, 0)
-    READ_BATCH(gradient, gradients, 0)
+    READ_BATCH(x, values)
+    READ_BATCH(gradient, gradients)
     pair_t batch[LINES];
     EACH_LINE(n) batch[n] = empty_state();
     EACH_VALUE(k) {
-#define MOMENT(x) (HAS_VALUE(k) ? LOAD(x, PACK_OFFSET(x, k / PACK) + k % PACK * x##_step) : 0)
+#define MOMENT(x) LOAD(x, VALUE_OFFSET(x, k))
       const moments_t moments = {MOMENT(means), MOMENT(residuals), MOMENT(factors)};
-      EACH_LINE(n) batch[n] = merge(batch[n], GRADIENT_TERMS(gradients[n][k], values[n][k], moments));
+      EACH_LINE(n) batch[n] = ADD_GRADIENT_TERMS(batch[n], k, gradients[n][k], values[n][k], moments);
     }
     EACH_LINE(n) states[n] = merge(states[n], batch[n]);
   }
@@ -46,11 +44,12 @@ KERNEL(sum_channel_sums) {
   BEGIN_FOLD();
   EACH_BATCH {
     T firsts[LINES][VALUES], seconds[LINES][VALUES], weights[LINES][VALUES];
-    READ_BATCH(products, firsts, 0)
-    READ_BATCH(totals, seconds, 0)
-    READ_BATCH(weight, weights, 0)
+    READ_BATCH(products, firsts)
+    READ_BATCH(totals, seconds)
+    READ_BATCH(weight, weights)
     EACH_LINE(n) EACH_VALUE(k) {
-      states[n] = merge(states[n], make_pair(firsts[n][k] * weights[n][k], seconds[n][k] * weights[n][k]));
+      const pair_t terms = make_pair(firsts[n][k] * weights[n][k], seconds[n][k] * weights[n][k]);
+      if (HAS_VALUE(k)) states[n] = merge(states[n], terms);
     }
   }
   END_FOLD();

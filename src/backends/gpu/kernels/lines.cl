@@ -31,20 +31,28 @@
 // Whether the batch has a value at `k`, or the line has ended.
 #define HAS_VALUE(k) (start + (k) / PACK * PACK_GAP < end)
 
-#define PACK_OFFSET(x, pack) (x##_across(line) + x##_along(start + (pack) * PACK_GAP))
+// A pack past the end stands for the line's first. Reading it needs no branch, which would make each load of a batch
+// wait for the one before.
+#define PACK_NUMBER(pack) (HAS_VALUE((pack) * PACK) ? start + (pack) * PACK_GAP : 0)
+#define PACK_OFFSET(x, pack) (x##_across(line) + x##_along(PACK_NUMBER(pack)))
+#define VALUE_OFFSET(x, k) (PACK_OFFSET(x, (k) / PACK) + (k) % PACK * x##_step)
 
 // These move a batch to or from an array of LINES by VALUES.
-#define READ_BATCH(x, values, padding)                                                                              \
+#define READ_BATCH(x, values)                                                                                       \
   UNROLLED for (int pack = 0; pack < BATCH; ++pack) {                                                               \
     x##_value moved[LINES * PACK];                                                                                  \
-    if (!HAS_VALUE(pack * PACK)) {                                                                                  \
-      UNROLLED for (int at = 0; at < LINES * PACK; ++at) moved[at] = padding;                                       \
-    } else if (x##_is_packed) {                                                                                     \
+    if (x##_is_packed) {                                                                                            \
       LOAD_PACK(x, PACK_OFFSET(x, pack), LINES * PACK, moved)                                                       \
     } else {                                                                                                        \
       UNROLLED for (int at = 0; at < LINES * PACK; ++at) moved[at] = LOAD(x, PACK_OFFSET(x, pack) + at * x##_step); \
     }                                                                                                               \
     UNROLLED for (int at = 0; at < LINES * PACK; ++at) values[at / PACK][pack * PACK + at % PACK] = moved[at];      \
+  }
+
+#define READ_PADDED_BATCH(x, values, padding)                                        \
+  {                                                                                  \
+    READ_BATCH(x, values)                                                            \
+    EACH_LINE(n) EACH_VALUE(k) values[n][k] = HAS_VALUE(k) ? values[n][k] : padding; \
   }
 
 #define WRITE_BATCH(y, values)                                                                                      \

@@ -6,7 +6,17 @@ typedef struct {
 } moments_t;
 
 #define STANDARD(value, moments) (((value) - (moments).mean - (moments).residual) * (moments).factor)
-#define GRADIENT_TERMS(gradient, value, moments) make_pair((gradient) * STANDARD(value, moments), gradient)
+
+DEVICE pair_t add_terms(pair_t sums, bool has_value, T gradient, T standard) {
+  const T product = fma(gradient, standard, sums.first);
+  const T total = sums.second + gradient;
+  return make_pair(has_value ? product : sums.first, has_value ? total : sums.second);
+}
+
+// Adds a batch's value `k`, if it has one, to the sums of the gradient times the standardised input, and of the
+// gradient.
+#define ADD_GRADIENT_TERMS(sums, k, gradient, value, moments) \
+  add_terms(sums, HAS_VALUE(k), gradient, STANDARD(value, moments))
 
 // For lines that are each one channel, of one sample if the moments are. A spread is a deviation, or else a variance.
 #if OWN_MOMENTS

@@ -16,7 +16,7 @@ KERNEL(channel_norm) {
   EACH_LINE(n) biases[n] = LOAD_LINE(bias, line + n);
   EACH_BATCH {
     T values[LINES][VALUES];
-    READ_BATCH(x, values, 0)
+    READ_BATCH(x, values)
     EACH_LINE(n) EACH_VALUE(k) values[n][k] = fma(STANDARD(values[n][k], moments[n]), weights[n], biases[n]);
     WRITE_BATCH(y, values)
   }
@@ -35,8 +35,8 @@ KERNEL(channel_norm_backward) {
   }
   EACH_BATCH {
     T values[LINES][VALUES], gradients[LINES][VALUES];
-    if (OWN_MOMENTS) READ_BATCH(x, values, 0)
-    READ_BATCH(gradient, gradients, 0)
+    if (OWN_MOMENTS) READ_BATCH(x, values)
+    READ_BATCH(gradient, gradients)
     EACH_LINE(n) EACH_VALUE(k) {
       const T weighted = gradients[n][k] * weights[n];
       values[n][k] = OWN_MOMENTS
@@ -61,7 +61,7 @@ DEFINE_GROUP_MERGE(team_sums, pair_t, merge)
   T values[1][VALUES];                                                                                  \
   pair_t rough = empty_state();                                                                         \
   EACH_BATCH {                                                                                          \
-    READ_BATCH(x, values, 0)                                                                            \
+    READ_PADDED_BATCH(x, values, 0)                                                                     \
     pair_t batch = empty_state();                                                                       \
     EACH_VALUE(k) batch = sum_and_greatest(batch, make_pair(values[0][k] * share, fabs(values[0][k]))); \
     rough = sum_and_greatest(rough, batch);                                                             \
@@ -71,7 +71,7 @@ DEFINE_GROUP_MERGE(team_sums, pair_t, merge)
   const T scale = scale_of(rough.second);                                                               \
   pair_t fine = empty_state();                                                                          \
   EACH_BATCH {                                                                                          \
-    if (!IS_HELD) READ_BATCH(x, values, 0)                                                              \
+    if (!IS_HELD) READ_BATCH(x, values)                                                                 \
     pair_t batch = empty_state();                                                                       \
     EACH_VALUE(k) {                                                                                     \
       const T deviation = HAS_VALUE(k) ? (values[0][k] - mean) * reciprocal_of_scale(scale) : 0;        \
@@ -89,9 +89,9 @@ KERNEL(layer_norm) {
   MEASURE_LAYER();
   EACH_BATCH {
     T weights[1][VALUES], biases[1][VALUES];
-    if (!IS_HELD) READ_BATCH(x, values, 0)
-    READ_BATCH(weight, weights, 0)
-    READ_BATCH(bias, biases, 0)
+    if (!IS_HELD) READ_BATCH(x, values)
+    READ_BATCH(weight, weights)
+    READ_BATCH(bias, biases)
     EACH_VALUE(k) values[0][k] = fma(STANDARD(values[0][k], moments), weights[0][k], biases[0][k]);
     WRITE_BATCH(y, values)
   }
@@ -104,8 +104,8 @@ KERNEL(layer_norm_backward) {
 #define READ_WEIGHTED()                            \
   {                                                \
     T weights[1][VALUES];                          \
-    READ_BATCH(gradient, weighted, 0)              \
-    READ_BATCH(weight, weights, 0)                 \
+    READ_BATCH(gradient, weighted)                 \
+    READ_BATCH(weight, weights)                    \
     EACH_VALUE(k) weighted[0][k] *= weights[0][k]; \
   }
   // Both tensors are then on their way from memory at once.
@@ -113,18 +113,16 @@ KERNEL(layer_norm_backward) {
   MEASURE_LAYER();
   pair_t sums = empty_state();
   EACH_BATCH {
-    if (!IS_HELD) READ_BATCH(x, values, 0)
+    if (!IS_HELD) READ_BATCH(x, values)
     if (!IS_HELD) READ_WEIGHTED()
     pair_t batch = empty_state();
-    EACH_VALUE(k) {
-      if (HAS_VALUE(k)) batch = merge(batch, GRADIENT_TERMS(weighted[0][k], values[0][k], moments));
-    }
+    EACH_VALUE(k) batch = ADD_GRADIENT_TERMS(batch, k, weighted[0][k], values[0][k], moments);
     sums = merge(sums, batch);
   }
   sums = team_sums(sums, scratch, team, spacing);
   sums = make_pair(sums.first * share, IS_CENTERED ? sums.second * share : 0);
   EACH_BATCH {
-    if (!IS_HELD) READ_BATCH(x, values, 0)
+    if (!IS_HELD) READ_BATCH(x, values)
     if (!IS_HELD) READ_WEIGHTED()
     EACH_VALUE(k) values[0][k] = input_gradient(weighted[0][k], STANDARD(values[0][k], moments), sums, moments.factor);
     WRITE_BATCH(y, values)

@@ -43,15 +43,15 @@ KERNEL(reduce) {
   EACH_BATCH {
     T values[LINES][VALUES];
 #ifdef PADDING
-    READ_BATCH(x, values, PADDING)
+    READ_PADDED_BATCH(x, values, PADDING)
     int count = 0;
     EACH_VALUE(k) count += HAS_VALUE(k);
     EACH_LINE(n) states[n] = merge(states[n], state_of_batch(values[n], count));
 #else
-    READ_BATCH(x, values, NUMBER(0))
+    READ_BATCH(x, values)
     EACH_VALUE(k) EACH_LINE(n) {
 #ifdef HAS_POSITION
-      const state_t one = state_at(values[n][k], PACK_OFFSET(position, k / PACK) + k % PACK * position_step);
+      const state_t one = state_at(values[n][k], VALUE_OFFSET(position, k));
 #else
       const state_t one = state_of(values[n][k]);
 #endif

@@ -15,7 +15,7 @@ KERNEL(scan_totals) {
   for (index_t round = 0; round < rounds; ++round) {
     const index_t start = START_OF(round);
     T values[1][VALUES];
-    READ_BATCH(x, values, NEUTRAL)
+    READ_PADDED_BATCH(x, values, NEUTRAL)
     EACH_VALUE(k) state = merge(state, state_of(values[0][k]));
   }
   state_t total;
@@ -36,7 +36,7 @@ KERNEL(scan) {
   do {
     const index_t start = START_OF(round);
     T values[1][VALUES];
-    READ_BATCH(x, values, NEUTRAL)
+    READ_PADDED_BATCH(x, values, NEUTRAL)
     state_t own[VALUES];
     own[0] = state_of(values[0][0]);
     UNROLLED for (int k = 1; k < VALUES; ++k) own[k] = merge(own[k - 1], state_of(values[0][k]));

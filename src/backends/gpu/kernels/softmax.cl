@@ -19,7 +19,7 @@ DEFINE_GROUP_MERGE(team_sum, T, PLUS)
   T values[1][VALUES];                                                 \
   state_t own = empty_state();                                         \
   EACH_BATCH {                                                         \
-    READ_BATCH(x, values, PADDING)                                     \
+    READ_PADDED_BATCH(x, values, PADDING)                              \
     const state_t batch = state_of_batch(values[0], VALUES);           \
     own = IS_HELD ? batch : merge(own, batch);                         \
   }                                                                    \
@@ -31,7 +31,7 @@ DEFINE_GROUP_MERGE(team_sum, T, PLUS)
 #define DECLARE_SHARE() const T share = (IS_HELD ? exp(own.first - greatest) : 1) / total
 #define PROBABILITY(value) (exp((value) - (IS_HELD ? own.first : greatest)) * share)
 
-// Declares the line's `target`, and whether it `counts`. A line that does not is never read.
+// Declares the line's `target`, and whether it `counts`. One that does not has no packs.
 #define FIND_TARGET()                                                           \
   const i64 target = LOAD_LINE(classes, line);                                  \
   const bool counts = target != ignored && target >= 0 && target < class_count; \
@@ -45,7 +45,7 @@ KERNEL(softmax) {
   DECLARE_SHARE();
   const T log_total = log(total);
   EACH_BATCH {
-    if (!IS_HELD) READ_BATCH(x, values, PADDING)
+    if (!IS_HELD) READ_BATCH(x, values)
     EACH_VALUE(k) values[0][k] = IS_LOGARITHM ? values[0][k] - greatest - log_total : PROBABILITY(values[0][k]);
     WRITE_BATCH(y, values)
   }
@@ -67,7 +67,7 @@ KERNEL(cross_entropy_backward) {
   const T scale = LOAD_LINE(gradient, line);
   end = is_inside ? along_count : 0;
   EACH_BATCH {
-    if (!IS_HELD) READ_BATCH(x, values, PADDING)
+    if (!IS_HELD) READ_BATCH(x, values)
     EACH_VALUE(k) {
       const bool is_target = (start + k / PACK * PACK_GAP) * PACK + k % PACK == (index_t)target;
       values[0][k] = counts ? (PROBABILITY(values[0][k]) - (T)is_target) * scale : 0;
