@@ -106,6 +106,15 @@ TEST_P(GpuMatmul, AddsTheBiasBeforeRounding) {
   }
 }
 
+TEST_P(GpuMatmul, TakesOffsetsPast32Bits) {
+  const Tensor left = drawn({2, 40, 40}, DType::int8);
+  const std::int64_t step = (std::int64_t{1} << 31) + 3;
+  Tensor spread = empty({step + 1600}, DType::int8, device).as_strided(left.shape(), {step, 40, 1}, 0);
+  spread.assign(there(left));
+  EXPECT_TRUE(agrees(matmul(spread, spread).cpu(), matmul(left, left)));
+  EXPECT_TRUE(agrees(matmul(spread.slice(1, 0, 1), spread).cpu(), matmul(left.slice(1, 0, 1), left)));
+}
+
 TEST_P(GpuMatmul, TakesAnEmptySum) {
   const Tensor bias = drawn({5});
   EXPECT_TRUE(multiplies(drawn({3, 0}), drawn({0, 5})));

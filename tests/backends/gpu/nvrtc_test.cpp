@@ -14,6 +14,25 @@ namespace {
 
 using namespace detail::gpu;
 
+/// Attention's kernel as a GPU with tensor cores would have it, which no other device runs. Empty for other kernels.
+std::string for_tensor_cores(std::string source) {
+  constexpr std::string_view without = "#define USES_TENSOR_CORES (0)\n";
+  if (source.find(without) == std::string::npos || source.find("#define USES_FLOAT64 1") != std::string::npos)
+    return {};
+  source.insert(source.find("#define PARAMETERS"), R"(
+#undef USES_TENSOR_CORES
+#undef BLOCK
+#undef STORED_PACK
+#define USES_TENSOR_CORES 1
+#define BLOCK 16
+#define STORED_PACK 2
+#define HOLDS_ROWS 1
+#define IS_BFLOAT16 1
+#define USES_TF32 0
+)");
+  return source;
+}
+
 class EveryKernelCompiles : public ::testing::Environment {
   void SetUp() override {
     for (const Device device : gpus()) {
@@ -38,6 +57,13 @@ class EveryKernelCompiles : public ::testing::Environment {
     for (const auto& [name, sources] : sources_) {
       for (std::size_t index = 0; index < sources.size(); index += sample_step) {
         for (const int architecture : {75, 90}) EXPECT_NO_THROW(nvrtc->compile(sources[index], name, architecture));
+      }
+      std::array<bool, 2> has_tried{};
+      for (const std::string& source : sources) {
+        const std::string variant = for_tensor_cores(source);
+        const bool has_16_bits = source.find("#define T_BITS 16") != std::string::npos;
+        if (variant.empty() || std::exchange(has_tried[has_16_bits ? 1 : 0], true)) continue;
+        EXPECT_NO_THROW(nvrtc->compile(variant, name, 80));
       }
     }
   }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/attention/dropout.h"
+#include "base/attention_dropout.h"
 
 // The vector loops between attention's matrix products, on floats or doubles: masking, dropout, the online softmax and
 // its gradient. Strides count elements.

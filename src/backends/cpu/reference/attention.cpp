@@ -5,9 +5,10 @@
 #include <vector>
 
 #include "backends/cpu/attention/attention_kernels.h"
-#include "backends/cpu/attention/dropout.h"
 #include "backends/cpu/attention/operands.h"
+#include "backends/cpu/generate/philox.h"
 #include "backends/cpu/reference/elements.h"
+#include "base/attention_dropout.h"
 
 namespace tenslet::detail {
 namespace {
@@ -32,6 +33,14 @@ double dot(std::span<const double> left, std::span<const double> right) {
 
 void add_multiple(std::span<double> to, double factor, std::span<const double> from) {
   for (std::size_t index = 0; index < to.size(); ++index) to[index] += factor * from[index];
+}
+
+bool keeps(const AttentionDropout& dropout, std::int64_t row, std::int64_t key) {
+  if (dropout.threshold == 0) return true;
+  const auto place = static_cast<std::uint64_t>(key % AttentionDropout::run_keys);
+  const PhiloxBlock words = philox(dropout.seed, dropout.draw, dropout.first_block(row, key) + place % 32 / 4);
+  const std::uint32_t word = words[place / 32 * 2 + place % 4 / 2];
+  return static_cast<std::int32_t>(place % 2 == 0 ? word & 0xFFFFU : word >> 16U) >= dropout.threshold;
 }
 
 /// One attention head of one sample: a position along the result's leading axes.
@@ -141,7 +150,7 @@ class Head {
   }
 
   double kept(std::int64_t row, std::int64_t key) const {
-    return dropout_.keeps(first_row_ + row, key) ? dropout_.factor : 0;
+    return keeps(dropout_, first_row_ + row, key) ? dropout_.factor : 0;
   }
 
   const KernelCall& call_;

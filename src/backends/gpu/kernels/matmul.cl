@@ -21,12 +21,12 @@ KERNEL(matmul_tiles) {
   const index_t left_start = left_at(matrix);
   const index_t right_start = right_at(matrix);
   const index_t result_start = result_at(matrix) + part * part_step;
-#define LOAD_LEFT(row, k, values) \
+#define LOAD_LEFT(row, k, values)                                                             \
   LOAD_PACK(left, left_start + row * left_row_step + k * left_column_step, LEFT_PACK, values)
-#define LOAD_RIGHT(k, column, values) \
+#define LOAD_RIGHT(k, column, values)                                                                 \
   LOAD_PACK(right, right_start + k * right_row_step + column * right_column_step, RIGHT_PACK, values)
-#define STORE_RESULT(row, column, values)                                                                 \
-  UNROLLED for (int n = 0; n < RESULT_PACK; ++n) values[n] = BIASED(values[n], (column + n) * bias_step); \
+#define STORE_RESULT(row, column, values)                                                                     \
+  UNROLLED for (int n = 0; n < RESULT_PACK; ++n) values[n] = BIASED(values[n], (column + n) * bias_step);     \
   STORE_PACK(result, result_start + row * result_row_step + column * result_column_step, RESULT_PACK, values)
 #include "tiled_product.cl"
 }

@@ -19,12 +19,12 @@
 #define TILE_PASSES(SIDE, LINES) ((LINES * TILE_DEPTH / SIDE##_PACK + GROUP_SIZE - 1) / GROUP_SIZE)
 
 // Declares the `line_` and the `depth_` in the slice of the pack that this thread moves in a pass, if it `has_pack_`.
-#define TILE_FIND_PACK(SIDE, LINES)                                                                   \
-  const u32 run_ = SIDE##_RUNS_IN_DEPTH ? TILE_DEPTH : LINES;                                         \
-  const int along_ = ((u32)THREAD * SIDE##_PACK) % run_;                                              \
-  const int across_ = ((u32)THREAD * SIDE##_PACK) / run_ + pass_ * (GROUP_SIZE * SIDE##_PACK / run_); \
-  const int line_ = SIDE##_RUNS_IN_DEPTH ? across_ : along_;                                          \
-  const int depth_ = SIDE##_RUNS_IN_DEPTH ? along_ : across_;                                         \
+#define TILE_FIND_PACK(SIDE, LINES)                                                                                  \
+  const u32 run_ = SIDE##_RUNS_IN_DEPTH ? TILE_DEPTH : LINES;                                                        \
+  const int along_ = ((u32)THREAD * SIDE##_PACK) % run_;                                                             \
+  const int across_ = ((u32)THREAD * SIDE##_PACK) / run_ + pass_ * (GROUP_SIZE * SIDE##_PACK / run_);                \
+  const int line_ = SIDE##_RUNS_IN_DEPTH ? across_ : along_;                                                         \
+  const int depth_ = SIDE##_RUNS_IN_DEPTH ? along_ : across_;                                                        \
   const bool has_pack_ = LINES * TILE_DEPTH >= GROUP_SIZE * SIDE##_PACK || THREAD * SIDE##_PACK < LINES * TILE_DEPTH
 
 #define TILE_LOAD_LEFT(line, k, values) LOAD_LEFT(line, k, values)
@@ -40,19 +40,19 @@
     }                                                                           \
   }
 
-#define TILE_STAGE(SIDE, LINES, PLACE, packs, slice)                                                               \
-  UNROLLED for (int pass_ = 0; pass_ < TILE_PASSES(SIDE, LINES); ++pass_) {                                        \
-    TILE_FIND_PACK(SIDE, LINES);                                                                                   \
-    UNROLLED for (int j_ = 0; j_ < SIDE##_PACK; ++j_) {                                                            \
-      const u32 place_ = PLACE((u32)(line_ + (SIDE##_RUNS_IN_DEPTH ? 0 : j_)));                                    \
+#define TILE_STAGE(SIDE, LINES, PLACE, packs, slice)                                                                \
+  UNROLLED for (int pass_ = 0; pass_ < TILE_PASSES(SIDE, LINES); ++pass_) {                                         \
+    TILE_FIND_PACK(SIDE, LINES);                                                                                    \
+    UNROLLED for (int j_ = 0; j_ < SIDE##_PACK; ++j_) {                                                             \
+      const u32 place_ = PLACE((u32)(line_ + (SIDE##_RUNS_IN_DEPTH ? 0 : j_)));                                     \
       if (has_pack_) slice[depth_ + (SIDE##_RUNS_IN_DEPTH ? j_ : 0)][place_ / 4].at[place_ % 4] = packs[pass_][j_]; \
-    }                                                                                                              \
+    }                                                                                                               \
   }
 
 // A thread reads four neighbours in a slice at once. Unless it also stores them at once, the columns are dealt out to
 // the threads in turn, so that neighbouring threads store neighbouring results.
 #define TILE_ROW_PLACE(row) (row)
-#define TILE_COLUMN_PLACE(c) \
+#define TILE_COLUMN_PLACE(c)                                                                                         \
   (RESULT_PACK == 4 ? (c) : (c) / (4 * TILE_LANES) * (4 * TILE_LANES) + (c) % TILE_LANES * 4 + (c) / TILE_LANES % 4)
 
 #include "add_product.cl"

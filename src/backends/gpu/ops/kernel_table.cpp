@@ -18,6 +18,7 @@ constexpr std::array families{
     softmax_kernels,
     normalization_kernels,
     matmul_kernels,
+    attention_kernels,
     spatial_kernels,
     convolution_kernels,
 };

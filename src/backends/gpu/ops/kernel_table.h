@@ -64,6 +64,7 @@ KernelRows normalization_kernels();
 KernelRows matmul_kernels();
 KernelRows spatial_kernels();
 KernelRows convolution_kernels();
+KernelRows attention_kernels();
 
 /// For Hooks.
 void register_kernels(KernelRegistry& registry, Target target, const OpDef& op);

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstdint>
 
-#include "backends/cpu/generate/philox.h"
 #include "base/integer_math.h"
 #include "tenslet/nn/normalization_attributes.h"
 
@@ -28,14 +27,6 @@ struct AttentionDropout {
   /// The first block of the run that holds a key. Rows count the queries of the whole batch, in row-major order.
   std::uint64_t first_block(std::int64_t row, std::int64_t key) const {
     return static_cast<std::uint64_t>(row) * row_blocks + static_cast<std::uint64_t>(key / run_keys * run_blocks);
-  }
-
-  bool keeps(std::int64_t row, std::int64_t key) const {
-    if (threshold == 0) return true;
-    const auto place = static_cast<std::uint64_t>(key % run_keys);
-    const PhiloxBlock words = philox(seed, draw, first_block(row, key) + place % 32 / 4);
-    const std::uint32_t word = words[place / 32 * 2 + place % 4 / 2];
-    return static_cast<std::int32_t>(place % 2 == 0 ? word & 0xFFFFU : word >> 16U) >= threshold;
   }
 
   std::uint64_t seed;
