@@ -81,7 +81,7 @@ DEFINE_GROUP_MERGE(team_sums, pair_t, merge)
   }                                                                                                     \
   fine = team_sums(fine, scratch, team, spacing);                                                       \
   const T rest = IS_CENTERED ? fine.first / line_size : 0;                                              \
-  const T variance = fma(-rest, rest, fine.second * share);                                             \
+  const T variance = fma(-rest, rest, fine.second / line_size);                                             \
   const moments_t moments = {mean, rest * scale, 1 / hypot(sqrt(variance < 0 ? 0 : variance) * scale, sqrt(eps))}
 
 KERNEL(layer_norm) {
