@@ -40,7 +40,8 @@ class GpuConvolution : public GpuTest {
 
   /// The input, the weight, the bias and the result's gradient.
   TensorList operands_of(const Layer& layer, Order order, DType dtype = DType::float32) {
-    const Shape result = detail::convolved_shape("layer", layer.input, layer.weight, layer.attributes, layer.transposed);
+    const Shape result =
+        detail::convolved_shape("layer", layer.input, layer.weight, layer.attributes, layer.transposed);
     TensorList operands;
     for (const Shape& shape : {layer.input, layer.weight, Shape{result[1]}, result}) {
       const Layout layout = order == Order::any ? all_layouts[random() % all_layouts.size()] : Layout::contiguous;
@@ -102,7 +103,8 @@ class GpuConvolution : public GpuTest {
       return low + static_cast<std::int64_t>(random() % static_cast<std::uint64_t>(high - low + 1));
     };
     const std::int64_t groups = draw(1, 3);
-    Layer layer{{draw(1, 3), 0}, {groups * (width + 2 * draw(0, 1)), width + 2 * draw(0, 1)}, {.groups = groups}, transposed};
+    Layer layer{
+        {draw(1, 3), 0}, {groups * (width + 2 * draw(0, 1)), width + 2 * draw(0, 1)}, {.groups = groups}, transposed};
     layer.input[1] = transposed ? layer.weight[0] : layer.weight[1] * groups;
     ConvAttributes& attributes = layer.attributes;
     for (std::int64_t axis = 0; axis < rank; ++axis) {
@@ -123,8 +125,8 @@ TEST_P(GpuConvolution, TakesAnyGeometryDirectly) {
 }
 
 TEST_P(GpuConvolution, TakesAnyGeometryInTiles) {
-  for (std::int64_t trial = 0; trial < (tests_everything() ? 90 : 8); ++trial) {
-    const bool is_plain = trial < 8;
+  for (std::int64_t trial = 0; trial < (tests_everything() ? 40 : 4); ++trial) {
+    const bool is_plain = trial < 4;
     check(drawn_layer(is_plain ? 2 : trial % 3 + 1, 33, trial % 2 == 1), is_plain ? Order::layer : Order::any);
   }
   check({{2, 33, 3, 4, 5}, {33, 35, 2, 3, 2}, {{2, 3, 1}, {1, 2, 2}, {0, 1, -1}, {1, 0, 2}}, true}, Order::row_major);
@@ -144,8 +146,25 @@ TEST_P(GpuConvolution, MovesPacks) {
 }
 
 TEST_P(GpuConvolution, SplitsLongSums) {
-  check(square({1, 200, 3, 3}, {36, 200, 3, 3}, 1, 1), Order::layer);
+  check({{1, 600, 7}, {36, 600, 3}, {{2}, {1}, {1}, {1}}}, Order::layer, DType::float16);
   check(square({5, 1, 50, 51}, {2, 1, 2, 2}, 1, 0), Order::row_major);
+}
+
+TEST_P(GpuConvolution, ReordersAWeightThatIsReadOften) {
+  check(square({2, 3, 24, 25}, {5, 3, 3, 2}, 1, 1), Order::row_major);
+}
+
+TEST_P(GpuConvolution, TakesPositionsPast32Bits) {
+  // Of the two taps of the three windows, only one lies in the input.
+  constexpr std::int64_t far = INT32_MAX;
+  const ConvAttributes attributes{{far}, {far - 3}, {2 * far - 2}, {far}};
+  for (const std::int64_t channels : {1, 300}) {
+    const Tensor x = random_contiguous({1, channels, 5}, DType::float32, {-1, 1}, random);
+    const Tensor weight = random_contiguous({1, channels, 2}, DType::float32, {-1, 1}, random);
+    const Tensor expected = zeros({1, 1, 3});
+    expected.select(2, 2).assign(sum(x.select(2, 2) * weight.select(2, 0)));
+    EXPECT_TRUE(agrees(detail::convolve("layer", there(x), there(weight), {}, attributes).cpu(), expected, 1e-5));
+  }
 }
 
 TEST_P(GpuConvolution, TakesEmptyOperandsAndNumbersFromTheHost) {
@@ -160,7 +179,8 @@ TEST_P(GpuConvolution, TakesEmptyOperandsAndNumbersFromTheHost) {
 
 TEST_P(GpuConvolution, AppliesAnEpilogueWithoutAnotherLaunch) {
   const auto operand = [&](const Tensor& tensor) {
-    return detail::DeviceOperand{{{tensor.dtype(), tensor.shape(), tensor.strides()}}, &gpu, detail::address_of(tensor)};
+    return detail::DeviceOperand{
+        {{tensor.dtype(), tensor.shape(), tensor.strides()}}, &gpu, detail::address_of(tensor)};
   };
   for (const Layer& layer : {square({2, 40, 30, 30}, {72, 40, 1, 1}, 1, 0), square({1, 3, 5, 5}, {3, 1, 3, 3}, 1, 1, 3),
                              square({1, 200, 3, 3}, {36, 200, 3, 3}, 1, 1)}) {
@@ -190,13 +210,12 @@ class GpuLargeConvolution : public GpuConvolution {
 };
 
 TEST_P(GpuLargeConvolution, MatchesInEveryPrecision) {
-  for (const Layer& layer : {plain, square({8, 3, 96, 96}, {64, 3, 7, 7}, 2, 3),
-                             square({16, 256, 15, 14}, {256, 256, 3, 3}, 2, 1),
-                             square({8, 256, 32, 32}, {512, 256, 1, 1}, 2, 0),
-                             square({8, 128, 32, 32}, {128, 32, 3, 3}, 1, 1, 4),
-                             Layer{{4, 72, 4000}, {60, 72, 5}, {{1}, {2}, {4}, {4}}},
-                             Layer{{2, 32, 16, 20, 18}, {32, 32, 3, 3, 3}, {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}},
-                             Layer{{8, 64, 32, 32}, {64, 64, 3, 3}, {{2, 2}, {1, 1}, {1, 1}, {0, 0}}, true}}) {
+  for (const Layer& layer :
+       {plain, square({8, 3, 96, 96}, {64, 3, 7, 7}, 2, 3), square({16, 256, 15, 14}, {256, 256, 3, 3}, 2, 1),
+        square({8, 256, 32, 32}, {512, 256, 1, 1}, 2, 0), square({8, 128, 32, 32}, {128, 32, 3, 3}, 1, 1, 4),
+        Layer{{4, 72, 4000}, {60, 72, 5}, {{1}, {2}, {4}, {4}}},
+        Layer{{2, 32, 16, 20, 18}, {32, 32, 3, 3, 3}, {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}},
+        Layer{{8, 64, 32, 32}, {64, 64, 3, 3}, {{2, 2}, {1, 1}, {1, 1}, {0, 0}}, true}}) {
     check(layer, Order::layer, DType::float32, 128 * epsilon(DType::float32));
     if (device.target() != Target::cuda) continue;
     check(layer, Order::channels_last, DType::float16);

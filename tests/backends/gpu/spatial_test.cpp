@@ -65,6 +65,8 @@ TEST_P(GpuSpatial, PoolsMaxima) {
                      image({3, 2, 17, 4}).flip());
   expect_cpu_results([](X x) { return F::adaptive_max_pool2d(x, {7, 5}); }, image({1, 2, 4, 17}));
   expect_cpu_results([](X x) { return F::max_pool3d(x, 2, {.ceil_mode = true}); }, image({1, 7, 3, 4, 5}));
+  expect_cpu_results([](X x) { return F::max_pool1d(x, INT32_MAX, {.stride = 2, .padding = INT32_MAX / 2}); },
+                     image({1, 2, 5}));
   // These windows have more places than a byte holds.
   expect_cpu_results([](X x) { return F::adaptive_max_pool1d(x, 2); }, image({1, 3, 601}));
 }
@@ -112,8 +114,8 @@ TEST_P(GpuSpatial, SpreadsNoInfinityFromAWeightOfZero) {
   const Tensor x = make({1, HUGE_VAL, 2, 3, HUGE_VAL, 4}, {1, 1, 2, 3});
   const F::InterpolateOptions thirds{.size = nn::Extents{2, 7}, .mode = Interpolation::bilinear, .align_corners = true};
   const double inf = HUGE_VAL;
-  EXPECT_TRUE(
-      holds(F::interpolate(there(x), thirds).cpu(), {1, 1, 2, 7}, {1, inf, inf, inf, inf, inf, 2, 3, inf, inf, inf, inf, inf, 4}));
+  EXPECT_TRUE(holds(F::interpolate(there(x), thirds).cpu(), {1, 1, 2, 7},
+                    {1, inf, inf, inf, inf, inf, 2, 3, inf, inf, inf, inf, inf, 4}));
 }
 
 TEST_P(GpuSpatial, SamplesGrids) {

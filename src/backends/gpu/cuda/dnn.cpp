@@ -34,9 +34,17 @@ struct OperationNames {
 
 /// In the order of DnnResult.
 constexpr std::array<OperationNames, 3> operation_names{{
-    {dnn_backward, dnn_backward_alpha, dnn_backward_beta, dnn_backward_windows, {dnn_backward_x, dnn_backward_w, dnn_backward_y}},
+    {dnn_backward,
+     dnn_backward_alpha,
+     dnn_backward_beta,
+     dnn_backward_windows,
+     {dnn_backward_x, dnn_backward_w, dnn_backward_y}},
     {dnn_filter, dnn_filter_alpha, dnn_filter_beta, dnn_filter_windows, {dnn_filter_x, dnn_filter_w, dnn_filter_y}},
-    {dnn_forward, dnn_forward_alpha, dnn_forward_beta, dnn_forward_windows, {dnn_forward_x, dnn_forward_w, dnn_forward_y}},
+    {dnn_forward,
+     dnn_forward_alpha,
+     dnn_forward_beta,
+     dnn_forward_windows,
+     {dnn_forward_x, dnn_forward_w, dnn_forward_y}},
 }};
 
 const std::optional<DnnApi>& dnn_api() {
@@ -186,7 +194,8 @@ class Plan {
     std::vector<Descriptor> configurations;
     std::vector<Handle> handles;
     while (std::ssize(handles) < most) handles.push_back(configurations.emplace_back(api_, dnn_configuration).handle());
-    const std::int64_t count = heuristics.get(dnn_heuristics_results, dnn_of_descriptor, handles.data(), most).value_or(0);
+    const std::int64_t count =
+        heuristics.get(dnn_heuristics_results, dnn_of_descriptor, handles.data(), most).value_or(0);
     while (std::ssize(configurations) > count) configurations.pop_back();
     return configurations;
   }
@@ -267,7 +276,8 @@ bool dnn_takes(GpuBackend& gpu, const DnnConvolution& convolution) {
   return with_plan(gpu, convolution, [](const Plan& plan, Handle) { return plan.has_algorithm(); });
 }
 
-bool convolve_with_dnn(GpuBackend& gpu, const DnnConvolution& convolution, const std::array<DeviceAddress, 3>& tensors) {
+bool convolve_with_dnn(GpuBackend& gpu, const DnnConvolution& convolution,
+                       const std::array<DeviceAddress, 3>& tensors) {
   return with_plan(gpu, convolution, [&](Plan& plan, Handle stream) { return plan.run(gpu, stream, tensors); });
 }
 

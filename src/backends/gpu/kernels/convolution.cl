@@ -1,10 +1,18 @@
 // Convolution and its two adjoints. `x` is the input and `y` the result, whichever way the windows run. A group of the
 // convolution, here a `band`, makes `columns` channels of `y` from `channels` of `x`.
 //
-// The weight `w` is seen as (channels, bands, taps...), with `w_column_step` between the columns of a band. Its gradient
-// is seen as (channels, all columns, taps...). A sum that is split leaves each part in `samples` samples of its own.
+// The weight `w` is seen as (channels, bands, taps...), with `w_column_step` between the columns of a band. Its
+// gradient is seen as (channels, all columns, taps...). The parts of a split sum follow each other along the first axis
+// of `y`, and each takes `samples` places there.
 #include "spatial.cl"
 #include "group.cl"
+
+// The largest tile would take a few more registers than let two groups share a multiprocessor and cover each other's
+// barriers.
+#if IS_CUDA && THREAD_ROWS * THREAD_COLUMNS == 64
+#undef ENTRY
+#define ENTRY extern "C" __global__ void __launch_bounds__(GROUP_SIZE, 2)
+#endif
 
 #if HAS_BIAS
 #define ADD_BIAS(values, channel) EACH_LANE values[lane] += LOAD(bias, ((channel) + lane) * bias_step);
@@ -12,19 +20,19 @@
 #define ADD_BIAS(values, channel)
 #endif
 #if HAS_RESIDUAL
-#define ADD_RESIDUAL(values, offset)          \
-  T residuals[PACK];                          \
+#define ADD_RESIDUAL(values, offset)         \
+  T residuals[PACK];                         \
   LOAD_CHANNELS(residual, offset, residuals) \
   EACH_LANE values[lane] += residuals[lane];
 #else
 #define ADD_RESIDUAL(values, offset)
 #endif
-#define FINISH(values, sample, channel, i0, i1, i2)                               \
-  {                                                                               \
-    ADD_BIAS(values, channel)                                                     \
-    ADD_RESIDUAL(values, AT(residual, sample, channel, i0, i1, i2))               \
+#define FINISH(values, sample, channel, i0, i1, i2)                            \
+  {                                                                            \
+    ADD_BIAS(values, channel)                                                  \
+    ADD_RESIDUAL(values, AT(residual, sample, channel, i0, i1, i2))            \
     EACH_LANE values[lane] = has_relu && values[lane] <= 0 ? 0 : values[lane]; \
-    STORE_CHANNELS(y, AT(y, sample, channel, i0, i1, i2), values)                 \
+    STORE_CHANNELS(y, AT(y, sample, channel, i0, i1, i2), values)              \
   }
 #define FINISH_HERE(values) FINISH(values, SAMPLE, CHANNEL, COORDINATE(0), COORDINATE(1), COORDINATE(2))
 
@@ -42,17 +50,17 @@
 #define ARE_WITHIN(i, extent) (IS_WITHIN(0, i##0, extent) && IS_WITHIN(1, i##1, extent) && IS_WITHIN(2, i##2, extent))
 
 // Declares a group's tile, its plane, its part of the sum and its band.
-#define FIND_TILE                                                                     \
-  const index_t plane = DIVIDE(GROUP, tiles_per_plane);                               \
-  const index_t tile = GROUP - plane * tiles_per_plane;                               \
-  const index_t first_row = DIVIDE(tile, tiles_per_row) * TILE_ROWS;                  \
-  const index_t first_column = MODULO(tile, tiles_per_row) * TILE_COLUMNS;            \
+#define FIND_TILE                                                                        \
+  const index_t plane = DIVIDE(GROUP, tiles_per_plane);                                  \
+  const index_t tile = GROUP - plane * tiles_per_plane;                                  \
+  const index_t first_row = DIVIDE(tile, tiles_per_row) * TILE_ROWS;                     \
+  const index_t first_column = MODULO(tile, tiles_per_row) * TILE_COLUMNS;               \
   const index_t band = MODULO(plane, bands), part = MODULO(DIVIDE(plane, bands), parts); \
   const index_t column_end = columns, depth_begin = part * part_depth;
 #define RESULT_PACK PACK
 
-// The elements of a transposed convolution's result whose places leave one remainder by the stride are a phase. They use
-// every `tap_step`-th tap from `first_tap`, and no other. Their element `i` reads `start + i - tap * input_step`.
+// The elements of a transposed convolution's result whose places leave one remainder by the stride are a phase. They
+// use every `tap_step`-th tap from `first_tap`. With tap `t` of those, element `i` reads `start + i - t * input_step`.
 typedef struct {
   index_t first_tap, start, taps;
   u64 taps_inverse;
@@ -77,9 +85,9 @@ KERNEL(convolve_tiles) {
 #if TRANSPOSED
   DECLARE_ALL_WINDOWS
   SPLIT(DIVIDE(DIVIDE(plane, bands), parts), phases0, phases1, phases2, remainder)
-#define DECLARE_PHASE(n)                                                                                 \
-  const phase_t most##n = {0, 0, taps##n, taps##n##_inverse};                                           \
-  const phase_t fewer##n = {0, 0, fewer_taps##n, fewer_taps##n##_inverse};                              \
+#define DECLARE_PHASE(n)                                                   \
+  const phase_t most##n = {0, 0, taps##n, taps##n##_inverse};              \
+  const phase_t fewer##n = {0, 0, fewer_taps##n, fewer_taps##n##_inverse}; \
   const phase_t phase##n = find_phase(windows##n, remainder##n, tap_step##n, most##n, fewer##n);
   DECLARE_PHASE(0) IF_AXIS1(DECLARE_PHASE(1), ) IF_AXIS2(DECLARE_PHASE(2), )
   const index_t depth = channels * phase0.taps * IF_AXIS1(phase1.taps, 1) * IF_AXIS2(phase2.taps, 1);
@@ -99,12 +107,12 @@ KERNEL(convolve_tiles) {
 #define HAS_TARGET true
 #endif
   const index_t depth_end = LESSER(depth_begin + part_depth, depth);
-#define LOAD_LEFT(row, k, values)                                                                             \
-  SPLIT(row, points0, points1, points2, point)                                                                \
-  SPLIT_TAPS(k)                                                                                               \
-  const index_t source0 = SOURCE(0), source1 = SOURCE(1), source2 = SOURCE(2);                                \
-  if (HAS_SOURCE)                                                                                             \
-    LOAD_PACK(x, AT(x, point_rest, band * channels + MODULO(k, channels), source0, source1, source2), LEFT_PACK, values)
+#define LOAD_LEFT(row, k, values)                                              \
+  SPLIT(row, points0, points1, points2, point)                                 \
+  SPLIT_TAPS(k)                                                                \
+  const index_t source0 = SOURCE(0), source1 = SOURCE(1), source2 = SOURCE(2); \
+  const index_t channel = band * channels + MODULO(k, channels);               \
+  if (HAS_SOURCE) LOAD_PACK(x, AT(x, point_rest, channel, source0, source1, source2), LEFT_PACK, values)
 #define LOAD_RIGHT(k, column, values) \
   SPLIT_TAPS(k)                       \
   LOAD_PACK(w, AT(w, MODULO(k, channels), band, TAP(0), TAP(1), TAP(2)) + column * w_column_step, RIGHT_PACK, values)
@@ -187,7 +195,8 @@ KERNEL(weight_gradient_directly) {
                   i2 = POSITION(2, point2, COORDINATE(2));
     if (!ARE_WITHIN(i, input)) continue;
     T values[PACK];
-    LOAD_CHANNELS(x, AT(x, point_rest, DIVIDE(CHANNEL, columns) * samples + MODULO(SAMPLE, samples), i0, i1, i2), values)
+    const index_t channel = DIVIDE(CHANNEL, columns) * samples + MODULO(SAMPLE, samples);
+    LOAD_CHANNELS(x, AT(x, point_rest, channel, i0, i1, i2), values)
     EACH_LANE sums[lane] = fma(values[lane], grads[lane], sums[lane]);
 #else
     EACH_LANE sums[lane] += grads[lane];

@@ -14,7 +14,7 @@
 #endif
 #define IF_AXIS0(value, otherwise) value
 
-#define AT(x, sample, channel, i0, i1, i2)                                                                 \
+#define AT(x, sample, channel, i0, i1, i2)                                                                        \
   ((sample) * x##_sample_step + (channel) * x##_channel_step + (i0) * x##_step0 + IF_AXIS1((i1) * x##_step1, 0) + \
    IF_AXIS2((i2) * x##_step2, 0))
 
@@ -58,8 +58,8 @@ typedef struct {
   u64 stride_inverse, dilation_inverse;
 } windows_t;
 
-#define DECLARE_WINDOWS(n)                                                                                           \
-  const windows_t windows##n = {input##n,   output##n, size##n,  stride##n,           dilation##n,                   \
+#define DECLARE_WINDOWS(n)                                                                         \
+  const windows_t windows##n = {input##n,   output##n, size##n,  stride##n,           dilation##n, \
                                 padding##n, padded##n, reach##n, stride##n##_inverse, dilation##n##_inverse};
 #define DECLARE_ALL_WINDOWS DECLARE_WINDOWS(0) IF_AXIS1(DECLARE_WINDOWS(1), ) IF_AXIS2(DECLARE_WINDOWS(2), )
 

@@ -1,5 +1,6 @@
 // Convolution's three ops. cuDNN takes the large ones that may use tensor cores. Its kernels without them want the
-// channels first, which our results never have, so the shared kernels serve float32 itself.
+// channels first, which our results never have, so the shared kernels serve float32 itself. They also apply every
+// epilogue, since cuDNN's fused ReLU does not promise to keep a NaN.
 
 #include "backends/gpu/ops/convolution.h"
 
@@ -26,6 +27,8 @@ using cuda::DnnResult;
 constexpr double least_library_work = 1 << 28;
 /// A group with fewer channels, in or out, leaves tensor cores mostly idle.
 constexpr std::int64_t least_library_channels = 8;
+/// From this many points in the result, a weight is read often enough to be worth reordering.
+constexpr std::int64_t least_reuse_for_copy = 1024;
 
 /// The shapes are those of `y = conv(x, w)`. Nothing unless cuDNN should and can make the result.
 std::optional<cuda::DnnConvolution> for_library(GpuBackend& gpu, DnnResult result, DType dtype,
@@ -92,6 +95,25 @@ bool run_in_library(DnnResult result, const std::array<const DeviceOperand*, 3>&
   return true;
 }
 
+/// The order of a layer's own weight: its first axis is innermost, then its second, then the taps.
+Strides layer_strides(const Shape& weight) {
+  Strides order = weight;
+  for (std::size_t axis = 0; axis < weight.size(); ++axis)
+    order[axis] = static_cast<std::int64_t>(axis < 2 ? axis + 1 : weight.size() + 2 - axis);
+  return dense_strides(weight, order);
+}
+
+/// Tiles read a weight one tap at a time, so they waste most of each access to one whose taps are innermost.
+void run_shared_kernels(const DeviceOperand& y, const DeviceOperand& x, const DeviceOperand& weight,
+                        const ConvAttributes& attributes, bool is_transposed, const ConvolutionEpilogue& epilogue) {
+  if (weight.strides[0] == 1 || weight.strides[1] == 1 || y.size() / y.shape[1] < least_reuse_for_copy)
+    return launch_convolution(y, x, weight, attributes, is_transposed, epilogue);
+  Temporary ordered(static_cast<GpuBackend&>(*y.backend), weight.dtype, weight.shape);
+  ordered.strides = layer_strides(weight.shape);
+  copy(ordered, weight);
+  launch_convolution(y, x, ordered, attributes, is_transposed, epilogue);
+}
+
 void run(const DeviceOperand& y, const DeviceOperand& x, const DeviceOperand& weight, const ConvAttributes& attributes,
          bool is_transposed, const ConvolutionEpilogue& epilogue) {
   if (y.size() == 0) return;
@@ -99,7 +121,7 @@ void run(const DeviceOperand& y, const DeviceOperand& x, const DeviceOperand& we
     fill(y, 0);
   } else if (!(is_transposed ? run_in_library(DnnResult::x, {&y, &weight, &x}, attributes)
                              : run_in_library(DnnResult::y, {&x, &weight, &y}, attributes))) {
-    return launch_convolution(y, x, weight, attributes, is_transposed, epilogue);
+    return run_shared_kernels(y, x, weight, attributes, is_transposed, epilogue);
   }
   launch_epilogue(y, epilogue);
 }
@@ -131,13 +153,8 @@ void convolve(const DeviceOperand& y, const DeviceOperand& x, const DeviceOperan
 
 Strides fastest_weight_strides(GpuBackend& gpu, const TensorSpec& y, const Shape& x, const Shape& weight,
                                const ConvAttributes& attributes) {
-  if (for_library(gpu, DnnResult::y, y.dtype, {&x, &weight, &y.shape}, attributes))
-    return channels_last_strides(weight);
-  // The order of a layer's own weight: the columns, then the channels, then the taps.
-  Strides order = weight;
-  for (std::size_t axis = 0; axis < weight.size(); ++axis)
-    order[axis] = static_cast<std::int64_t>(axis < 2 ? axis + 1 : weight.size() + 2 - axis);
-  return dense_strides(weight, order);
+  const bool is_for_library = for_library(gpu, DnnResult::y, y.dtype, {&x, &weight, &y.shape}, attributes).has_value();
+  return is_for_library ? channels_last_strides(weight) : layer_strides(weight);
 }
 
 KernelRows convolution_kernels() {

@@ -29,6 +29,9 @@ constexpr std::int64_t threads_per_processor = 2048;
 constexpr std::int64_t least_thread_terms = 16;
 /// A part this long costs little to store and add up again, so a large tile may count on such parts to fill the device.
 constexpr std::int64_t cheap_part_depth = 512;
+/// Storing a part and reading it again takes about as long as this many terms.
+constexpr std::int64_t part_cost = 64;
+constexpr std::int64_t most_balancing_parts = 4;
 
 GpuBackend& gpu_of(const DeviceOperand& operand) { return static_cast<GpuBackend&>(*operand.backend); }
 
@@ -69,9 +72,10 @@ void add_epilogue(SpatialLaunch& launch, const ConvolutionEpilogue& epilogue) {
 void add_geometry(Launch& launch, const ConvAttributes& attributes, const Shape& input, const Shape& weight,
                   const Shape& output) {
   for (std::size_t axis = 0, number = attributes.stride.size(); number-- > 0; ++axis) {
-    add_windows(launch, number,
-                {input[axis + 2], output[axis + 2], weight[axis + 2], attributes.stride[axis], attributes.dilation[axis],
-                 attributes.padding_before[axis], std::max<std::int64_t>(attributes.padding_after[axis], 0)});
+    add_windows(
+        launch, number,
+        {input[axis + 2], output[axis + 2], weight[axis + 2], attributes.stride[axis], attributes.dilation[axis],
+         attributes.padding_before[axis], std::max<std::int64_t>(attributes.padding_after[axis], 0)});
   }
 }
 
@@ -102,6 +106,22 @@ void run_in_parts(const DeviceOperand& y, std::int64_t count, const ConvolutionE
   finish(y, parts, epilogue);
 }
 
+/// The terms for each group. With only a few groups for each multiprocessor, many of those wait for the ones that have
+/// one more, and shorter parts may even that out.
+std::int64_t balanced_depth(const GpuBackend& gpu, const ProductTile& tile, const ProductSize& size) {
+  const std::int64_t tiles = size.batch * divide_up(size.rows, tile.rows) * divide_up(size.columns, tile.columns);
+  const auto cost = [&](std::int64_t depth) {
+    const std::int64_t parts = divide_up(size.depth, depth);
+    return divide_up(tiles * parts, gpu.info().processors) * (depth + (parts > 1 ? part_cost : 0));
+  };
+  std::int64_t best = depth_per_group(gpu, tile, size);
+  for (std::int64_t parts = divide_up(size.depth, best) + 1; parts <= most_balancing_parts; ++parts) {
+    const std::int64_t depth = round_up(divide_up(size.depth, parts), tile.depth);
+    if (depth >= cheap_part_depth && cost(depth) < cost(best)) best = depth;
+  }
+  return best;
+}
+
 /// `size.batch` counts the bands and their phases. `describe` declares what is particular to the kernel.
 void run_tiles(Name kernel, const DeviceOperand& y, const ProductSize& size, const ConvolutionEpilogue& epilogue,
                FunctionRef<void(SpatialLaunch&)> describe) {
@@ -109,7 +129,7 @@ void run_tiles(Name kernel, const DeviceOperand& y, const ProductSize& size, con
   ProductSize split = size;
   split.batch *= std::max<std::int64_t>(size.depth / cheap_part_depth, 1);
   const ProductTile tile = ProductTile::choose(gpu, y.dtype, split);
-  const std::int64_t part_depth = depth_per_group(gpu, tile, size);
+  const std::int64_t part_depth = balanced_depth(gpu, tile, size);
   const std::int64_t parts = divide_up(size.depth, part_depth);
   const std::int64_t tiles_per_row = divide_up(size.columns, tile.columns);
   const std::int64_t tiles_per_plane = tiles_per_row * divide_up(size.rows, tile.rows);

@@ -14,7 +14,8 @@
 namespace tenslet::detail::gpu {
 namespace {
 
-constexpr SpatialNames places_names{"places", "places_is_packed", "places_sample_step", "places_channel_step", "places_step"};
+constexpr SpatialNames places_names{"places", "places_is_packed", "places_sample_step", "places_channel_step",
+                                    "places_step"};
 constexpr SpatialNames grid_names{"grid", "grid_is_packed", "grid_sample_step", "grid_channel_step", "grid_step"};
 
 void run_pooling(SpatialLaunch& launch, const GpuCall& call) {
@@ -74,7 +75,8 @@ void resample(const GpuCall& call) {
   const DType arithmetic = call.dtype() == DType::float64 ? DType::float64 : DType::float32;
   const bool only_moves =
       attributes.filter == ResampleFilter::nearest && !attributes.transposed && attributes.scale == 1;
-  SpatialLaunch launch("resample.cl", only_moves ? Name("pick_nearest") : Name("resample"), call.output(), {SpatialLaunch::suits_packs(call.output()), arithmetic});
+  SpatialLaunch launch("resample.cl", only_moves ? Name("pick_nearest") : Name("resample"), call.output(),
+                       {SpatialLaunch::suits_packs(call.output()), arithmetic});
   add_filters(launch, attributes, arithmetic);
   launch.read(x_names, call.input()).number("scale", attributes.scale, arithmetic);
   const bool has_bounds = attributes.transposed && attributes.filter < ResampleFilter::sum;
