@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
+#include "backends/gpu/ops/points.h"
 #include "base/dtype_dispatch.h"
 #include "ops/nn/convolution.h"
 
 namespace tenslet::detail::gpu {
-namespace {
-
-/// A smaller result gains more from threads than from packs, and all its layouts share one compiled kernel.
-constexpr std::int64_t small_job = 16384;
-
-}  // namespace
 
 bool has_packed_channels(const DeviceOperand& operand) {
   for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
@@ -21,7 +16,7 @@ bool has_packed_channels(const DeviceOperand& operand) {
 }
 
 bool SpatialLaunch::suits_packs(const DeviceOperand& y) {
-  return y.shape[1] % channel_pack == 0 && y.size() >= small_job;
+  return y.shape[1] % channel_pack == 0 && !is_small_job(Walk(y.shape, {y.strides}));
 }
 
 SpatialLaunch::SpatialLaunch(Name file, Name kernel, const DeviceOperand& y, const Options& options)
