@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "backends/gpu/ops/folds.h"
 #include "backends/gpu/ops/kernel_table.h"
