@@ -6,13 +6,7 @@
 // of `y`, and each takes `samples` places there.
 #include "spatial.cl"
 #include "group.cl"
-
-// The largest tile would take a few more registers than let two groups share a multiprocessor and cover each other's
-// barriers.
-#if IS_CUDA && THREAD_ROWS * THREAD_COLUMNS == 64
-#undef ENTRY
-#define ENTRY extern "C" __global__ void __launch_bounds__(GROUP_SIZE, 2)
-#endif
+#include "tile_entry.cl"
 
 #if HAS_BIAS
 #define ADD_BIAS(values, channel) EACH_LANE values[lane] += LOAD(bias, ((channel) + lane) * bias_step);

@@ -2,12 +2,7 @@
 // apart.
 
 #include "add_product.cl"
-
-// The largest tile would take just too many registers for two groups to share a multiprocessor.
-#if IS_CUDA && THREAD_ROWS * THREAD_COLUMNS == 64
-#undef ENTRY
-#define ENTRY extern "C" __global__ void __launch_bounds__(GROUP_SIZE, 2)
-#endif
+#include "tile_entry.cl"
 
 #if HAS_BIAS
 #define BIASED(sum, offset) ((sum) + LOAD(bias, offset))
