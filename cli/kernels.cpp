@@ -2,10 +2,10 @@
 #include <map>
 #include <set>
 
-#include "backends/cpu/passes/chain_op.h"
 #include "backends/cpu/passes/packed_ops.h"
 #include "base/fail.h"
 #include "commands.h"
+#include "ops/chain_op.h"
 #include "ops/detection.h"
 #include "ops/fused/recurrence.h"
 #include "ops/quantized/quantized.h"

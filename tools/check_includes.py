@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 # The folders of src/ that each may include, besides itself.
 TO_OPS = {"base", "layout", "core", "ops"}
 ONNX_FORMAT = {*TO_OPS, "io", "onnx/format"}
-GPU = {f"backends/gpu/{folder}" for folder in ("runtime", "opencl", "cuda", "ops")}
+GPU = {f"backends/gpu/{folder}" for folder in ("runtime", "opencl", "cuda", "ops", "passes")}
 BELOW = {
     "base": set(),
     "layout": {"base"},
@@ -34,6 +34,7 @@ BELOW = {
     "backends/gpu/opencl": {"base", "backends/gpu/runtime"},
     "backends/gpu/cuda": {"base", "layout", "core", "backends/gpu/runtime"},
     "backends/gpu/ops": {*TO_OPS, "backends/gpu/runtime", "backends/gpu/cuda"},
+    "backends/gpu/passes": {*TO_OPS, "compile", "backends/gpu/runtime", "backends/gpu/ops"},
     "backends/families": {*TO_OPS, "compile", "backends/cpu/passes", "backends/cpu/registration", *GPU},
     "onnx/format": {*TO_OPS, "io"},
     "onnx/operators": ONNX_FORMAT,

@@ -25,6 +25,8 @@ struct ModelOptions {
   /// Maps a file of 4 MiB or more, rather than read it. Nothing may then overwrite the file in place while the model
   /// lives: that would change its weights, or end the process.
   bool mmap = false;
+  /// Where its weights live, its nodes run and its outputs are.
+  Device device = {};
 };
 
 struct ModelSaveOptions {
@@ -67,10 +69,11 @@ class Model : public nn::Module {
   std::vector<std::string> input_names() const;
   std::vector<std::string> output_names() const;
   const std::map<std::string, std::string>& metadata() const;
+  Device device() const;
 
   /// The outputs by name, each with memory of its own, for inputs with any strides. A wrong name is an ArgumentError, a
   /// wrong dtype a DTypeError and a wrong shape a ShapeError; each says what the model expects. An error from inside
-  /// the model names the node.
+  /// the model names the node. A model on another device than the CPU copies there the inputs that are elsewhere.
   TensorDict run(const TensorDict& inputs) const;
   /// The same into the caller's tensors, which must have the outputs' names, shapes and dtypes.
   void run(const TensorDict& inputs, const TensorDict& out) const;

@@ -32,11 +32,8 @@ detail::gpu::GpuBackend& gpu_at(Device device) {
 
 std::map<std::string, std::int64_t> gpu_counts(DeviceArgument device) {
   const auto& counts = gpu_at(device).counts;
-  return {{"launches", counts.launches},
-          {"uploads", counts.uploads},
-          {"downloads", counts.downloads},
-          {"waits", counts.waits},
-          {"compilations", counts.compilations}};
+  return {{"launches", counts.launches},   {"replays", counts.replays}, {"uploads", counts.uploads},
+          {"downloads", counts.downloads}, {"waits", counts.waits},     {"compilations", counts.compilations}};
 }
 
 /// Gives back the Python object itself where the tensor does not move.

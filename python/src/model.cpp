@@ -33,8 +33,8 @@ std::span<const std::byte> bytes_in(const Tensor& memory) {
   return {static_cast<const std::byte*>(memory.data()), static_cast<std::size_t>(memory.size())};
 }
 
-Model load_model(nb::handle source, nb::handle parameters, bool compile, bool mmap) {
-  const ModelOptions options{.compile = compile, .mmap = mmap};
+Model load_model(nb::handle source, nb::handle parameters, bool compile, bool mmap, DeviceArgument device) {
+  const ModelOptions options{.compile = compile, .mmap = mmap, .device = device};
   if (!parameters.is_none() && (is_path(source) || is_path(parameters)))
     fail<ArgumentError>("Model.load: `parameters` is for a Paddle model's bytes; a path finds the file beside it");
   if (is_path(source)) {
@@ -210,7 +210,8 @@ void bind_model(nb::module_& module) {
   bind_records(module);
   // tenslet/_model.py has the public class, which is a Module, and the docstrings.
   nb::class_<Model> kind(module, "_Model");
-  kind.def_static("load", load_model, "source"_a, "parameters"_a.none(), "compile"_a, "mmap"_a)
+  kind.def_static("load", load_model, "source"_a, "parameters"_a.none(), "compile"_a, "mmap"_a, "device"_a)
+      .def_prop_ro("device", &Model::device)
       .def_prop_ro("inputs", [](const Model& model) { return to_list(model.inputs()); })
       .def_prop_ro("outputs", [](const Model& model) { return to_list(model.outputs()); })
       .def_prop_ro("input_names", [](const Model& model) { return names_of(model.inputs()); })

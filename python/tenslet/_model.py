@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tenslet import _core
-from tenslet._core import ArgumentError, DTypeError, ModelValue, NodeTime, Tensor
+from tenslet._core import ArgumentError, Device, DTypeError, ModelValue, NodeTime, Tensor
 from tenslet.nn._module import Module, _Role
 from tenslet.nn._parameter import Parameter, _holding
 
 if TYPE_CHECKING:
-    from tenslet._core import _Bytes, _Operand, _Path
+    from tenslet._core import _Bytes, _Device, _Operand, _Path
 
 __all__ = ["Model", "optimize"]
 
@@ -44,13 +44,25 @@ class Model(Module):
 
     @classmethod
     def load(
-        cls, source: _Path | _Bytes, parameters: _Bytes | None = None, *, compile: bool = True, mmap: bool = False
+        cls,
+        source: _Path | _Bytes,
+        parameters: _Bytes | None = None,
+        *,
+        compile: bool = True,
+        mmap: bool = False,
+        device: _Device = "cpu",
     ) -> Model:
         """Reads an ONNX file, or a Paddle .pdmodel with the .pdiparams beside it, from a path or from bytes;
         `parameters` holds the bytes of the .pdiparams. Without `compile` it runs node by node. With `mmap` a large file
-        is mapped rather than read, and must not be overwritten in place while the model lives.
+        is mapped rather than read, and must not be overwritten in place while the model lives. On another `device` than
+        the CPU, its weights and outputs are there, and a run copies there the inputs that are elsewhere.
         """
-        return cls(_core._Model.load(source, parameters, compile, mmap))
+        return cls(_core._Model.load(source, parameters, compile, mmap, device))
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        return self._graph.device
 
     @property
     def inputs(self) -> list[ModelValue]:

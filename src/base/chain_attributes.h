@@ -37,6 +37,8 @@ struct ChainAttributes {
   std::vector<ChainStep> steps = {};
   /// Strides whose magnitudes give the output's memory order. Without them it takes the inputs' order.
   Strides order = {};
+  /// What a backend that generates kernels has made of the steps, which saves making it again on each run.
+  const void* generated = nullptr;
 
   auto fields() const { return std::tie(steps, order); }
 };

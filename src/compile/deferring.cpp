@@ -48,10 +48,7 @@ class DeferringTracer final : public Tracer {
   }
 
   bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs) override {
-    // A stream says nothing of devices, so an op on another one must not match it.
-    if (inputs.empty() && default_device() != Device()) return false;
-    const auto is_eager = [](const Tensor& input) { return is_off_cpu(input) || is_recorded(input); };
-    return std::ranges::none_of(inputs, is_eager) && pending_->repeat(op, attributes, inputs, outputs);
+    return std::ranges::none_of(inputs, is_recorded) && pending_->repeat(op, attributes, inputs, outputs);
   }
 
   TensorList apply(Call& call) override {
@@ -59,13 +56,14 @@ class DeferringTracer final : public Tracer {
     // These run eagerly. A value check must throw where the function can catch it, and a data-dependent extent or a
     // generator's state in the attributes would need a new plan for each call.
     const OpFlags& flags = call.op().flags;
-    if (flags.checks_values || flags.data_dependent_shape || (flags.random && std::exchange(has_drawn_, false))) {
-      settle_all(call.inputs());
-      TensorList outputs = call.run_untraced();
-      for (const Tensor& output : outputs) impl_of(output).storage->trace = varying_in(number());
-      return outputs;
+    if (flags.checks_values || flags.data_dependent_shape || (flags.random && std::exchange(has_drawn_, false)))
+      return run_now(call);
+    if (call.device() == Device() && is_small_constant(call)) return call.run_untraced();
+    // Arithmetic on the host, as on a learning rate, does not cut a device's stream in two.
+    if (call.device() == Device() && pending_->device() != Device()) {
+      fall_back("computes on two devices");
+      return run_now(call);
     }
-    if (is_small_constant(call)) return call.run_untraced();
     call.check_has_kernel();
     TensorList outputs = pending_->add(call);
     // A loop in the function can thrash the cache as well as a run of calls can.
@@ -108,6 +106,16 @@ class DeferringTracer final : public Tracer {
     if (for_writing || is_placeholder(tensor)) pending_->settle(*impl_of(tensor).storage);
   }
 
+  Tensor move(const Tensor& tensor, Device device) override {
+    const bool is_varying = varies(tensor);
+    if (is_varying) fall_back("moves a traced tensor to another device");
+    settle_all({tensor});
+    const Untraced untraced;
+    Tensor moved = tensor.to(device);
+    impl_of(moved).storage->trace = is_varying ? varying_in(number()) : number();
+    return moved;
+  }
+
   void draw() override {
     fall_back("draws random numbers");
     has_drawn_ = true;
@@ -121,6 +129,13 @@ class DeferringTracer final : public Tracer {
 
  private:
   bool varies(const Tensor& tensor) const { return call_.varies(*impl_of(tensor).storage); }
+
+  TensorList run_now(Call& call) {
+    settle_all(call.inputs());
+    TensorList outputs = call.run_untraced();
+    for (const Tensor& output : outputs) impl_of(output).storage->trace = varying_in(number());
+    return outputs;
+  }
 
   /// Records a graph break: work that the function does outside of its plans.
   void fall_back(std::string_view reason) {

@@ -70,7 +70,9 @@ const std::string& Graph::identity_of(BufferId id) {
       append(identity += 'w', storage);
       append(identity, storage->version.load(std::memory_order_relaxed));
     } else if (buffer.bytes <= most_spelled_bytes) {
-      append_bytes(identity += 'b', buffer.data, static_cast<std::size_t>(buffer.bytes));
+      Tensor holder;
+      const std::string_view bytes = bytes_of(id, holder);
+      append_bytes(identity += 'b', bytes.data(), bytes.size());
     }
   }
   const auto is_known = [](const Buffer& each) { return each.identity || each.kind == Buffer::Kind::constant; };
@@ -78,6 +80,7 @@ const std::string& Graph::identity_of(BufferId id) {
     const Node& node = nodes[each];
     std::string expression = "n";
     append(expression, node.op);
+    append(expression, device_of(node.output()));
     append(expression, node.attributes.to_string());
     for (const Value& input : node.inputs) {
       const std::string& operand = identity_of(input.buffer);
@@ -99,11 +102,21 @@ const std::string& Graph::identity_of(BufferId id) {
 }
 
 void Graph::run_node(const Node& node) {
+  const Device place = device_of(node.output());
   TensorList operands;
-  for (const Value& input : node.inputs) operands.push_back(real_tensor(input));
   TensorList results;
-  for (const Value& output : node.outputs) results.push_back(allocate_tensor(output));
-  Call(*node.op, node.attributes, operands).run(results);
+  if (node.op == &transfer_op) {
+    results.push_back(real_tensor(node.inputs[0]).to(place));
+  } else {
+    for (const Value& input : node.inputs) {
+      // A device takes a number from the host only as a view of a rank-0 tensor.
+      operands.push_back(device_of(input) == place
+                             ? real_tensor(input)
+                             : real_tensor({{input.dtype}, input.buffer, input.offset}).broadcast_to(input.shape));
+    }
+    for (const Value& output : node.outputs) results.push_back(allocate_tensor(output, place, node.op->name));
+    Call(*node.op, node.attributes, operands).run(results);
+  }
   for (std::size_t index = 0; index < results.size(); ++index) {
     Buffer& buffer = buffers[node.outputs[index].buffer];
     if (buffer.memory.get() != nullptr) continue;

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/dtype_dispatch.h"
 #include "core/copy.h"
 #include "core/shape_context.h"
 #include "core/tensor_impl.h"
 #include "core/trace.h"
+#include "core/transfer.h"
 #include "layout/overlap.h"
 #include "layout/shape.h"
 
@@ -17,6 +19,8 @@ namespace {
 constexpr std::uintptr_t first_placeholder_address = std::uintptr_t{1} << 62U;
 
 }  // namespace
+
+constinit const OpDef transfer_op{.name = "to"};
 
 bool Value::operator==(const Value& other) const {
   return buffer == other.buffer && offset == other.offset && dtype == other.dtype && shape == other.shape &&
@@ -43,12 +47,13 @@ Value Graph::add_input(const Tensor& tensor) {
   buffers.push_back({.kind = Buffer::Kind::input,
                      .bytes = (range.high - range.low + 1) * element_bytes,
                      .data = static_cast<std::byte*>(impl.raw.data) - inputs.back().offset,
-                     .memory = StorageRef(*impl.storage)});
+                     .memory = StorageRef(*impl.storage),
+                     .device = impl.storage->device});
   return inputs.back();
 }
 
 Node& Graph::add_node(const OpDef& op, const Attributes& attributes, ValueList operands,
-                      std::span<const TensorSpec> results, DType kernel_dtype, std::string_view label) {
+                      std::span<const TensorSpec> results, DType kernel_dtype, std::string_view label, Device place) {
   const bool is_derived = std::ranges::all_of(operands, [&](const Value& operand) { return is_constant(operand); });
   Node& node = nodes.emplace_back();
   node.op = &op;
@@ -60,14 +65,15 @@ Node& Graph::add_node(const OpDef& op, const Attributes& attributes, ValueList o
     node.outputs.push_back({result, buffers.size()});
     buffers.push_back({.kind = is_derived ? Buffer::Kind::derived : Buffer::Kind::computed,
                        .bytes = result.size() * itemsize(result.dtype),
-                       .producer = nodes.size() - 1});
+                       .producer = nodes.size() - 1,
+                       .device = place});
   }
   return node;
 }
 
 Node& Graph::add_node(const OpDef& op, const Attributes& attributes, ValueList operands, std::string_view label) {
   const Inference inference(op, attributes, operands);
-  return add_node(op, attributes, std::move(operands), inference.outputs(), inference.kernel_dtype(), label);
+  return add_node(op, attributes, std::move(operands), inference.outputs(), inference.kernel_dtype(), label, device);
 }
 
 void Graph::replace(Node& node, const OpDef& op, const Attributes& attributes, ValueList operands) {
@@ -86,7 +92,6 @@ void Graph::replace(Node& node, const OpDef& op, const Attributes& attributes, V
 Value Graph::value_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   Storage& storage = *impl.storage;
-  if (is_off_cpu(tensor)) stop_tracing_for(storage.device);
   auto buffer = static_cast<BufferId>(storage.placeholder);
   if (!is_placeholder(tensor) || storage.trace != trace_) {
     settle(tensor);
@@ -97,7 +102,8 @@ Value Graph::value_of(const Tensor& tensor) {
       buffers.push_back({.kind = is_live ? Buffer::Kind::live : Buffer::Kind::constant,
                          .bytes = storage.bytes,
                          .data = storage.data,
-                         .memory = StorageRef(storage)});
+                         .memory = StorageRef(storage),
+                         .device = storage.device});
       if (storage.trace != trace_) watches.push_back(Watch::of(root_of(tensor)));
     }
   }
@@ -107,6 +113,17 @@ Value Graph::value_of(const Tensor& tensor) {
 Tensor Graph::real_tensor(const Value& value) {
   const Buffer& buffer = buffers[value.buffer];
   return wrap_storage(StorageRef(*buffer.memory.get()), value, buffer.data + value.offset);
+}
+
+std::string_view Graph::bytes_of(BufferId id, Tensor& holder) {
+  const Buffer& buffer = buffers[id];
+  const void* data = buffer.data;
+  if (buffer.device != Device()) {
+    const Untraced untraced;
+    holder = on_host(real_tensor({{DType::uint8, {buffer.bytes}, {1}}, id}));
+    data = impl_of(holder).raw.data;
+  }
+  return {static_cast<const char*>(data), static_cast<std::size_t>(buffer.bytes)};
 }
 
 Tensor Graph::tensor_of(const Value& value) {
@@ -119,6 +136,7 @@ Tensor Graph::tensor_of(const Value& value) {
     buffer.placeholder = StorageRef::borrow(address, buffer.bytes, nullptr, false);
     buffer.placeholder.get()->placeholder = static_cast<std::int32_t>(value.buffer);
     buffer.placeholder.get()->trace = trace_;
+    buffer.placeholder.get()->device = buffer.device;
   }
   Storage& storage = *buffer.placeholder.get();
   return wrap_storage(StorageRef(storage), value, storage.data + value.offset);
@@ -147,8 +165,21 @@ std::optional<double> Graph::scalar(const Value& value) {
   for (std::size_t axis = 0; axis < value.shape.size(); ++axis) {
     if (value.shape[axis] > 1 && value.strides[axis] != 0) return std::nullopt;
   }
+  if (device_of(value) != Device()) {
+    const Tensor element = evaluate({{value.dtype}, value.buffer, value.offset});
+    const Untraced untraced;
+    return element.item<double>();
+  }
   if (buffers[value.buffer].kind == Buffer::Kind::derived) evaluate(value);
   return Scalar::load(value.dtype, buffers[value.buffer].data + value.offset).as<double>();
+}
+
+bool needs_no_conversion(const Node& node, const Kernel& kernel) {
+  const auto has_kernel_dtype = [&](const Value& input) { return input.dtype == node.kernel_dtype; };
+  const auto is_integral = [](const Value& input) { return is_integer(input.dtype); };
+  return std::ranges::all_of(node.inputs, has_kernel_dtype) ||
+         (kernel.converts_inputs &&
+          !(is_half_dtype(node.kernel_dtype) && std::ranges::any_of(node.inputs, is_integral)));
 }
 
 Value broadcast_value(const Value& value, const Shape& shape) {

@@ -14,6 +14,7 @@
 #include "core/storage.h"
 #include "ops/known_ops.h"
 #include "tenslet/op.h"
+#include "tenslet/registry.h"
 
 // `compile` turns a function into a Plan, a flat list of kernel calls. A tracer records the function's ops as a Graph;
 // the passes simplify it, and the device's backend fuses it; the memory planner lays the temporaries out in one arena;
@@ -52,6 +53,8 @@ struct Node {
   std::string_view label = {};
   /// Its kernel allows the output to share memory with its last input, such as a residual, if both have one layout.
   bool may_overwrite_last_input = false;
+  /// Off the CPU: the kernel of an op that only a backend's passes make, and that the registry does not have.
+  const Kernel* kernel = nullptr;
 
   bool is(const KnownOp& known) const { return op != nullptr && known.matches(*op); }
   const Value& output() const { return outputs[0]; }
@@ -79,12 +82,16 @@ struct Buffer {
   /// Its bytes, if they are known, and what holds them.
   std::byte* data = nullptr;
   StorageRef memory = {};
+  Device device = {};
   /// For a constant, or a value folded from constants: a cache key that is equal only for equal contents. Empty if it
   /// has none.
   std::optional<std::string> identity = std::nullopt;
 
   bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
 };
+
+/// Stands for `Tensor::to`, in a node whose input is a constant.
+extern const OpDef transfer_op;
 
 /// The members that take or return tensors need the graph's Recorder to be the thread's tracer. Ordinary ops on
 /// constant tensors are then constant-folded, which is how a pass computes with weights.
@@ -99,6 +106,9 @@ class Graph {
   std::vector<NodeId> guards;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
+  /// Where every scheduled node runs. Those of another device than the CPU may read single numbers from the host, and
+  /// constants may be derived anywhere.
+  Device device;
 
   /// The captured tensors that must stay alive and unmodified for the graph to be valid.
   std::vector<Watch> watches;
@@ -109,8 +119,8 @@ class Graph {
   Value add_input(const Tensor& tensor);
   /// Appends a node whose outputs get new buffers. They are derived if all its inputs are constant.
   Node& add_node(const OpDef& op, const Attributes& attributes, ValueList operands, std::span<const TensorSpec> results,
-                 DType kernel_dtype, std::string_view label);
-  /// The same, with the outputs that the op's shape rule declares.
+                 DType kernel_dtype, std::string_view label, Device place);
+  /// The same on the graph's device, with the outputs that the op's shape rule declares.
   Node& add_node(const OpDef& op, const Attributes& attributes, ValueList operands, std::string_view label);
   /// Makes a node compute its first output, of the same shape and dtype, by another op. If that op lays its result out
   /// differently, it is appended instead, and the node becomes a copy.
@@ -123,10 +133,13 @@ class Graph {
   Tensor tensor_of(const Value& value);
   /// A real tensor for any value. It runs the nodes that the value needs, on the inputs that are being traced.
   Tensor evaluate(const Value& value);
+  /// The bytes of a buffer that has memory. Those off the CPU are copied into `holder`.
+  std::string_view bytes_of(BufferId id, Tensor& holder);
 
   // Matching.
 
   bool is_constant(const Value& value) const { return buffers[value.buffer].is_constant(); }
+  Device device_of(const Value& value) const { return buffers[value.buffer].device; }
   bool is_used_once(const Value& value) const { return buffers[value.buffer].uses == 1; }
   /// Whether the value has each element of its buffer once, with positive strides.
   bool covers_buffer(const Value& value) const;
@@ -154,6 +167,9 @@ Value broadcast_value(const Value& value, const Shape& shape);
 /// Lets a reader skip a copy. `whole` is a dense copy of `source`, and `view` is a view of `whole`, such as a slice or
 /// a reshape. Returns the view of `source` that has the same elements, or nothing if no strides can express it.
 std::optional<Value> seen_through(const Value& view, const Value& whole, const Value& source);
+
+/// True if it is plain, without the shape rule, that a kernel takes the dtypes of a node's inputs.
+bool needs_no_conversion(const Node& node, const Kernel& kernel);
 
 /// A shape rule, applied to values.
 class Inference {

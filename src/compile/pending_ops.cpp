@@ -127,12 +127,12 @@ bool PendingOps::is_external(std::size_t index, const StreamOperand& operand, co
 }
 
 bool PendingOps::matches(const StreamOp& expected, const TensorList& inputs) const {
-  if (inputs.size() != expected.inputs.size()) return false;
+  if (inputs.size() != expected.inputs.size() || (inputs.empty() && expected.device != default_device())) return false;
   SmallVector<const Tensor*, 4> fresh;
   for (std::size_t position = 0; position < inputs.size(); ++position) {
     const StreamOperand& operand = expected.inputs[position];
     const Tensor& tensor = inputs[position];
-    if (!same_spec(operand, impl_of(tensor).raw)) return false;
+    if (!same_spec(operand, impl_of(tensor).raw) || operand.device != device_of(tensor)) return false;
     if (operand.is_result) {
       if (result_in(*impl_of(tensor).storage) != operand.index || offset_of(tensor) != operand.offset) return false;
     } else if (is_placeholder(tensor)) {
@@ -173,7 +173,8 @@ void PendingOps::settle_foreign(const TensorList& inputs) const {
 std::size_t PendingOps::external_for(const StreamOperand& operand, const Tensor& tensor, TensorList& fresh) {
   const Storage& storage = *impl_of(tensor).storage;
   // Two scalars get separate slots even if they are equal now, since they may differ in the next call.
-  const bool is_literal = storage.trace == call_.trace && !storage.unwatched && operand.span <= most_literal_bytes;
+  const bool is_literal =
+      !is_off_cpu(tensor) && storage.trace == call_.trace && !storage.unwatched && operand.span <= most_literal_bytes;
   if (!is_literal) {
     for (; indexed_ < externals_.size(); ++indexed_) {
       const External& external = externals_[indexed_];
@@ -194,12 +195,13 @@ std::size_t PendingOps::external_for(const StreamOperand& operand, const Tensor&
 }
 
 StreamOp PendingOps::describe(Call& call) {
-  StreamOp op{.op = &call.op(), .attributes = call.attributes(), .kernel_dtype = call.kernel_dtype()};
+  StreamOp op{
+      .op = &call.op(), .attributes = call.attributes(), .kernel_dtype = call.kernel_dtype(), .device = call.device()};
   for (const auto& declared : call.declared_outputs()) op.outputs.push_back(declared.spec);
   TensorList fresh;
   for (const Tensor& tensor : call.inputs()) {
     const TensorImpl& impl = impl_of(tensor);
-    StreamOperand& operand = op.inputs.emplace_back(StreamOperand{impl.raw});
+    StreamOperand& operand = op.inputs.emplace_back(StreamOperand{impl.raw, impl.storage->device});
     op.varies = op.varies || call_.varies(*impl.storage);
     operand.index = result_in(*impl.storage);
     operand.is_result = operand.index != StreamOp::no_result;
@@ -232,9 +234,15 @@ void PendingOps::follow_or_record(StreamOp op, TensorList inputs, TensorList& ou
   append(recorded_.emplace_back(std::move(op)), inputs, outputs);
 }
 
+Device PendingOps::device() {
+  const Lock lock(*this);
+  return count_ > 0 ? ops()[0].device : Device();
+}
+
 TensorList PendingOps::add(Call& call) {
   settle_foreign(call.inputs());
   const Lock lock(*this);
+  if (count_ > 0 && ops()[0].device != call.device()) run_locked();
   TensorList outputs;
   follow_or_record(describe(call), call.inputs(), outputs);
   return outputs;
@@ -282,7 +290,8 @@ void PendingOps::bind_external(const StreamOp& op, std::size_t input, Tensor& te
   const bool is_shared = storage.unwatched.load(std::memory_order_relaxed);
   const bool is_small = operand.span <= most_literal_bytes;
   origins_.push_back({count_, input, impl.raw.data});
-  if (is_shared ? is_small || is_worth_copying(op, operand.span) : is_small && storage.trace == call_.trace) {
+  if (operand.device == Device() &&
+      (is_shared ? is_small || is_worth_copying(op, operand.span) : is_small && storage.trace == call_.trace)) {
     externals_.push_back({{}, copy_of(bytes_at(tensor) - operand.offset, operand.span) + operand.offset, is_shared});
     kept_bytes_ += operand.span;
     return;
@@ -293,8 +302,10 @@ void PendingOps::bind_external(const StreamOp& op, std::size_t input, Tensor& te
   if (storage.trace == call_.trace || storage.trace == varying_in(call_.trace)) kept_bytes_ += operand.span;
 }
 
-void PendingOps::prepare_result(std::size_t index, const TensorSpec& spec) {
-  if (results_[index].defined() && same_spec(impl_of(results_[index]).raw, spec)) return;
+void PendingOps::prepare_result(std::size_t index, const TensorSpec& spec, const StreamOp& op) {
+  if (const Tensor& old = results_[index];
+      old.defined() && same_spec(impl_of(old).raw, spec) && device_of(old) == op.device)
+    return;
   const std::int64_t bytes = spec.size() * itemsize(spec.dtype);
   if (bytes > most_recycled_bytes) {
     // A sweep visits every result, so spacing sweeps by the number of results keeps their amortised cost constant.
@@ -308,7 +319,7 @@ void PendingOps::prepare_result(std::size_t index, const TensorSpec& spec) {
     }
     large_results_.push_back(index);
   }
-  results_[index] = allocate_tensor(spec);
+  results_[index] = allocate_tensor(spec, op.device, op.op->name);
 }
 
 void PendingOps::append(const StreamOp& op, TensorList& inputs, TensorList& outputs) {
@@ -326,7 +337,7 @@ void PendingOps::append(const StreamOp& op, TensorList& inputs, TensorList& outp
       results_[result_count_] = std::exchange(results_[op.overwrites], {});
     } else {
       for (std::size_t index = result_count_; index < end; ++index) {
-        prepare_result(index, op.outputs[index - result_count_]);
+        prepare_result(index, op.outputs[index - result_count_], op);
         outputs.push_back(second_handle(results_[index]));
       }
     }
@@ -369,6 +380,14 @@ void PendingOps::run_plan() {
   workspace_.regions.resize(1);
   for (const std::size_t input : last_plan_->inputs) workspace_.regions.push_back(externals_[input].address);
   for (const std::size_t result : held_results_) workspace_.regions.push_back(impl_of(results_[result]).storage->data);
+  if (last_plan_->plan->device() != Device()) {
+    workspace_.storages.resize(1);
+    for (const std::size_t input : last_plan_->inputs) {
+      const Tensor& held = externals_[input].held;
+      workspace_.storages.push_back(held.defined() ? impl_of(held).storage : nullptr);
+    }
+    for (const std::size_t result : held_results_) workspace_.storages.push_back(impl_of(results_[result]).storage);
+  }
   last_plan_->plan->run_in_regions(workspace_, times_);
 }
 

@@ -36,7 +36,9 @@ class PendingOps final : public Backlog {
 
   /// The fast path: queues an op, skipping its shape rule, if it matches the next op of the cached stream.
   bool repeat(const OpDef& op, const Attributes& attributes, TensorList& inputs, TensorList& outputs);
-  /// Adds any op, and gives its results.
+  /// Where the queued ops run; the CPU if there are none.
+  Device device();
+  /// Adds any op, and gives its results. Queued ops of another device run first.
   TensorList add(Call& call);
   /// Adds an elementwise op that overwrites the whole of a pending result. Returns false for any other destination.
   bool add_overwrite(Call& call, const Tensor& destination);
@@ -71,7 +73,7 @@ class PendingOps final : public Backlog {
   void append(const StreamOp& op, TensorList& inputs, TensorList& outputs);
   void bind_external(const StreamOp& op, std::size_t input, Tensor& tensor);
   std::byte* copy_of(const std::byte* bytes, std::int64_t count);
-  void prepare_result(std::size_t index, const TensorSpec& spec);
+  void prepare_result(std::size_t index, const TensorSpec& spec, const StreamOp& op);
 
   void run_locked();
   void find_held_results();

@@ -8,7 +8,9 @@
 #include "base/fail.h"
 #include "base/interruption.h"
 #include "base/platform/float_mode.h"
+#include "base/tailoring.h"
 #include "compile/memory_planner.h"
+#include "compile/passes/passes.h"
 #include "core/call.h"
 #include "core/copy.h"
 #include "core/trace.h"
@@ -32,11 +34,7 @@ std::int64_t room_for(const TensorSpec& spec) {
 const Kernel* direct_kernel(const Node& node, const OpEntry::Choice& choice) {
   const Kernel* const kernel = choice.contiguous.load(std::memory_order_acquire);
   if (kernel == nullptr || kernel->layout != LayoutClass::strided) return nullptr;
-  const auto has_kernel_dtype = [&](const Value& input) { return input.dtype == node.kernel_dtype; };
-  if (std::ranges::all_of(node.inputs, has_kernel_dtype)) return kernel;
-  const auto is_integral = [](const Value& input) { return is_integer(input.dtype); };
-  if (kernel->converts_inputs && !(is_half_dtype(node.kernel_dtype) && std::ranges::any_of(node.inputs, is_integral)))
-    return kernel;
+  if (needs_no_conversion(node, *kernel)) return kernel;
   const Inference inference(*node.op, node.attributes, node.inputs);
   for (std::size_t index = 0; index < node.inputs.size(); ++index) {
     if (node.inputs[index].dtype != inference.input_dtype(index)) return nullptr;
@@ -68,7 +66,8 @@ void copy_raw(const RawTensor& destination, const RawTensor& source) {
       KernelCall(std::span(operands).first(1), std::span(operands).last(1), none, kernel.dtype, kernel.data));
 }
 
-void check_destinations(std::span<const Tensor> destinations, std::span<const TensorSpec> results) {
+void check_destinations(std::span<const Tensor> destinations, std::span<const TensorSpec> results,
+                        FunctionRef<Device(std::size_t)> device_at) {
   if (destinations.size() != results.size())
     fail<ArgumentError>("run: expected {} outputs, got {}", results.size(), destinations.size());
   for (std::size_t index = 0; index < results.size(); ++index) {
@@ -77,6 +76,9 @@ void check_destinations(std::span<const Tensor> destinations, std::span<const Te
       fail<DTypeError>("run: expected output {} to be {}, got {}", index, results[index].dtype, given.dtype());
     if (given.shape() != results[index].shape)
       fail<ShapeError>("run: expected output {} to have shape {}, got {}", index, results[index].shape, given.shape());
+    if (given.device() != device_at(index))
+      fail<ArgumentError>("run: expected output {} on {}, got {}", index, to_string(device_at(index)),
+                          to_string(given.device()));
     check_writable("run", given);
     check_not_recorded("run", given);
     for (std::size_t earlier = 0; earlier < index; ++earlier) {
@@ -95,11 +97,11 @@ void write_results(std::span<const Tensor> destinations, TensorList results) {
     const auto shares = [&](const Tensor& destination) { return result.shares_storage(destination); };
     if (std::ranges::any_of(destinations, shares)) result = result.copy();
   }
-  check_destinations(destinations, specs);
+  check_destinations(destinations, specs, [&](std::size_t index) { return results[index].device(); });
   for (std::size_t index = 0; index < results.size(); ++index) Tensor(destinations[index]).assign(results[index]);
 }
 
-Plan::Plan(Graph& graph) {
+Plan::Plan(Graph& graph) : device_(graph.device) {
   const MemoryPlan memory = plan_memory(graph);
   arena_bytes_ = memory.bytes;
 
@@ -117,6 +119,7 @@ Plan::Plan(Graph& graph) {
   const auto add_operand = [&](const Value& value) {
     PlanOperand operand{value, nullptr, regions[value.buffer], value.offset};
     Buffer& buffer = graph.buffers[value.buffer];
+    operand.is_on_host = buffer.device == Device();
     if (buffer.kind == Buffer::Kind::input) {
       operand.offset -= graph.inputs[operand.region - 1].offset;
     } else if (buffer.kind == Buffer::Kind::computed) {
@@ -124,6 +127,7 @@ Plan::Plan(Graph& graph) {
     } else {
       if (buffer.kind == Buffer::Kind::derived) graph.evaluate(value);
       operand.address = buffer.data + value.offset;
+      operand.storage = buffer.memory.get();
       // What was captured is held by its watch, and by nothing else.
       const bool is_derived = buffer.kind == Buffer::Kind::derived;
       if ((is_derived || active_tracer->has_made(*buffer.memory.get())) && !is_held[value.buffer]) {
@@ -148,6 +152,9 @@ Plan::Plan(Graph& graph) {
   }
   own_bytes_ += static_cast<std::int64_t>(steps_.size() * sizeof(PlanStep) + operands_.size() * sizeof(PlanOperand));
   is_long_ = elements >= long_plan_elements;
+  if constexpr (!is_tailored) {
+    if (device_ != Device()) prepare_for_device(graph);
+  }
   watches_ = std::move(graph.watches);
   shared_constants_ = std::move(graph.shared_constants);
 }
@@ -159,6 +166,12 @@ void Plan::add_step(const Node& node) {
   if (node.op == nullptr) {
     has_guards_ = true;
     return;
+  }
+  if constexpr (!is_tailored) {
+    if (device_ != Device()) {
+      step.kernel = device_kernel(node, device_);
+      return;
+    }
   }
   step.choice = &OpEntry::of(*node.op).choice(Target::cpu, node.kernel_dtype);
   step.kernel = direct_kernel(node, *step.choice);
@@ -219,6 +232,12 @@ bool Plan::execute(Workspace& workspace, std::vector<StepTime>* times) const {
 }
 
 void Plan::run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const {
+  if constexpr (!is_tailored) {
+    if (device_ != Device()) {
+      execute_on_device(workspace, times);
+      return;
+    }
+  }
   make_room(workspace, arena_bytes_);
   workspace.regions[0] = workspace.arena.get()->data;
   execute(workspace, times);
@@ -226,10 +245,19 @@ void Plan::run_in_regions(Workspace& workspace, std::vector<StepTime>* times) co
 
 bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
                Workspace& workspace, std::vector<StepTime>* times) const {
+  if constexpr (!is_tailored) {
+    if (device_ != Device()) {
+      if (!run_on_device(inputs, outputs, workspace, times)) return false;
+      if (!destinations.empty()) write_results(destinations, std::exchange(outputs, {}));
+      return true;
+    }
+  }
+
+  const auto on_cpu = [](std::size_t /*index*/) { return Device(); };
   // The caller's tensors are filled from the arena once all has gone well, so that they may have any strides, may
   // overlap the inputs, and are left alone by a run that fails. Another branch's results may have other shapes.
   const bool is_supplied = !destinations.empty();
-  if (is_supplied && !has_guards_) check_destinations(destinations, outputs_);
+  if (is_supplied && !has_guards_) check_destinations(destinations, outputs_, on_cpu);
   std::int64_t bytes = arena_bytes_;
   TensorList results;
   for (const TensorSpec& output : outputs_) {
@@ -242,7 +270,10 @@ bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinati
   make_room(workspace, bytes);
 
   workspace.regions.assign(1, workspace.arena.get()->data);
-  for (const Tensor& input : inputs) workspace.regions.push_back(static_cast<std::byte*>(elements_of(input).data));
+  for (const Tensor& input : inputs) {
+    settle(input);
+    workspace.regions.push_back(static_cast<std::byte*>(impl_of(input).raw.data));
+  }
   std::byte* spare = workspace.regions[0] + arena_bytes_;
   for (std::size_t index = 0; index < outputs_.size(); ++index) {
     workspace.regions.push_back(is_supplied ? std::exchange(spare, spare + room_for(outputs_[index]))
@@ -255,7 +286,7 @@ bool Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> destinati
     outputs = std::move(results);
     return true;
   }
-  if (has_guards_) check_destinations(destinations, outputs_);
+  if (has_guards_) check_destinations(destinations, outputs_, on_cpu);
   for (std::size_t index = 0; index < outputs_.size(); ++index) {
     RawTensor& source = workspace.operands[0];
     static_cast<TensorSpec&>(source) = outputs_[index];

@@ -28,6 +28,13 @@ struct Workspace {
   std::vector<std::byte*> regions;
   std::vector<RawTensor> operands;
   std::vector<const RawTensor*> pointers;
+
+  // For plans off the CPU.
+  StorageRef device_arena;
+  /// By region: its storage, if that is off the CPU.
+  std::vector<Storage*> storages;
+  /// What it has recorded has the addresses of `device_arena`.
+  std::unique_ptr<Replayer> replayer;
 };
 
 /// A graph, ready to run: a list of kernel calls, with each operand's address planned. It is immutable and shared.
@@ -39,6 +46,10 @@ class Plan {
   /// Whether all that the function captured is as it was.
   bool is_current(bool with_gradients) const;
 
+  Device device() const { return device_; }
+  /// Whether a run waits for its device: to check a guard, or for an op that has no kernel there.
+  bool waits() const { return waits_; }
+
   /// The memory of its steps, and of the constants that the function made, which no other plan shares.
   std::int64_t own_bytes() const { return own_bytes_; }
 
@@ -47,7 +58,8 @@ class Plan {
   bool run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, TensorList& outputs,
            Workspace& workspace, std::vector<StepTime>* times = nullptr) const;
 
-  /// The same for a plan with no guards, where the workspace's regions have the addresses of the inputs and outputs.
+  /// The same for a plan with no guards, where the workspace's regions have the addresses of the inputs and outputs,
+  /// and off the CPU their storages too.
   void run_in_regions(Workspace& workspace, std::vector<StepTime>* times) const;
 
  private:
@@ -56,7 +68,22 @@ class Plan {
     std::byte* address = nullptr;
     std::size_t region = 0;
     std::int64_t offset = 0;
+    /// For a fixed address.
+    Storage* storage = nullptr;
+    bool is_on_host = true;
   };
+
+  /// An input or an output of a plan that is replayed, which passes through a fixed place in the arena.
+  struct Staged {
+    std::size_t region;
+    /// All that lies from its lowest element to its highest, and the bytes from there to the region's address.
+    TensorSpec span;
+    std::int64_t origin;
+    std::int64_t arena_offset;
+  };
+
+  /// One run off the CPU, in device_run.cpp.
+  class DeviceRun;
 
   struct PlanStep {
     /// Null for a guard.
@@ -66,13 +93,17 @@ class Plan {
     std::size_t first_operand = 0;
     std::size_t input_count = 0;
     std::size_t output_count = 0;
-    /// The kernel that takes the operands as they are, which serves for as long as the registry chooses it.
+    /// The kernel that takes the operands as they are. On the CPU it serves for as long as the registry chooses it.
     const Kernel* kernel = nullptr;
     const OpEntry::Choice* choice = nullptr;
     std::string_view label;
   };
 
   void add_step(const Node& node);
+  void prepare_for_device(const Graph& graph);
+  bool run_on_device(std::span<const Tensor> inputs, TensorList& outputs, Workspace& workspace,
+                     std::vector<StepTime>* times) const;
+  bool execute_on_device(Workspace& workspace, std::vector<StepTime>* times) const;
   void make_room(Workspace& workspace, std::int64_t arena_bytes) const;
   bool execute(Workspace& workspace, std::vector<StepTime>* times) const;
   bool run_steps(Workspace& workspace, std::vector<StepTime>* times) const;
@@ -85,6 +116,13 @@ class Plan {
   std::int64_t own_bytes_ = 0;
   bool has_guards_ = false;
   bool is_long_ = false;
+
+  Device device_;
+  bool waits_ = false;
+  /// No other plan has the same. It is 0 if this one is not replayed.
+  std::uint64_t replay_key_ = 0;
+  std::vector<Staged> staged_inputs_;
+  std::vector<Staged> staged_outputs_;
 
   std::vector<Watch> watches_;
   std::vector<StorageRef> constants_;

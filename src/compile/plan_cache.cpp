@@ -21,10 +21,23 @@ constexpr std::size_t most_branches = 8;
 constexpr int most_wasted_traces = 4;
 constexpr int calls_between_wasted_traces = 32;
 
+Tensor placeholder_for(Graph& graph, const Tensor& input) {
+  const Value value = graph.add_input(input);
+  // A broadcast number stays a view of a rank-0 tensor, which any device can take.
+  if (input.ndim() == 0 || input.size() < 2 || root_of(input).ndim() > 0) return graph.tensor_of(value);
+  return graph.tensor_of({{value.dtype}, value.buffer}).broadcast_to(value.shape);
+}
+
 }  // namespace
 
 struct PlanCache::Entry {
-  std::vector<TensorSpec> inputs;
+  struct Input : TensorSpec {
+    Device device;
+  };
+
+  std::vector<Input> inputs;
+  /// The default one, where the function makes its tensors.
+  Device device = default_device();
   std::int64_t variant = 0;
   bool with_gradients = false;
 
@@ -45,12 +58,13 @@ struct PlanCache::Entry {
   std::uint64_t last_use = 0;
 
   bool fits(std::span<const Tensor> given, std::int64_t given_variant) const {
-    const auto same_layout = [](const TensorSpec& traced, const Tensor& tensor) {
+    const auto same_layout = [](const Input& traced, const Tensor& tensor) {
       const RawTensor& raw = impl_of(tensor).raw;
-      return traced.dtype == raw.dtype && traced.shape == raw.shape &&
+      return traced.device == device_of(tensor) && traced.dtype == raw.dtype && traced.shape == raw.shape &&
              same_steps(raw.shape, traced.strides, raw.strides);
     };
-    return variant == given_variant && with_gradients == grad_enabled && std::ranges::equal(inputs, given, same_layout);
+    return variant == given_variant && with_gradients == grad_enabled && device == default_device() &&
+           std::ranges::equal(inputs, given, same_layout);
   }
 
   std::int64_t own_bytes() const { return plan ? plan->own_bytes() : 0; }
@@ -88,7 +102,10 @@ PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inpu
   auto entry = std::make_shared<Entry>();
   entry->variant = variant;
   entry->with_gradients = grad_enabled;
-  for (const Tensor& input : inputs) entry->inputs.push_back(elements_of(input));
+  for (const Tensor& input : inputs) {
+    settle(input);
+    entry->inputs.push_back({impl_of(input).raw, device_of(input)});
+  }
 
   Recorder recorder(constants_);
   Graph& graph = recorder.graph();
@@ -96,10 +113,11 @@ PlanCache::EntryPointer PlanCache::trace(Body body, std::span<const Tensor> inpu
   try {
     {
       TensorList placeholders;
-      for (const Tensor& input : inputs) placeholders.push_back(graph.tensor_of(graph.add_input(input)));
+      for (const Tensor& input : inputs) placeholders.push_back(placeholder_for(graph, input));
       const Results results = body(placeholders);
       for (const Tensor& result : results.tensors) {
         if (is_recorded(result)) recorder.abandon("returns a tensor that requires gradients");
+        recorder.use_device(result.device());
         graph.outputs.push_back(graph.value_of(result));
       }
       entry->note = results.note;
@@ -175,7 +193,9 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
         return true;
     } catch (const Error&) {
       // A failed plan has changed nothing, and the function itself may want to handle the error.
-      if (options.strict) throw;
+      // But a wait also throws the faults of earlier work, which a second run would lose.
+      if (options.strict || entry.plan->waits() || (options.times != nullptr && entry.plan->device() != Device()))
+        throw;
       has_failed = true;
     } catch (const std::bad_alloc&) {
       // A plan allocates its arena before it checks its guards, so another branch may still fit in memory.
@@ -187,9 +207,6 @@ bool PlanCache::run(Body body, std::span<const Tensor> inputs, Results& results,
   // Inside another trace, the function becomes part of that one.
   if (active_tracer != nullptr) return false;
   if (std::ranges::any_of(inputs, is_recorded)) return run_eagerly("records gradients");
-  if (std::ranges::any_of(inputs, is_off_cpu) || std::ranges::any_of(options.destinations, is_off_cpu) ||
-      default_device() != Device())
-    return run_eagerly("uses a device other than the CPU");
 
   // Invalidated plans stay alive until the new one is made, so that it can reuse their packed weights.
   SmallVector<EntryPointer, 8> outdated;

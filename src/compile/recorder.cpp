@@ -6,6 +6,7 @@
 #include "core/call.h"
 #include "core/copy.h"
 #include "core/op_entry.h"
+#include "core/transfer.h"
 #include "tenslet/creation.h"
 
 namespace tenslet::detail::graph {
@@ -33,10 +34,21 @@ void Recorder::abandon(std::string_view reason) {
 
 /// A plan reads shared memory when it runs, which is too late if the function rewrites that memory as it goes.
 void Recorder::check_is_unchanged(BufferId live) {
-  const Buffer& buffer = graph_.buffers[live];
-  const std::size_t hash = std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.bytes)});
+  Tensor holder;
+  const std::size_t hash = std::hash<std::string_view>()(graph_.bytes_of(live, holder));
   if (live_hashes_.try_emplace(live, hash).first->second != hash) abandon("changes shared memory that it has read");
+}
+
+void Recorder::use_device(Device device) {
+  if (std::exchange(has_device_, true) && device != graph_.device) abandon("computes on two devices");
+  graph_.device = device;
+}
+
+const Node& Recorder::add_node(const Call& call, ValueList operands, std::span<const TensorSpec> results) {
+  const Node& node = graph_.add_node(call.op(), call.attributes(), std::move(operands), results, call.kernel_dtype(),
+                                     current_label, call.device());
+  if (!graph_.is_constant(node.output())) use_device(call.device());
+  return node;
 }
 
 ValueList Recorder::operands_of(const Call& call) {
@@ -64,11 +76,13 @@ bool Recorder::runs_at_once(const Call& call, const ValueList& operands) const {
 }
 
 TensorList fold_shape(Call& call) {
-  TensorList outputs{allocate_tensor(call.declared_outputs()[0].spec)};
-  const Untraced untraced;
-  const TensorList stand_in{empty({}, DType::float32, Device()).broadcast_to(call.inputs()[0].shape())};
-  Call(call.op(), call.attributes(), stand_in).run(outputs);
-  return outputs;
+  const TensorList outputs{allocate_tensor(call.declared_outputs()[0].spec)};
+  {
+    const Untraced untraced;
+    const TensorList stand_in{empty({}, DType::float32, Device()).broadcast_to(call.inputs()[0].shape())};
+    Call(call.op(), call.attributes(), stand_in).run(outputs);
+  }
+  return {outputs[0].to(call.device())};
 }
 
 TensorList Recorder::apply(Call& call) {
@@ -79,10 +93,11 @@ TensorList Recorder::apply(Call& call) {
   call.check_has_kernel();
   SmallVector<TensorSpec, 2> results;
   for (auto& declared : call.declared_outputs()) results.push_back(declared.spec);
+  // So does one whose device lacks the dtype.
+  if (call.device() != Device()) allocate_tensor({results[0].dtype}, call.device(), call.op().name);
   TensorList outputs;
   for (const Value& operand : operands) graph_.buffers[operand.buffer].uses = 1;
-  const Node& node =
-      graph_.add_node(call.op(), call.attributes(), std::move(operands), results, call.kernel_dtype(), current_label);
+  const Node& node = add_node(call, std::move(operands), results);
   for (const Value& output : node.outputs) outputs.push_back(graph_.tensor_of(output));
   return outputs;
 }
@@ -117,8 +132,7 @@ bool Recorder::write(Call& call, const TensorList& destinations) {
     operand = broadcast_value(operand, target.shape);
   }
   const TensorSpec& result = target;
-  const Node& node = graph_.add_node(call.op(), call.attributes(), std::move(operands), {&result, 1},
-                                     call.kernel_dtype(), current_label);
+  const Node& node = add_node(call, std::move(operands), {&result, 1});
   StorageRef& placeholder = graph_.buffers[node.output().buffer].placeholder;
   placeholder = std::move(graph_.buffers[target.buffer].placeholder);
   placeholder.get()->placeholder = static_cast<std::int32_t>(node.output().buffer);
@@ -131,11 +145,12 @@ Tensor Recorder::read(const Tensor& tensor) {
   if (tensor.size() > most_control_flow_elements || ++guards_ > most_guards) abandon("reads too many values");
 
   const Value value = graph_.value_of(tensor.contiguous());
+  if (is_off_cpu(tensor)) use_device(tensor.device());
   const Tensor seen = graph_.evaluate(value);
   Tensor expected = empty(value.shape, value.dtype, Device());
   {
     const Untraced untraced;
-    copy_into(expected, seen);
+    copy_into(expected, on_host(seen));
   }
   graph_.guards.push_back(graph_.nodes.size());
   graph_.nodes.push_back({.inputs = {value, graph_.value_of(expected)}, .label = current_label});
@@ -146,6 +161,16 @@ void Recorder::expose(const Tensor& tensor, bool for_writing) {
   if (graph_.buffers[graph_.value_of(tensor).buffer].kind != Buffer::Kind::constant)
     abandon("looks at the memory of a traced tensor");
   if (for_writing) abandon("hands out a tensor's memory");
+}
+
+Tensor Recorder::move(const Tensor& tensor, Device device) {
+  const Value value = graph_.value_of(tensor);
+  if (!graph_.is_constant(value)) abandon("moves a traced tensor to another device");
+  allocate_tensor({value.dtype}, device, transfer_op.name);
+  graph_.buffers[value.buffer].uses = 1;
+  const TensorSpec result = transferred_spec(value);
+  return graph_.tensor_of(
+      graph_.add_node(transfer_op, {}, {value}, {&result, 1}, value.dtype, current_label, device).output());
 }
 
 bool Recorder::check_leftovers() {

@@ -30,20 +30,26 @@ class Recorder final : public Tracer {
   /// whether it kept a real tensor that it made, which the next call would capture instead.
   bool check_leftovers();
 
+  /// Notes that a run has work on this device. A second device abandons the trace.
+  void use_device(Device device);
+
   TensorList apply(Call& call) override;
   bool write(Call& call, const TensorList& destinations) override;
   Tensor read(const Tensor& tensor) override;
   void expose(const Tensor& tensor, bool for_writing) override;
+  Tensor move(const Tensor& tensor, Device device) override;
   [[noreturn]] void abandon(std::string_view reason) override;
 
  private:
   ValueList operands_of(const Call& call);
   bool runs_at_once(const Call& call, const ValueList& operands) const;
+  const Node& add_node(const Call& call, ValueList operands, std::span<const TensorSpec> results);
   void check_is_unchanged(BufferId live);
   void check_is_own(const Tensor& destination);
 
   Graph graph_;
   std::optional<std::string> abandonment_;
+  bool has_device_ = false;
   int guards_ = 0;
   /// By live buffer: a hash of what it held when it was first read.
   std::unordered_map<BufferId, std::size_t> live_hashes_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tenslet/device.h"
 #include "tenslet/op.h"
 
 // An op stream: the ops that a function asked for between two points where their values were needed, with the layouts
@@ -17,6 +18,7 @@ inline bool same_spec(const TensorSpec& first, const TensorSpec& second) {
 
 /// A view of an earlier op's result, or an external: a tensor whose values existed before the stream needed them.
 struct StreamOperand : TensorSpec {
+  Device device = {};
   bool is_result = false;
   /// Results are numbered as they are made, and externals as they are first used.
   std::size_t index = 0;
@@ -26,7 +28,8 @@ struct StreamOperand : TensorSpec {
   std::int64_t span = 0;
 
   bool operator==(const StreamOperand& other) const {
-    return is_result == other.is_result && index == other.index && offset == other.offset && same_spec(*this, other);
+    return is_result == other.is_result && index == other.index && offset == other.offset && device == other.device &&
+           same_spec(*this, other);
   }
 };
 
@@ -38,13 +41,15 @@ struct StreamOp {
   SmallVector<StreamOperand, 2> inputs = {};
   SmallVector<TensorSpec, 1> outputs = {};
   DType kernel_dtype = DType::float32;
+  /// All the ops of a stream have the same.
+  Device device = {};
   /// For an in-place op, as in `y += 1`: the result whose memory its own result takes over.
   std::size_t overwrites = no_result;
   /// Whether it depended on the function's arguments when it was recorded.
   bool varies = false;
 
   bool operator==(const StreamOp& other) const {
-    return op == other.op && inputs == other.inputs && overwrites == other.overwrites &&
+    return op == other.op && device == other.device && inputs == other.inputs && overwrites == other.overwrites &&
            (overwrites == no_result || same_spec(outputs[0], other.outputs[0])) && attributes == other.attributes;
   }
 };

@@ -64,6 +64,7 @@ class PlanBuilder {
   void build(std::span<const KnownStream::History> histories) {
     const NoGrad no_grad;
     label_nodes({});
+    graph_.device = plan_.stream->ops[0].device;
     for (const StreamOp& op : plan_.stream->ops) add_op(op, histories);
     for (const std::size_t result : plan_.results) graph_.outputs.push_back(results_[result]);
     optimize(graph_);
@@ -89,7 +90,8 @@ class PlanBuilder {
              std::ranges::binary_search(literals_, operand.buffer);
     });
     for (const Value& result :
-         graph_.add_node(*op.op, op.attributes, std::move(operands), op.outputs, op.kernel_dtype, {}).outputs) {
+         graph_.add_node(*op.op, op.attributes, std::move(operands), op.outputs, op.kernel_dtype, {}, op.device)
+             .outputs) {
       results_.push_back(result);
       if (is_unshared) unshared_.push_back(result.buffer);
     }
@@ -105,6 +107,7 @@ class PlanBuilder {
     plan_.inputs.push_back(operand.index);
     // A table that the function makes and keeps is captured by its later calls.
     if (external.held.defined() && !call_.varies(storage_of(external))) plan_.unsteady.push_back(operand.index);
+    if (operand.device != Device()) return graph_.add_input(external.held);
     return graph_.add_input(borrow(external.address, operand.dtype, operand.shape, {.strides = operand.strides}));
   }
 

@@ -40,8 +40,8 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   if (recording && tracer != nullptr) std::exchange(tracer, nullptr)->abandon("records gradients");
   const Device device = call.device();
   if (tracer != nullptr && device != Device()) {
-    tracer = nullptr;
-    detail::stop_tracing_for(device);
+    detail::stop_observing_for(device);
+    tracer = detail::active_tracer;
   }
 
   if (op.flags.view) {

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
+#include "tenslet/detail/function_ref.h"
 #include "tenslet/device.h"
 #include "tenslet/registry.h"
 
@@ -28,6 +30,19 @@ struct DeviceAddress {
   MemoryHandle handle = nullptr;
   /// In bytes.
   std::int64_t offset = 0;
+};
+
+/// Repeats a run of kernels at less cost than queueing them one by one. One thread uses it at a time.
+class Replayer {
+ public:
+  Replayer() = default;
+  Replayer(const Replayer&) = delete;
+  Replayer& operator=(const Replayer&) = delete;
+  virtual ~Replayer() = default;
+
+  /// Has the effect of `work`, which does nothing but queue kernels: the same ones, on the same memory, whenever the
+  /// key is the same. It may call `work` any number of times.
+  virtual void run(std::uint64_t key, FunctionRef<void()> work) = 0;
 };
 
 class Backend {
@@ -59,6 +74,9 @@ class Backend {
 
   /// Runs its own passes, such as fusion and weight packing, on a graph that the device-neutral ones have simplified.
   virtual void lower(graph::Graph& graph) = 0;
+
+  /// Null if the backend has none.
+  virtual std::unique_ptr<Replayer> make_replayer() { return nullptr; }
 };
 
 /// An operand of a kernel whose target is not the CPU.

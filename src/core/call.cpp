@@ -100,7 +100,7 @@ inline bool Call::leaves_cpu(const TensorList& outputs) {
     return false;
   follow_outputs(outputs);
   if (device_ == Device()) return false;
-  stop_tracing_for(device_);
+  stop_observing_for(device_);
   return true;
 }
 
@@ -126,10 +126,11 @@ const Kernel* Call::best_kernel(const TensorList& outputs) const {
 }
 
 void Call::run(const TensorList& outputs, const Kernel* chosen) {
-  if (leaves_cpu(outputs)) return run_off_cpu(outputs, chosen);
+  const bool is_elsewhere = leaves_cpu(outputs);
   if (active_tracer != nullptr && active_tracer->write(*this, outputs)) return;
   for (const Tensor& input : inputs_) settle(input);
   for (const Tensor& output : outputs) settle(output, true);
+  if (is_elsewhere) return run_off_cpu(outputs, chosen);
   const Kernel* const kernel = chosen != nullptr ? chosen : best_kernel(outputs);
   if (kernel == nullptr) fail_without_kernel();
   if (std::ranges::all_of(outputs, [](const Tensor& output) { return impl_of(output).size == 0; })) return;
@@ -138,7 +139,6 @@ void Call::run(const TensorList& outputs, const Kernel* chosen) {
 }
 
 void Call::run_off_cpu(const TensorList& outputs, const Kernel* chosen) {
-  for (const Tensor& input : inputs_) settle(input);
   const Kernel* const kernel = chosen != nullptr ? chosen : best_kernel(outputs);
   if (kernel == nullptr) check_has_kernel();
   if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.size() == 0; })) return;
@@ -192,7 +192,8 @@ void Call::run_adapted(const Kernel& kernel, const TensorList& outputs) {
 }
 
 void Call::run_into(const TensorList& destinations, const Kernel* chosen) {
-  if (!leaves_cpu(destinations) && active_tracer != nullptr && active_tracer->write(*this, destinations)) return;
+  leaves_cpu(destinations);
+  if (active_tracer != nullptr && active_tracer->write(*this, destinations)) return;
   const Untraced untraced;
   TensorList results = destinations;
   for (std::size_t index = 0; index < results.size(); ++index) {

@@ -52,6 +52,11 @@ Tracer::Tracer(Kind kind) : outer_(active_tracer), number_(next_trace_number()),
 
 Tracer::~Tracer() { active_tracer = outer_; }
 
+Tensor Tracer::move(const Tensor& tensor, Device device) {
+  abandon(text("uses the device {}", to_string(is_off_cpu(tensor) ? device_of(tensor) : device)));
+  return tensor.to(device);
+}
+
 void add_backlog(std::weak_ptr<Backlog> backlog) {
   auto& [mutex, all] = backlogs();
   const std::lock_guard lock(mutex);
@@ -82,8 +87,8 @@ void fail_escaped() {
       "it from the function");
 }
 
-void stop_tracing_for(Device device) {
-  if (active_tracer != nullptr) active_tracer->abandon(text("uses the device {}", to_string(device)));
+void stop_observing_for(Device device) {
+  if (is_traced_by(Tracer::Kind::observing)) active_tracer->abandon(text("uses the device {}", to_string(device)));
 }
 
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {

@@ -55,6 +55,8 @@ class Tracer {
   virtual Tensor read(const Tensor& tensor) = 0;
   /// Told that the address of a tensor's elements is about to be handed out.
   virtual void expose(const Tensor& tensor, bool for_writing) = 0;
+  /// Takes the place of `Tensor::to`, for another device than the tensor's. Unless it is overridden, it refuses.
+  virtual Tensor move(const Tensor& tensor, Device device);
   /// Called when a generator is advanced for the next random op.
   virtual void draw() { abandon("draws random numbers"); }
   /// Told that the program does what no trace can repeat; `reason` continues "the function ...". It throws, or else
@@ -77,8 +79,8 @@ extern thread_local constinit Tracer* active_tracer;
 
 inline bool is_traced_by(Tracer::Kind kind) { return active_tracer != nullptr && active_tracer->kind() == kind; }
 
-/// Traces are of the CPU's work, so the first use of another device abandons this thread's trace, if it has one.
-void stop_tracing_for(Device device);
+/// An observing tracer follows the CPU's work alone, so this abandons such a trace, if the thread has one.
+void stop_observing_for(Device device);
 
 /// While it lives, ops on this thread run as if there were no tracer.
 class Untraced {

@@ -31,23 +31,24 @@ void upload(const Storage& destination, std::int64_t offset, const void* source,
                          {static_cast<const std::byte*>(source), static_cast<std::size_t>(bytes)});
 }
 
+bool has_no_gaps(const TensorSpec& spec) {
+  return same_steps(spec.shape, spec.strides, dense_strides(spec.shape, spec.strides));
+}
+
 std::int64_t bytes_in(const Tensor& tensor) { return tensor.size() * itemsize(tensor.dtype()); }
 
 /// A copy on another device, in the same memory order. Between two devices other than the CPU it goes by the host.
 Tensor transferred(const Tensor& tensor, Device device) {
   if (is_off_cpu(tensor) && device != Device()) return transferred(transferred(tensor, Device()), device);
-  const Strides dense = dense_strides(tensor.shape(), tensor.strides());
-  const bool has_no_gaps = same_steps(tensor.shape(), tensor.strides(), dense);
-  Tensor result = allocate_tensor(
-      {tensor.dtype(), tensor.shape(), has_no_gaps ? dense : row_major_strides(tensor.shape())}, device, "to");
+  Tensor result = allocate_tensor(transferred_spec(impl_of(tensor).raw), device, "to");
   if (result.size() == 0) return result;
-  const Tensor source = has_no_gaps ? tensor : tensor.detach().copy();
+  const Tensor source = has_no_gaps(impl_of(tensor).raw) ? tensor : tensor.detach().copy();
+  settle(source);
   const TensorImpl& from = impl_of(source);
   const Storage& to = *impl_of(result).storage;
   if (is_off_cpu(source)) {
     download(to.data, *from.storage, address_of(source).offset, to.bytes);
   } else {
-    settle(source);
     upload(to, 0, from.raw.data, to.bytes);
   }
   return result;
@@ -125,10 +126,17 @@ DeviceAddress detail::address_of(const Tensor& tensor) {
   return {impl.storage->device_memory().handle, static_cast<std::byte*>(impl.raw.data) - impl.storage->data};
 }
 
+TensorSpec detail::transferred_spec(const TensorSpec& source) {
+  return {source.dtype, source.shape,
+          has_no_gaps(source) ? dense_strides(source.shape, source.strides) : row_major_strides(source.shape)};
+}
+
 Tensor detail::on_host(const Tensor& tensor) {
   if (!is_off_cpu(tensor)) return tensor;
-  stop_tracing_for(tensor.device());
-  return transferred(tensor, Device());
+  stop_observing_for(tensor.device());
+  const Tensor values = active_tracer != nullptr ? active_tracer->read(tensor) : tensor;
+  const Untraced untraced;
+  return is_off_cpu(values) ? transferred(values, Device()) : values;
 }
 
 Tensor detail::converted(const Tensor& tensor, DType dtype, Device device) {
@@ -178,8 +186,9 @@ std::map<std::string, std::int64_t> cpu_fallbacks() {
 Tensor Tensor::to(Device device) const {
   if (device == device_of(*this)) return *this;
   backend_of(device, "to");
-  stop_tracing_for(is_off_cpu(*this) ? device_of(*this) : device);
   const bool recording = is_inexact(dtype()) && must_record(transfer.name, {this, 1});
+  if (recording && active_tracer != nullptr) active_tracer->abandon("records gradients");
+  if (active_tracer != nullptr) return active_tracer->move(*this, device);
   Tensor result = transferred(*this, device);
   if (recording) record(transfer, {}, {this, 1}, {&result, 1});
   return result;

@@ -13,6 +13,9 @@ namespace tenslet::detail {
 /// The handle and offset of the element whose indices are all zero, in a tensor off the CPU.
 DeviceAddress address_of(const Tensor& tensor);
 
+/// The layout of a tensor's copy on another device.
+TensorSpec transferred_spec(const TensorSpec& source);
+
 /// For reading: the tensor itself if it is on the CPU, and otherwise a copy there. Nothing is recorded.
 Tensor on_host(const Tensor& tensor);
 

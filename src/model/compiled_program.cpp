@@ -59,6 +59,10 @@ void CompiledProgram::find_boundary(Part& part, std::vector<std::size_t>& seen_i
   }
 }
 
+Tensor CompiledProgram::placed(const Tensor& tensor) const {
+  return program_.device() == Device() ? tensor : tensor.to(program_.device());
+}
+
 bool CompiledProgram::run_plan(const Part& part, std::span<const Tensor> inputs, graph::Results& results,
                                const graph::RunOptions& options) const {
   const auto run_steps = [&](std::span<const Tensor> given) {
@@ -66,7 +70,7 @@ bool CompiledProgram::run_plan(const Part& part, std::span<const Tensor> inputs,
     for (std::size_t index = 0; index < given.size(); ++index) slots[part.inputs[index]] = given[index];
     program_.run(slots, part.first, part.last);
     graph::Results made;
-    for (const onnx::Slot slot : part.outputs) made.tensors.push_back(slots[slot]);
+    for (const onnx::Slot slot : part.outputs) made.tensors.push_back(placed(slots[slot]));
     return made;
   };
   try {
@@ -80,7 +84,7 @@ bool CompiledProgram::run_plan(const Part& part, std::span<const Tensor> inputs,
 
 bool CompiledProgram::run_compiled(const Part& part, std::span<Tensor> slots, std::vector<NodeTime>* times) const {
   SmallVector<Tensor, 8> inputs;
-  for (const onnx::Slot slot : part.inputs) inputs.push_back(slots[slot]);
+  for (const onnx::Slot slot : part.inputs) inputs.push_back(placed(slots[slot]));
   graph::Results results;
   std::vector<graph::StepTime> step_times;
   if (!run_plan(part, inputs, results, {.times = times != nullptr ? &step_times : nullptr})) return false;
@@ -94,10 +98,12 @@ bool CompiledProgram::run_compiled(const Part& part, std::span<Tensor> slots, st
 void CompiledProgram::run_eagerly(const Part& part, std::span<Tensor> slots, std::vector<NodeTime>* times) const {
   using Clock = std::chrono::steady_clock;
   if (times == nullptr) return program_.run(slots, part.first, part.last);
+  synchronize(program_.device());
   for (std::size_t index = part.first; index < part.last; ++index) {
     const onnx::Node& node = *program_.steps()[index].node;
     const Clock::time_point start = Clock::now();
     program_.run(slots, index, index + 1);
+    synchronize(program_.device());
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     times->push_back({std::string(label_of(node)), node.op_type, elapsed.count()});
   }

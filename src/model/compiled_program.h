@@ -18,6 +18,9 @@ class CompiledProgram {
   /// Without `compiles`, every step runs eagerly.
   CompiledProgram(const onnx::Program& program, bool compiles);
 
+  /// The tensor on the program's device, if that is not the CPU.
+  Tensor placed(const Tensor& tensor) const;
+
   /// Runs it over slots whose inputs are filled.
   void run(std::span<Tensor> slots, bool eagerly, std::vector<NodeTime>* times = nullptr) const;
 

@@ -53,6 +53,8 @@ TensorDict run_model(const detail::ModelState& state, const TensorDict& inputs, 
 /// Returns false, having written nothing, unless a plan takes these tensors as they are.
 bool run_plan_into(const detail::ModelState& state, const TensorDict& inputs, const TensorDict& outputs) {
   if (state.training.is_recording()) return false;
+  // A run on a device allocates from a pool in any case.
+  if (state.options.device != Device()) return false;
   const auto ordered = state.required_inputs(inputs);
   if (ordered.size() != inputs.size() || ordered.size() != state.inputs.size()) return false;
   detail::SmallVector<Tensor, 16> destinations;
@@ -67,6 +69,7 @@ const std::vector<ModelValue>& Model::outputs() const { return state_->outputs; 
 std::vector<std::string> Model::input_names() const { return names_of(inputs()); }
 std::vector<std::string> Model::output_names() const { return names_of(outputs()); }
 const std::map<std::string, std::string>& Model::metadata() const { return state_->source.metadata; }
+Device Model::device() const { return state_->options.device; }
 
 TensorDict Model::run(const TensorDict& inputs) const { return run_model(*state_, inputs, nullptr); }
 
@@ -75,7 +78,7 @@ void Model::run(const TensorDict& inputs, const TensorDict& out) const {
   if (run_plan_into(*state_, inputs, out)) return;
   const TensorDict results = run(inputs);
   for (const auto& [name, destination] : out) check_destination(name, results.at(name), destination);
-  for (const auto& [name, destination] : out) Tensor(destination).assign(results.at(name));
+  for (const auto& [name, destination] : out) Tensor(destination).assign(results.at(name).to(destination.device()));
 }
 
 std::vector<NodeTime> Model::profile(const TensorDict& inputs) const {

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "io/quoting.h"
+#include "model/constants.h"
 #include "model/state.h"
 #include "onnx/format/extraction.h"
 #include "onnx/rewrite/rewrites.h"
@@ -28,7 +29,9 @@ rewrite::Ranges calibrate(const onnx::SourceModel& source, const std::vector<std
   for (const std::string& name : names) outputs.push_back({name});
   const Model observed = ModelAccess::make(onnx::extracted(source, std::move(outputs)), op, {.compile = false});
   rewrite::Ranges ranges;
-  for (const TensorDict& sample : samples) {
+  for (const TensorDict& given : samples) {
+    TensorDict sample;
+    for (const auto& [name, values] : given) sample[name] = values.cpu();
     for (const auto& [name, values] : observed.run(sample)) {
       if (values.size() == 0) continue;
       const auto low = min(values).item<float>();
@@ -42,23 +45,6 @@ rewrite::Ranges calibrate(const onnx::SourceModel& source, const std::vector<std
   return ranges;
 }
 
-void copy_tensors(onnx::Graph& graph);
-
-void copy_tensors(std::vector<onnx::Attribute>& attributes) {
-  for (onnx::Attribute& attribute : attributes) {
-    if (auto* const tensor = std::get_if<Tensor>(&attribute.value)) *tensor = tensor->copy();
-    if (auto* const graph = std::get_if<std::shared_ptr<onnx::Graph>>(&attribute.value)) {
-      *graph = std::make_shared<onnx::Graph>(**graph);
-      copy_tensors(**graph);
-    }
-  }
-}
-
-void copy_tensors(onnx::Graph& graph) {
-  for (onnx::Initializer& initializer : graph.initializers) initializer.value = initializer.value.copy();
-  for (onnx::Node& node : graph.nodes) copy_tensors(node.attributes);
-}
-
 }  // namespace
 
 Model optimize(const Model& model, const OptimizeOptions& options) {
@@ -67,6 +53,7 @@ Model optimize(const Model& model, const OptimizeOptions& options) {
   const NoGrad no_grad;
   const ModelState& state = ModelAccess::state(model);
   onnx::SourceModel source = onnx::sorted(state.source);
+  replace_tensors(source, [](const Tensor& each) { return each.cpu(); });
   source.ir_version = std::max(source.ir_version, least_ir_version);
 
   std::vector<std::string> calibrated;
@@ -81,11 +68,7 @@ Model optimize(const Model& model, const OptimizeOptions& options) {
     if (options.quantize == Quantization::float16) rewrite::narrow_to_float16(editor);
   });
   source.training_notes.clear();
-  copy_tensors(source.graph);
-  for (onnx::Function& function : source.functions) {
-    copy_tensors(function.defaults);
-    for (onnx::Node& node : function.nodes) copy_tensors(node.attributes);
-  }
+  replace_tensors(source, [](const Tensor& each) { return each.copy(); });
   return ModelAccess::make(std::move(source), op, state.options);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "core/trace.h"
+#include "model/constants.h"
 #include "model/ranks.h"
 #include "onnx/runtime/program.h"
 #include "tenslet/creation.h"
@@ -103,6 +104,7 @@ class TrialRewriter {
 /// Takes the ranks that the outputs lack from a run, and returns whether there was one.
 bool find_ranks_by_running(onnx::SourceModel& model, std::int64_t most_trips) {
   onnx::SourceModel tamed = model;
+  replace_tensors(tamed, [](const Tensor& each) { return each.cpu(); });
   TrialRewriter taming(most_trips);
   taming.tame(tamed.graph.nodes);
   for (onnx::Function& function : tamed.functions) taming.tame(function.nodes);

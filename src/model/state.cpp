@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "core/tensor_impl.h"
 #include "io/quoting.h"
+#include "model/constants.h"
 #include "tenslet/creation.h"
 
 namespace tenslet {
@@ -80,8 +81,8 @@ bool repeats_elements(const Tensor& tensor) {
 }  // namespace
 
 ModelState::ModelState(onnx::SourceModel model, std::string_view origin, const ModelOptions& model_options)
-    : source(with_tensor_constants(std::move(model))),
-      program(source, origin),
+    : source(with_constants_on(model_options.device, with_tensor_constants(std::move(model)), origin)),
+      program(source, origin, model_options.device),
       options(model_options),
       compiled(program, options.compile) {
   for (const auto& [declaration, slot, is_required] : program.inputs()) {
@@ -106,7 +107,7 @@ std::vector<Tensor> ModelState::bind_inputs(const TensorDict& tensors) const {
     if (found == feeds.end())
       fail<ArgumentError>("Model.run: the model has no input {}; it takes {}", in_quotes(name), listed(inputs));
     check_input(found->second.value, tensor);
-    slots[found->second.slot] = tensor;
+    slots[found->second.slot] = compiled.placed(tensor);
   }
   for (const onnx::Program::Input& input : program.inputs()) {
     if (slots[input.slot].defined()) continue;
@@ -130,7 +131,7 @@ TensorDict ModelState::collect_outputs(const std::vector<Tensor>& slots, const T
   for (const auto& [name, tensor] : given) taken.insert(impl_of(tensor).storage);
   TensorDict results;
   for (std::size_t index = 0; index < outputs.size(); ++index) {
-    const Tensor& result = slots[program.outputs()[index]];
+    const Tensor result = compiled.placed(slots[program.outputs()[index]]);
     const Storage* const storage = impl_of(result).storage;
     const bool needs_copy = own_storage.contains(storage) || repeats_elements(result) || !taken.insert(storage).second;
     results[outputs[index].name] = needs_copy ? result.copy() : result;

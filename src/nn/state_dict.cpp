@@ -82,8 +82,9 @@ void convert_all(nn::Module& module, FunctionRef<Tensor(const Tensor&)> convert)
       conversions.emplace(tensor.id(), std::move(conversion));
     }
     if (slot->is_fixed)
-      fail<ArgumentError>("to: cannot convert \"{}\", since a Model keeps the dtypes of its file and stays on the CPU",
-                          path);
+      fail<ArgumentError>(
+          "to: cannot convert \"{}\", since a Model keeps the dtypes of its file and the device that it was loaded on",
+          path);
     conversions.at(tensor.id()).slots.push_back(slot);
   }
   for (auto& [id, conversion] : conversions) {

@@ -9,6 +9,7 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/immortal.h"
+#include "compile/passes/passes.h"
 #include "core/backend.h"
 #include "core/call.h"
 #include "core/trace.h"
@@ -95,7 +96,9 @@ class QueuedBackend final : public detail::Backend {
     }
   }
 
-  void lower(detail::graph::Graph& /*graph*/) override { throw ArgumentError("compile: this device runs no plans"); }
+  void lower(detail::graph::Graph& graph) override {
+    detail::graph::run_passes(graph, {detail::graph::isolate_outputs});
+  }
 
   Counts counts;
 

@@ -208,7 +208,9 @@ TEST_F(Seam, CompiledFunctionsGiveRightResults) {
       EXPECT_TRUE(holds(capturing(make({1, 2})).cpu(), {2}, {10, 20}));
     }
     const auto strict = compile([](const Tensor& x) { return x + 1; }, {.strict = true, .frozen = frozen});
-    EXPECT_TRUE(throws<ArgumentError>([&] { strict(weight); }, "device"));
+    EXPECT_TRUE(holds(strict(weight).cpu(), {2}, {11, 21}));
+    const auto refusing = compile([](const Tensor& x) { return x.cpu(); }, {.strict = true, .frozen = frozen});
+    EXPECT_TRUE(throws<ArgumentError>([&] { refusing(weight); }, "another device"));
   }
 }
 

@@ -3,8 +3,8 @@
 #include <tenslet/op_attributes.h>
 #include <tenslet/registry.h>
 
-#include "backends/cpu/passes/chain_op.h"
 #include "core/call.h"
+#include "ops/chain_op.h"
 
 namespace tenslet::testing {
 

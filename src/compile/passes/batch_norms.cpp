@@ -32,7 +32,10 @@ void fold(Graph& graph, Node& node) {
   if (attributes.own_moments) return;
   if (x.dtype != DType::float32 || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) return;
 
-  const auto operand = [&](std::size_t index) { return graph.tensor_of(node.inputs[index]).astype(DType::float64); };
+  // On the host, since a device may lack float64.
+  const auto operand = [&](std::size_t index) {
+    return graph.tensor_of(node.inputs[index]).cpu().astype(DType::float64);
+  };
   Tensor scale = rsqrt(operand(2) + attributes.eps);
   if (attributes.has_weight) scale = std::move(scale) * operand(3);
   Tensor shift = -(operand(1) * scale);
@@ -45,7 +48,7 @@ void fold(Graph& graph, Node& node) {
   by_channel.resize(x.shape.size() - 1, 1);
   by_channel[0] = x.shape[1];
   const auto constant = [&](const Tensor& values) {
-    return graph.value_of(values.astype(x.dtype).reshape(by_channel));
+    return graph.value_of(values.astype(x.dtype).to(graph.device).reshape(by_channel));
   };
   const Value scaled = graph.add_node(multiply_op.definition, {}, {x, constant(scale)}, node.label).output();
   graph.replace(node, add_op.definition, {}, {scaled, constant(shift)});

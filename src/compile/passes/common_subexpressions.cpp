@@ -11,7 +11,8 @@ namespace {
 
 /// Each plain number in a function becomes a constant of its own, so those are compared by their bytes.
 bool is_number(const Graph& graph, const Value& value) {
-  return graph.buffers[value.buffer].kind == Buffer::Kind::constant && value.size() == 1;
+  return graph.buffers[value.buffer].kind == Buffer::Kind::constant && value.size() == 1 &&
+         graph.device_of(value) == Device();
 }
 
 std::string_view bytes_of_number(const Graph& graph, const Value& value) {

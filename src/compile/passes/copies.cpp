@@ -25,7 +25,8 @@ void remove_copies(Graph& graph) {
       if (const auto direct = seen_through(source, inner->output(), inner->inputs[0])) source = *direct;
     }
     const Value& result = node.output();
-    if (is_plain_copy(node) && graph.covers_buffer(source) && same_steps(result.shape, result.strides, source.strides))
+    if (is_plain_copy(node) && graph.device_of(source) == graph.device && graph.covers_buffer(source) &&
+        same_steps(result.shape, result.strides, source.strides))
       original[result.buffer] = source.buffer;
   }
   for (Value& output : graph.outputs) output.buffer = original[output.buffer];

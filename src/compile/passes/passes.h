@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compile/graph.h"
+#include "tenslet/detail/function_ref.h"
 
 // The graph rewrites that suit any device. Those that choose kernels belong to a backend, which runs them last, in
 // `Backend::lower`. Each pass takes a graph whose schedule and use counts are up to date, and may leave them stale.
@@ -45,9 +46,15 @@ void fold_batch_norms(Graph& graph);
 /// Gathers from a quantized table before it is dequantized, so that it stays narrow.
 void gather_before_dequantizing(Graph& graph);
 
-/// Groups connected elementwise nodes that could run as one kernel, with no temporaries between them. Each chain lists
-/// its nodes from the last to the first. It changes nothing: a backend does the fusing.
-std::vector<std::vector<NodeId>> find_chains(Graph& graph, bool (*can_fuse)(const Node&), std::size_t most_steps);
+/// Runs connected elementwise ops that `can_chain` accepts as one, with no temporaries between them. `share_of` says
+/// how much of one kernel's room a node takes: at least `1 / max_chain_steps`, and more than 1 to be left alone.
+void fuse_elementwise_chains(Graph& graph, FunctionRef<double(const Node&)> share_of);
+
+/// The kernel that runs a node on a device other than the CPU; null if the node has to go through the CPU.
+const Kernel* device_kernel(const Node& node, Device device);
+
+/// Off the CPU: gives each node operands that its kernel takes as they are, by copies that are nodes themselves.
+void adapt_operands(Graph& graph);
 
 /// Copies each output that is not the whole of a computed buffer of its own. Every backend's `lower` must run it.
 void isolate_outputs(Graph& graph);

@@ -13,14 +13,15 @@ void run_passes(Graph& graph, std::initializer_list<void (*)(Graph&)> passes) {
 }
 
 void optimize(Graph& graph) {
-  // A function that uses another device runs eagerly, so every graph is the CPU's.
+  // The numbers that a pass makes stay on the host.
   const DeviceScope scope(Target::cpu);
   register_passes();
   eliminate_dead_code(graph);
   run_passes(graph, {share_common_subexpressions, recognise_activations, if_kept({"layer_norm"}, recognise_layer_norms),
                      if_kept({"scaled_dot_product_attention"}, recognise_attention), remove_copies,
                      if_kept({"channel_norm"}, fold_batch_norms), if_kept({"dequantize"}, gather_before_dequantizing)});
-  backend_of(Target::cpu, "compile").lower(graph);
+  backend_of(graph.device, "compile").lower(graph);
+  if (graph.device != Device()) run_passes(graph, {unless_tailored(adapt_operands)});
 }
 
 }  // namespace tenslet::detail::graph

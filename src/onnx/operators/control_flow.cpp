@@ -29,7 +29,7 @@ class Collection {
     // A small tensor's handle takes far more memory than its elements.
     constexpr std::size_t most_loose = 1024;
     if (loose_.size() == most_loose) blocks_.push_back(stack(std::exchange(loose_, {})));
-    loose_.push_back(std::move(value));
+    loose_.push_back(is_off_cpu(value) ? std::move(value) : value.to(default_device()));
   }
 
   /// With no values, the declaration is all that tells their shape.
@@ -117,13 +117,14 @@ TensorList lower_loop(const NodeCall& node) {
   const std::int64_t trips = trip_count(node);
   const Subgraph body = node.subgraphs().at("body");
   TensorList carried = inputs_between(node, 2, node.inputs().size());
-  carried.insert(carried.begin(), node.has_input(1) ? node.input(1) : full(scalar_shape(body, 1), true));
+  carried.insert(carried.begin(),
+                 node.has_input(1) ? node.input(1) : full(scalar_shape(body, 1), true, DType::boolean, Device()));
   Iteration iteration(body, std::move(carried));
   // The standard ignores the body's condition in a loop that is given none. Without a trip count either, such a loop
   // could never end, so there the condition is heeded.
   const bool heeds_condition = node.has_input(1) || !node.has_input(0);
   for (std::int64_t trip = 0; trip < trips && (!heeds_condition || is_true(iteration.carried()[0])); ++trip)
-    iteration.advance({full(scalar_shape(body, 0), trip)}, {});
+    iteration.advance({full(scalar_shape(body, 0), trip, DType::int64, Device())}, {});
 
   TensorList outputs(iteration.carried().begin() + 1, iteration.carried().end());
   for (std::size_t index = 0; index < iteration.collected_count(); ++index)

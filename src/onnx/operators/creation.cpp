@@ -24,10 +24,10 @@ TensorList lower_bit_cast(const NodeCall& node) {
     fail<DTypeError>("expected dtypes of one width, got {} and {}", x.dtype(), dtype);
   // A bool holds 0 or 1, and no other byte.
   if (dtype == DType::boolean || dtype == x.dtype()) return {x.astype(dtype)};
-  const Tensor source = x.detach().contiguous();
-  const Tensor result = empty(x.shape(), dtype);
+  const Tensor source = x.detach().cpu().contiguous();
+  const Tensor result = empty(x.shape(), dtype, Device());
   if (x.size() > 0) std::memcpy(result.data(), source.data(), static_cast<std::size_t>(x.size() * itemsize(dtype)));
-  return {result};
+  return {result.to(x.device())};
 }
 
 TensorList lower_constant(const NodeCall& node) {

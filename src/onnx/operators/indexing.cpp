@@ -21,8 +21,9 @@ namespace {
 TensorList lower_gather(const NodeCall& node) {
   const Tensor& indices = node.input(1);
   const std::int64_t axis = node.integer("axis", 0);
-  // Exporters write `x[i]` this way. It is a view, unless reading the index would tie a trace to its value.
-  if (indices.ndim() == 0 && is_signed_integer(indices.dtype()) && !is_placeholder(indices))
+  // Exporters write `x[i]` this way. It is a view, unless reading the index would tie a trace to its value, or
+  // wait for a device.
+  if (indices.ndim() == 0 && is_signed_integer(indices.dtype()) && !is_placeholder(indices) && !is_off_cpu(indices))
     return {node.input().select(axis, indices.item<std::int64_t>())};
   return {take(node.input(), indices, axis)};
 }

@@ -5,9 +5,11 @@
 
 #include "base/fail.h"
 #include "base/interruption.h"
+#include "base/tailoring.h"
 #include "compile/recorder.h"
 #include "io/quoting.h"
 #include "onnx/operators/subgraph.h"
+#include "onnx/runtime/placement.h"
 
 namespace tenslet::detail::onnx {
 namespace {
@@ -19,9 +21,9 @@ template <class... Kinds>
   throw;
 }
 
-void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, std::string_view opening);
+void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, Device device, std::string_view opening);
 
-TensorList run_block(const ProgramBlock& block, std::span<Tensor> slots, TensorList inputs) {
+TensorList run_block(const ProgramBlock& block, std::span<Tensor> slots, Device device, TensorList inputs) {
   if (inputs.size() != block.inputs.size()) {
     fail<FormatError>("expected the graph {} to take {} inputs, but it takes {}", in_quotes(block.attribute),
                       inputs.size(), block.inputs.size());
@@ -29,7 +31,7 @@ TensorList run_block(const ProgramBlock& block, std::span<Tensor> slots, TensorL
   for (std::size_t index = 0; index < inputs.size(); ++index) slots[block.inputs[index]] = std::move(inputs[index]);
   // The body of a loop may have no steps.
   check_interruption();
-  run_steps(block.steps, slots, "");
+  run_steps(block.steps, slots, device, "");
   TensorList outputs;
   for (const Slot slot : block.outputs) outputs.push_back(slots[slot]);
   for (const Slot slot : block.leftovers) slots[slot] = Tensor();
@@ -39,25 +41,31 @@ TensorList run_block(const ProgramBlock& block, std::span<Tensor> slots, TensorL
 /// Runs a step's subgraphs over the same slots as the step itself.
 class StepSubgraphs final : public Subgraphs {
  public:
-  StepSubgraphs(const ProgramStep& step, std::span<Tensor> slots) : step_(&step), slots_(slots) {}
+  StepSubgraphs(const ProgramStep& step, std::span<Tensor> slots, Device device)
+      : step_(&step), slots_(slots), device_(device) {}
 
   Subgraph at(std::string_view attribute) const override {
     const auto block = std::ranges::find(step_->subgraphs, attribute, &ProgramBlock::attribute);
     if (block == step_->subgraphs.end())
       fail<FormatError>("expected a graph as the attribute {}", in_quotes(attribute));
     return {block->graph->inputs, block->graph->outputs, block->output_dtypes, block->steps.size(),
-            [this, block](TensorList inputs) { return run_block(*block, slots_, std::move(inputs)); }};
+            [this, block](TensorList inputs) { return run_block(*block, slots_, device_, std::move(inputs)); }};
   }
 
  private:
   const ProgramStep* step_;
   std::span<Tensor> slots_;
+  Device device_;
 };
 
-void run_step(const ProgramStep& step, std::span<Tensor> slots) {
+void run_step(const ProgramStep& step, std::span<Tensor> slots, Device device) {
   SmallVector<Tensor, 9> inputs;
   for (const Slot slot : step.inputs) inputs.push_back(slots[slot]);
-  const StepSubgraphs subgraphs(step, slots);
+  std::optional<DeviceScope> scope;
+  if constexpr (!is_tailored) {
+    if (device != Device()) scope.emplace(place_inputs(step.placement, inputs, device));
+  }
+  const StepSubgraphs subgraphs(step, slots, device);
   TensorList results = step.op->lower(NodeCall(*step.node, step.opset, inputs, &subgraphs, step.draws.get()));
   for (std::size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index] == no_slot) continue;
@@ -68,12 +76,12 @@ void run_step(const ProgramStep& step, std::span<Tensor> slots) {
   for (const Slot slot : step.releases) slots[slot] = Tensor();
 }
 
-void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, std::string_view opening) {
+void run_steps(std::span<const ProgramStep> steps, std::span<Tensor> slots, Device device, std::string_view opening) {
   for (const ProgramStep& step : steps) {
     check_interruption();
     if (active_tracer != nullptr) graph::label_nodes(label_of(*step.node));
     try {
-      run_step(step, slots);
+      run_step(step, slots, device);
     } catch (const Error& error) {
       rethrow_behind<ShapeError, IndexError, DTypeError, ArgumentError, AutogradError, FormatError, Error>(
           text("{}in {}: ", opening, describe(*step.node)), error);
@@ -93,7 +101,7 @@ std::string describe(const Node& node) {
 }
 
 void Program::run(std::span<Tensor> slots, std::size_t first, std::size_t last) const {
-  run_steps(std::span(steps()).subspan(first, last - first), slots, "Model.run: ");
+  run_steps(std::span(steps()).subspan(first, last - first), slots, device_, "Model.run: ");
 }
 
 }  // namespace tenslet::detail::onnx

@@ -45,6 +45,21 @@ struct ProgramBlock {
   std::vector<Slot> leftovers;
 };
 
+/// What settles where a step runs, in a program for another device than the CPU.
+struct Placement {
+  bool reads_on_host(std::size_t input) const { return input < 8 && ((host_inputs >> input) & 1U) != 0; }
+
+  /// A bit for each input whose values the operator reads on the host, such as a shape.
+  std::uint8_t host_inputs = 0;
+  /// It needs only the shape of its input.
+  bool measures = false;
+  /// It takes a rank-0 input from the host as it is.
+  bool takes_numbers = false;
+  bool has_subgraphs = false;
+  /// Some later step reads on the host what follows from its results.
+  bool makes_shape = false;
+};
+
 /// One node, with its operator found and its names resolved to slots.
 struct ProgramStep {
   const Node* node = nullptr;
@@ -52,6 +67,7 @@ struct ProgramStep {
   std::int64_t opset = 0;
   /// `Operator::depends_on_data` of its own operator, or of any in its subgraphs.
   bool depends_on_data = false;
+  Placement placement = {};
   /// In the node's order. An omitted optional input or output is `no_slot`.
   SlotList inputs = {};
   SlotList outputs = {};
@@ -79,7 +95,7 @@ class Program {
 
   /// Refers to the model, which must outlive it unchanged. Throws FormatError, which starts with `origin`, for a graph
   /// that is not sound, and for one that needs what Tenslet lacks, all of which it lists.
-  Program(const SourceModel& model, std::string_view origin);
+  Program(const SourceModel& model, std::string_view origin, Device device = {});
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -93,6 +109,11 @@ class Program {
   /// What a run starts from: a tensor in each slot that holds an initializer or a Constant, and nothing in the others.
   const std::vector<Tensor>& constants() const { return constants_; }
 
+  /// Where its steps run, but for those that compute shapes.
+  Device device() const { return device_; }
+  /// Off the CPU: whether the value leads to one that a step reads on the host, whatever the inputs' elements are.
+  bool makes_shapes(Slot slot) const { return makes_shapes_[slot]; }
+
   /// Runs the steps from `first` up to `last`. `slots` is as long as `constants()`, and holds all that those steps read
   /// and do not write. An error keeps its type, and gains the node's name.
   void run(std::span<Tensor> slots, std::size_t first, std::size_t last) const;
@@ -101,6 +122,8 @@ class Program {
  private:
   friend class ProgramBuilder;
 
+  Device device_;
+  std::vector<bool> makes_shapes_;
   std::vector<Input> inputs_;
   ProgramBlock main_;
   std::vector<Tensor> constants_;

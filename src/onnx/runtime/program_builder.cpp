@@ -12,6 +12,7 @@
 #include "onnx/runtime/dtypes.h"
 #include "onnx/runtime/left_out.h"
 #include "onnx/runtime/phases.h"
+#include "onnx/runtime/placement.h"
 #include "onnx/runtime/program.h"
 #include "onnx/runtime/schedule.h"
 #include "onnx/runtime/support.h"
@@ -319,6 +320,11 @@ class ProgramBuilder {
   std::size_t inlined_ = 0;
 };
 
-Program::Program(const SourceModel& model, std::string_view origin) { ProgramBuilder(*this, model, origin).build(); }
+Program::Program(const SourceModel& model, std::string_view origin, Device device) : device_(device) {
+  ProgramBuilder(*this, model, origin).build();
+  if constexpr (!is_tailored) {
+    if (device != Device()) makes_shapes_ = plan_placement(main_, constants_.size());
+  }
+}
 
 }  // namespace tenslet::detail::onnx

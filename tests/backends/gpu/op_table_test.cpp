@@ -17,7 +17,7 @@ const std::set<std::string> ops_without_kernels{
     "non_max_suppression", "roi_align", "roi_align_backward", "quantize", "dequantize", "quantization_parameters",
     "integer_matmul", "integer_conv", "recurrence",
     // The CPU's own forms, which no plan for a GPU has.
-    "pack_weight", "packed_matmul", "packed_conv", "pack_integers", "packed_integer_product", "elementwise_chain"};
+    "pack_weight", "packed_matmul", "packed_conv", "pack_integers", "packed_integer_product"};
 
 class GpuOpTable : public ::testing::TestWithParam<std::tuple<Device, std::size_t>> {
  protected:

@@ -1,4 +1,4 @@
-#include "backends/cpu/passes/chain_op.h"
+#include "ops/chain_op.h"
 
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/registration/kernels.h"

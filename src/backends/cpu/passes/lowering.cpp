@@ -1,5 +1,6 @@
 #include "backends/cpu/passes/passes.h"
 #include "backends/cpu/passes/products.h"
+#include "base/chain_attributes.h"
 #include "base/tailoring.h"
 #include "compile/passes/passes.h"
 
@@ -12,11 +13,15 @@ void fuse_products(Graph& graph) {
   pack_weights(graph, products);
 }
 
+void fuse_chains(Graph& graph) {
+  fuse_elementwise_chains(graph, [](const Node& /*node*/) { return 1.0 / max_chain_steps; });
+}
+
 }  // namespace
 
 void lower_for_cpu(Graph& graph) {
   run_passes(graph, {if_kept({"pack_integers"}, fuse_integer_products), if_kept({"pack_weight"}, fuse_products),
-                     isolate_outputs, fuse_elementwise_chains});
+                     isolate_outputs, fuse_chains});
 }
 
 }  // namespace tenslet::detail::graph

@@ -16,7 +16,4 @@ void lower_for_cpu(Graph& graph);
 /// that follow. They may be integer ops already, or float ones of dequantized operands.
 void fuse_integer_products(Graph& graph);
 
-/// Runs connected elementwise ops as one.
-void fuse_elementwise_chains(Graph& graph);
-
 }  // namespace tenslet::detail::graph

@@ -29,6 +29,13 @@ using Address = unsigned long long;
   F(cuCtxSetCurrent, Handle)                                                                                           \
   F(cuStreamCreate, Handle*, unsigned)                                                                                 \
   F(cuStreamSynchronize, Handle)                                                                                       \
+  F(cuStreamDestroy_v2, Handle)                                                                                        \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                                              \
+  F(cuStreamEndCapture, Handle, Handle*)                                                                               \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                                                  \
+  F(cuGraphLaunch, Handle, Handle)                                                                                     \
+  F(cuGraphExecDestroy, Handle)                                                                                        \
+  F(cuGraphDestroy, Handle)                                                                                            \
   F(cuEventCreate, Handle*, unsigned)                                                                                  \
   F(cuEventRecord, Handle, Handle)                                                                                     \
   F(cuEventSynchronize, Handle)                                                                                        \
@@ -57,6 +64,7 @@ using Address = unsigned long long;
   C(multiprocessor_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                \
   C(capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                \
   C(capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                \
+  C(relaxed_capture, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                \
   C(non_blocking_stream, CU_STREAM_NON_BLOCKING, 1)                                                                    \
   C(event_without_timing, CU_EVENT_DISABLE_TIMING, 2)
 // clang-format on

@@ -49,9 +49,10 @@ class CudaDriver final : public Driver {
   Function compile(const std::string& source, const std::string& name, std::string& binary) override;
   Function load(const std::string& binary, const std::string& name) override;
   void launch(Function function, std::int64_t groups, int group_size, std::span<const Argument> arguments) override;
+  std::unique_ptr<Recording> record(FunctionRef<void()> work) override;
 
-  /// Where this thread's work goes.
-  Handle stream() const { return stream_; }
+  /// Where this thread's work goes, which is another stream while it is being recorded.
+  Handle stream() const;
 
  private:
   /// Page-locked memory that uploads pass through, since a copy from any other may wait for the stream.

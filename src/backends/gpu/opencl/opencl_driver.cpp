@@ -75,6 +75,40 @@ T property(cl_device_id device, cl_device_info name) {
 /// An upload is copied, so that the call need not wait. Past this much in flight it waits after all.
 constexpr std::size_t most_staged_bytes = std::size_t{64} << 20U;
 
+/// OpenCL 1.2 has no graphs, but a list of launches spares the host all the work that led up to each.
+class LaunchList final : public Recording {
+ public:
+  explicit LaunchList(Driver& driver) : driver_(driver) {}
+
+  void add(Function function, std::int64_t groups, int group_size, std::span<const Argument> arguments) {
+    Item& item = items_.emplace_back(Item{function, groups, group_size});
+    for (const Argument each : arguments) item.bytes.insert(item.bytes.end(), each.begin(), each.end());
+    for (Argument rest = item.bytes; const Argument each : arguments) {
+      item.arguments.push_back(rest.first(each.size()));
+      rest = rest.subspan(each.size());
+    }
+  }
+
+  void replay() override {
+    for (const Item& item : items_) driver_.launch(item.function, item.groups, item.group_size, item.arguments);
+  }
+
+ private:
+  struct Item {
+    Function function;
+    std::int64_t groups;
+    int group_size;
+    std::vector<std::byte> bytes = {};
+    std::vector<Argument> arguments = {};
+  };
+
+  Driver& driver_;
+  std::deque<Item> items_;
+};
+
+/// Where this thread's launches go while they are being recorded.
+thread_local constinit LaunchList* open_list = nullptr;
+
 class OpenClDriver final : public Driver {
  public:
   explicit OpenClDriver(cl_device_id device)
@@ -183,6 +217,7 @@ class OpenClDriver final : public Driver {
   }
 
   void launch(Function function, std::int64_t groups, int group_size, std::span<const Argument> arguments) override {
+    if (open_list != nullptr) return open_list->add(function, groups, group_size, arguments);
     auto* const kernel = static_cast<cl_kernel>(function);
     const auto local = static_cast<std::size_t>(group_size);
     const std::size_t global = static_cast<std::size_t>(groups) * local;
@@ -191,6 +226,14 @@ class OpenClDriver final : public Driver {
     for (cl_uint index = 0; index < arguments.size(); ++index)
       check(api_.SetKernelArg(kernel, index, arguments[index].size(), arguments[index].data()), "setting an argument");
     check(api_.EnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &global, &local, 0, nullptr, nullptr), "a launch");
+  }
+
+  std::unique_ptr<Recording> record(FunctionRef<void()> work) override {
+    auto list = std::make_unique<LaunchList>(*this);
+    open_list = list.get();
+    const std::unique_ptr<LaunchList*, void (*)(LaunchList**)> closing(&open_list, [](auto open) { *open = nullptr; });
+    work();
+    return list;
   }
 
  private:

@@ -13,6 +13,7 @@ constexpr std::array families{
     optimizer_kernels,
     scattering_kernels,
     sorting_kernels,
+    chain_kernels,
     copy_kernels,
     reduction_kernels,
     softmax_kernels,

@@ -57,6 +57,7 @@ KernelRows mask_kernels();
 KernelRows optimizer_kernels();
 KernelRows scattering_kernels();
 KernelRows sorting_kernels();
+KernelRows chain_kernels();
 KernelRows copy_kernels();
 KernelRows reduction_kernels();
 KernelRows softmax_kernels();

@@ -7,13 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "tenslet/detail/function_ref.h"
 #include "tenslet/device.h"
 
 // src/backends/gpu is one backend over two thin drivers, OpenCL's and CUDA's.
 //
 //   kernels/   The kernels, in the C subset that OpenCL C 1.2 and CUDA share. They are compiled at run time.
 //   ops/       The host's side of each family of ops: it picks a kernel and a grid.
-//   runtime/   Launches, the memory pool, the caches of compiled kernels, and faults.
+//   passes/    What `compile` fuses.
+//   runtime/   Launches and their replay, the memory pool, the caches of compiled kernels, and faults.
 //   opencl/, cuda/   A Driver each.
 //
 // This file is all that the rest knows of a driver.
@@ -46,6 +48,18 @@ struct DeviceInfo {
 /// The bytes of one kernel argument.
 using Argument = std::span<const std::byte>;
 
+/// Launches, with all their arguments.
+class Recording {
+ public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  virtual ~Recording() = default;
+
+  /// Queues them.
+  virtual void replay() = 0;
+};
+
 /// One device and its in-order queue. Failures are DeviceErrors. Any thread may call it.
 class Driver {
  public:
@@ -76,6 +90,8 @@ class Driver {
   virtual Function load(const std::string& binary, const std::string& name) = 0;
   /// Queues `groups` work-groups of `group_size` threads each.
   virtual void launch(Function function, std::int64_t groups, int group_size, std::span<const Argument> arguments) = 0;
+  /// Calls `work`, and keeps what this thread launches meanwhile in place of queueing it. Null if that cannot be kept.
+  virtual std::unique_ptr<Recording> record(FunctionRef<void()> work) = 0;
 };
 
 using Drivers = std::vector<std::unique_ptr<Driver>>;

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "backends/gpu/runtime/binary_cache.h"
+#include "backends/gpu/runtime/replayer.h"
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "base/immortal.h"
@@ -32,6 +33,10 @@ class OutOfDeviceMemory : public std::bad_alloc {
   std::runtime_error message_;
 };
 
+void refuse_while_recording() {
+  if (GpuReplayer::recorder() != nullptr) fail<DeviceError>("a transfer or a wait cannot be recorded");
+}
+
 void clear_fault(Driver& driver, Place record) {
   const FaultRecord none;
   driver.upload(record, std::as_bytes(std::span(&none, 1)));
@@ -59,6 +64,7 @@ bool GpuBackend::supports(DType dtype) const { return info().has_float64 || real
 
 MemoryHandle GpuBackend::allocate(std::int64_t bytes) {
   driver();
+  if (GpuReplayer* const recorder = GpuReplayer::recorder()) return recorder->lend(bytes);
   const std::lock_guard lock(mutex_);
   if (Block* const block = pool_.allocate(bytes)) return block;
   throw OutOfDeviceMemory(
@@ -67,16 +73,21 @@ MemoryHandle GpuBackend::allocate(std::int64_t bytes) {
 
 void GpuBackend::free(MemoryHandle memory, std::int64_t /*bytes*/) noexcept {
   if (is_forked()) return;
+  if (GpuReplayer* const recorder = GpuReplayer::recorder();
+      recorder && recorder->take_back(static_cast<Block*>(memory)))
+    return;
   const std::lock_guard lock(mutex_);
   pool_.free(static_cast<Block*>(memory));
 }
 
 void GpuBackend::upload(DeviceAddress destination, std::span<const std::byte> source) {
+  refuse_while_recording();
   ++counts.uploads;
   driver().upload(place_of(destination), source);
 }
 
 void GpuBackend::download(std::span<std::byte> destination, DeviceAddress source) {
+  refuse_while_recording();
   ++counts.downloads;
   ++counts.waits;
   driver().download(destination, place_of(source));
@@ -85,6 +96,7 @@ void GpuBackend::download(std::span<std::byte> destination, DeviceAddress source
 
 void GpuBackend::synchronize() {
   if (!is_started_) return;
+  refuse_while_recording();
   ++counts.waits;
   driver().finish();
   throw_any_fault();
@@ -94,7 +106,9 @@ void GpuBackend::register_kernels(KernelRegistry& registry, const OpDef& op) {
   hooks_.register_kernels(registry, info().target, op);
 }
 
-void GpuBackend::lower(graph::Graph& /*graph*/) {}
+void GpuBackend::lower(graph::Graph& graph) { hooks_.lower(graph); }
+
+std::unique_ptr<Replayer> GpuBackend::make_replayer() { return std::make_unique<GpuReplayer>(*this); }
 
 Function GpuBackend::function(std::string_view key, const char* name, FunctionRef<std::string()> source) {
   Driver& compiler = driver();
@@ -135,6 +149,11 @@ Place GpuBackend::fault_record() {
     fault_record_ = record;
   }
   return fault_record_;
+}
+
+void GpuBackend::expect_faults() {
+  if (GpuReplayer* const recorder = GpuReplayer::recorder()) return recorder->note_fault_record();
+  may_have_fault_ = true;
 }
 
 void GpuBackend::throw_any_fault() {

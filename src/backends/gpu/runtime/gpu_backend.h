@@ -32,6 +32,8 @@ struct Fault {
 /// What predicts speed where there is no GPU to time.
 struct Counts {
   std::atomic<std::int64_t> launches = 0;
+  /// Of recordings, whose launches are counted once, when they are recorded.
+  std::atomic<std::int64_t> replays = 0;
   std::atomic<std::int64_t> uploads = 0;
   std::atomic<std::int64_t> downloads = 0;
   std::atomic<std::int64_t> waits = 0;
@@ -42,6 +44,7 @@ struct Counts {
 /// The parts of the backend that are built on this one.
 struct Hooks {
   void (*register_kernels)(KernelRegistry& registry, Target target, const OpDef& op) = nullptr;
+  void (*lower)(graph::Graph& graph) = nullptr;
 };
 
 /// Where an address of the GPU backend lies for its driver.
@@ -64,10 +67,12 @@ class GpuBackend final : public Backend {
   void synchronize() override;
   void register_kernels(KernelRegistry& registry, const OpDef& op) override;
   void lower(graph::Graph& graph) override;
+  std::unique_ptr<Replayer> make_replayer() override;
 
   const DeviceInfo& info() const { return driver_->info(); }
   /// The driver, started. Throws DeviceError in a process that was forked after the driver was opened.
   Driver& driver();
+  bool is_forked() const;
   const MemoryPool& pool() const { return pool_; }
 
   /// The kernel for a key. The first time, it is loaded from disk or compiled, from the text that `source` gives.
@@ -78,7 +83,7 @@ class GpuBackend final : public Backend {
   /// Where kernels report faults.
   Place fault_record();
   /// Has the next wait read that record. Call it once a kernel that may write there has been queued.
-  void expect_faults() { may_have_fault_ = true; }
+  void expect_faults();
 
   Counts counts;
   /// If set, it is told of each kernel on its first use. Set it before any runs.
@@ -89,7 +94,6 @@ class GpuBackend final : public Backend {
     using is_transparent = void;
   };
 
-  bool is_forked() const;
   void throw_any_fault();
 
   std::unique_ptr<Driver> driver_;

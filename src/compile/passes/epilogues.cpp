@@ -1,9 +1,10 @@
+#include "compile/passes/epilogues.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <unordered_map>
 
-#include "backends/cpu/passes/products.h"
 #include "compile/passes/patterns.h"
 #include "layout/shape.h"
 #include "tenslet/binary.h"
@@ -17,7 +18,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// The operand as a per-channel vector, if it is a constant that varies only along the output's channel axis.
 std::optional<Tensor> by_channel(Graph& graph, const Node& node, const Value& operand, std::int64_t channels) {
   const std::optional<Value> vector = channel_vector(node, operand, channels);
-  return vector && graph.is_constant(operand) ? std::optional(graph.tensor_of(*vector)) : std::nullopt;
+  return vector && graph.is_constant(operand) ? std::optional(graph.tensor_of(*vector).cpu()) : std::nullopt;
 }
 
 bool is_still_linear(const Product& product) {
@@ -137,9 +138,48 @@ bool absorb(Graph& graph, const Node& node, std::size_t side, Product& product) 
   return absorb_affine(graph, node, product.epilogue);
 }
 
+/// Drops the leading axes of a matrix, if they all have extent 1.
+std::optional<Value> as_matrix(Value weight) {
+  for (; weight.shape.size() > 2; weight.strides.erase(weight.strides.begin())) {
+    if (weight.shape[0] != 1) return std::nullopt;
+    weight.shape.erase(weight.shape.begin());
+  }
+  return weight;
+}
+
 }  // namespace
 
-void fuse_epilogues(Graph& graph, std::vector<Product>& products) {
+std::optional<Product> product_of(Graph& graph, NodeId id) {
+  const Node& node = graph.nodes[id];
+  const bool is_convolution = node.is(known::conv) || node.is(known::conv_transpose);
+  if (!is_convolution && !node.is(known::matmul) && !node.is(known::linear)) return std::nullopt;
+  if (node.kernel_dtype != DType::float32 || node.inputs[0].dtype != DType::float32) return std::nullopt;
+  if (!is_floating(node.inputs[1].dtype) || node.inputs[0].size() == 0 || node.output().size() == 0)
+    return std::nullopt;
+  for (const Value& parameter : std::span(node.inputs).subspan(1)) {
+    if (!graph.is_constant(parameter)) return std::nullopt;
+  }
+
+  Product product{.node = id, .result = node.output(), .input = node.inputs[0], .weight = node.inputs[1]};
+  if (node.inputs.size() > 2) product.bias = graph.tensor_of(node.inputs[2]).cpu();
+  if (is_convolution) {
+    product.convolution = {node.attributes.as<ConvAttributes>(), product.weight.shape,
+                           node.is(known::conv) ? ConvMethod::direct : ConvMethod::transposed};
+    product.channels = product.result.shape[1];
+    return product;
+  }
+  const std::optional<Value> matrix = as_matrix(product.weight);
+  if (!matrix || product.input.shape.size() != product.result.shape.size()) return std::nullopt;
+  product.weight = *matrix;
+  if (node.is(known::linear)) {
+    std::swap(product.weight.shape[0], product.weight.shape[1]);
+    std::swap(product.weight.strides[0], product.weight.strides[1]);
+  }
+  product.channels = product.weight.shape[1];
+  return product;
+}
+
+void fuse_epilogues(Graph& graph, std::vector<Product>& products, bool (*can_run)(const Product&)) {
   std::unordered_map<BufferId, Product*> by_result;
   for (Product& product : products) by_result[product.result.buffer] = &product;
 
@@ -150,7 +190,13 @@ void fuse_epilogues(Graph& graph, std::vector<Product>& products) {
       const auto found = by_result.find(node.inputs[side].buffer);
       if (found == by_result.end() || !is_aligned(graph, node, node.inputs[side])) continue;
       Product& product = *found->second;
-      if (!absorb(graph, node, side, product)) continue;
+      if (can_run != nullptr) {
+        Product trial = product;
+        if (!absorb(graph, node, side, trial) || !can_run(trial)) continue;
+        product = std::move(trial);
+      } else if (!absorb(graph, node, side, product)) {
+        continue;
+      }
       node.label = graph.nodes[product.node].label;
       product.node = id;
       product.result.buffer = node.output().buffer;

@@ -10,6 +10,8 @@ namespace tenslet::detail {
 /// Takes ChainAttributes, and any number of inputs of any dtypes and strides.
 extern const OpDef elementwise_chain_op;
 
+// The CPU's passes define the rest, since its kernels settle which ops may be steps on any device.
+
 /// Adds the op and its kernels to the registry, once.
 void register_chain();
 

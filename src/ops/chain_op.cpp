@@ -1,4 +1,4 @@
-#include "backends/cpu/passes/chain_op.h"
+#include "ops/chain_op.h"
 
 #include <vector>
 
@@ -43,7 +43,8 @@ void check_step(std::string_view name, const ChainStep& step, const std::vector<
 }
 
 void chain_rule(ShapeContext& context) {
-  const auto& [steps, order] = context.attributes<ChainAttributes>();
+  const std::vector<ChainStep>& steps = context.attributes<ChainAttributes>().steps;
+  const Strides& order = context.attributes<ChainAttributes>().order;
   if (steps.empty() || steps.size() > max_chain_steps)
     fail<ArgumentError>("{}: expected 1 to {} steps, got {}", context.op(), max_chain_steps, steps.size());
   std::vector<RawTensor> values;
