@@ -10,6 +10,13 @@ pytestmark = on_every_gpu
 both_kinds = pytest.mark.parametrize("frozen", [False, True], ids=["deferred", "frozen"])
 
 
+@pytest.fixture(autouse=True)
+def nothing_goes_through_the_cpu():
+    before = tl.cpu_fallbacks()
+    yield
+    assert tl.cpu_fallbacks() == before
+
+
 def drawn(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 

@@ -153,7 +153,7 @@ TensorList lower_reverse_sequence(const NodeCall& node) {
     if (length < 0 || length > steps) fail<IndexError>("expected lengths from 0 to {}, got {}", steps, length);
   }
   if (x.size() == 0) return {x};
-  const Tensor lengths = node.input(1).flatten().astype(DType::int64).unsqueeze(time_axis);
+  const Tensor lengths = node.input(1).to(x.device()).flatten().astype(DType::int64).unsqueeze(time_axis);
   const Tensor times = arange(steps).unsqueeze(batch_axis);
   const Tensor sources = where(times < lengths, lengths - 1 - times, times);
   const Tensor sequences = arange(x.size(batch_axis)).unsqueeze(time_axis);

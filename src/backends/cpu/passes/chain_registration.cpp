@@ -16,6 +16,7 @@ void register_chain() {
     registry.add(elementwise_chain_op);
     register_kernels(registry, "reference", true, {unless_tailored(list_reference_chain)});
     register_kernels(registry, "simd", true, {list_simd_chain});
+    offer_new_ops();
   });
 }
 
