@@ -50,13 +50,14 @@ test-tailored: build
 	cmake --build build/tailored -j $(JOBS) --target run_tailored
 	$(VENV)/bin/python -m pytest -q tests/tailored
 
+# With the development build's compiler and flags, ccache has the library's objects.
 gpu-kit: configure $(KIT_ENV)/.installed
 	cmake --build --preset dev -j $(JOBS) --target test_gpu
 	rm -rf $(GPU_KIT) build/kit-wheel && mkdir -p $(GPU_KIT)
 	strip -o $(GPU_KIT)/test_gpu $(BUILD)/tests/backends/gpu/test_gpu
 	cp $$(ldd $(GPU_KIT)/test_gpu | awk '/libhwy/ { print $$3 }') $(GPU_KIT)
 	$(KIT_ENV)/bin/patchelf --set-rpath '$$ORIGIN' $(GPU_KIT)/test_gpu
-	$(KIT_ENV)/bin/python -m pip wheel --quiet --no-deps --no-build-isolation -w build/kit-wheel . \
+	CXX=$${CXX:-c++} $(KIT_ENV)/bin/python -m pip wheel --quiet --no-deps --no-build-isolation -w build/kit-wheel . \
 	  -C build-dir=build/kit -C cmake.define.TENSLET_WARNINGS_AS_ERRORS=ON
 	PATH="$(CURDIR)/$(KIT_ENV)/bin:$$PATH" auditwheel repair --wheel-dir $(GPU_KIT) build/kit-wheel/*.whl
 	cp $(KIT_ENV)/wheels/*.whl $(GPU_KIT)
