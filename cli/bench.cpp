@@ -81,6 +81,7 @@ TensorDict complete_inputs(const Model& model, const BenchOptions& options) {
     const Shape shape = choose_shape(model, as_exported(model, input), shapes);
     inputs[input.name] = is_floating(input.dtype) ? rand(shape).astype(input.dtype) : ones(shape, input.dtype);
   }
+  for (const std::string& name : model.input_names()) inputs[name] = inputs.at(name).to(model.device());
   return inputs;
 }
 
@@ -95,10 +96,12 @@ class Stopwatch {
 double time_run(const Model& model, const TensorDict& inputs) {
   const Stopwatch stopwatch;
   model.run(inputs);
+  synchronize(model.device());
   return stopwatch.seconds();
 }
 
 struct Measurements {
+  Device device;
   double load = 0;
   /// It includes compiling.
   double first_run = 0;
@@ -168,6 +171,8 @@ void print_report(const TensorDict& inputs, const Measurements& measured) {
   std::vector<Row> rows;
   for (const auto& [name, tensor] : inputs)
     rows.push_back({"input", text("{}: {} {}", legible(name), tensor.dtype(), tensor.shape())});
+  if (measured.device != Device())
+    rows.push_back({"device", text("{} ({})", to_string(measured.device), measured.device.name())});
   rows.push_back({"threads", text("{} ({})", num_threads(), simd_target())});
   rows.push_back({"load", milliseconds(measured.load)});
   rows.push_back({"first run", milliseconds(measured.first_run)});
@@ -183,6 +188,7 @@ Json json_report(const TensorDict& inputs, const Measurements& measured, const B
   for (const auto& [name, tensor] : inputs)
     described.push_back(Json::object(describe_type(name, tensor.dtype(), tensor.shape())));
   Json::Members members{{"inputs", Json::array(described)},
+                        {"device", Json::string(to_string(measured.device))},
                         {"threads", Json::integer(num_threads())},
                         {"simd", Json::string(simd_target())},
                         {"compiled", Json::boolean(!options.session.no_compile)},
@@ -209,7 +215,7 @@ Json json_report(const TensorDict& inputs, const Measurements& measured, const B
 void bench(const BenchOptions& options) {
   const Stopwatch loading;
   const Model model = open_model(options.session);
-  Measurements measured{.load = loading.seconds()};
+  Measurements measured{.device = model.device(), .load = loading.seconds()};
   const TensorDict inputs = complete_inputs(model, options);
   measured.first_run = time_run(model, inputs);
   measured.runs = time_runs(model, inputs, options);

@@ -59,6 +59,8 @@ void add_session_options(CLI::App& command, SessionOptions& session) {
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
   command.add_option("--threads", session.threads, "By default, one for each CPU")->check(CLI::Range(1, 4096));
+  command.add_option("--device", session.device, "Where the model runs, such as cuda or opencl:1")
+      ->capture_default_str();
   command.add_flag("--no-compile", session.no_compile, "Run node by node, without the graph compiler");
   command.add_flag("--json", session.json, json_help);
   add_image_options(command, session.image);

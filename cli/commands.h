@@ -55,6 +55,7 @@ struct SessionOptions {
   SoundOptions sound;
   /// 0 leaves the count as it is.
   int threads = 0;
+  std::string device = "cpu";
   bool no_compile = false;
   bool json = false;
 };

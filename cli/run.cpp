@@ -77,7 +77,8 @@ void run(const RunOptions& options) {
   if (extension == ".npy" && model.outputs().size() != 1)
     fail<ArgumentError>("a .npy file holds one tensor, but the model has {} outputs; use .npz", model.outputs().size());
 
-  const TensorDict outputs = model.run(read_inputs(model, options.session));
+  TensorDict outputs;
+  for (const auto& [name, output] : model.run(read_inputs(model, options.session))) outputs[name] = output.cpu();
   const auto fits_labels = [&](const auto& entry) {
     return looks_like_scores(entry.second) && !labels.for_classes(entry.second.size()).empty();
   };

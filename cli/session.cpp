@@ -25,7 +25,7 @@ std::string list_inputs(const Model& model) {
 Model open_model(const SessionOptions& options) {
   if (options.threads > 0) set_num_threads(options.threads);
   refuse_media(options.model, "an ONNX or Paddle model");
-  return Model::load(options.model, {.compile = !options.no_compile});
+  return Model::load(options.model, {.compile = !options.no_compile, .device = options.device});
 }
 
 const ModelValue& find_input(const Model& model, std::string_view name) {

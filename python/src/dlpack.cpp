@@ -7,6 +7,7 @@
 #include <array>
 #include <memory>
 
+#include "backends/gpu/cuda/sharing.h"
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
 #include "core/saved.h"
@@ -17,13 +18,13 @@
 namespace tenslet::python {
 namespace {
 
+namespace cuda = detail::gpu::cuda;
 using detail::fail;
 using IntegerPair = std::pair<std::int64_t, std::int64_t>;
 
 /// The header may be newer, but only what version 1.0 has is used.
 constexpr DLPackVersion version{1, 0};
 static_assert(DLPACK_MAJOR_VERSION == version.major);
-constexpr int cpu_device = kDLCPU;
 
 template <class Managed>
 constexpr bool is_versioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
@@ -48,6 +49,16 @@ DLDataType dlpack_dtype(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
 }
 
+IntegerPair dlpack_device(Device device) {
+  constexpr std::array types{kDLCPU, kDLOpenCL, kDLCUDA};
+  return {types[static_cast<std::size_t>(device.target())], device.index()};
+}
+
+/// A device's type may be a member of any enumeration.
+std::int64_t type_number(nb::handle type) {
+  return static_cast<std::int64_t>(nb::int_(nb::getattr(type, "value", type)));
+}
+
 // Export.
 
 /// What a capsule of ours points into. Dropping it needs no GIL, since it holds only the storage.
@@ -57,14 +68,18 @@ struct Export {
   detail::Loan loan;
   Shape shape;
   Strides strides;
+  std::shared_ptr<void> handover = nullptr;
 };
 
 template <class Managed>
-nb::object make_capsule(const Tensor& tensor, Managed managed) {
+nb::object make_capsule(const Tensor& tensor, Managed managed, std::int64_t stream) {
   auto exported = std::make_unique<Export<Managed>>(
       Export<Managed>{managed, detail::Loan(tensor), tensor.shape(), tensor.strides()});
+  // After the loan, which may queue work.
+  if (tensor.device() == Target::cuda) exported->handover = cuda::hand_over(tensor.device(), stream);
+  const auto [type, index] = dlpack_device(tensor.device());
   exported->managed.dl_tensor = {.data = exported->loan.data(),
-                                 .device = {kDLCPU, 0},
+                                 .device = {static_cast<DLDeviceType>(type), static_cast<std::int32_t>(index)},
                                  .ndim = static_cast<std::int32_t>(tensor.ndim()),
                                  .dtype = dlpack_dtype(tensor.dtype()),
                                  .shape = exported->shape.data(),
@@ -87,37 +102,59 @@ nb::object make_capsule(const Tensor& tensor, Managed managed) {
   return capsule;
 }
 
+std::int64_t consumers_stream(Device device, nb::handle stream) {
+  if (stream.is_none()) return cuda::legacy_stream;
+  if (device != Target::cuda) {
+    fail<ArgumentError>("__dlpack__: expected no stream for a tensor on {}, got {}",
+                        device == Device() ? "the CPU" : to_string(device), nb::repr(stream).c_str());
+  }
+  std::int64_t number = 0;
+  if (!nb::try_cast(stream, number) || number == 0 || number < cuda::no_stream)
+    fail<ArgumentError>("__dlpack__: expected a stream of None, -1, 1, 2 or a handle, got {}",
+                        nb::repr(stream).c_str());
+  return number;
+}
+
 nb::object to_dlpack(const Tensor& self, nb::handle stream, std::optional<IntegerPair> max_version,
                      std::optional<std::pair<nb::object, std::int64_t>> dl_device, std::optional<bool> copy) {
-  check_exportable("__dlpack__", self);
-  if (!stream.is_none())
-    fail<ArgumentError>("__dlpack__: expected no stream for a tensor on the CPU, got {}", nb::repr(stream).c_str());
-  if (dl_device) {
-    // The device's type may be a member of any enumeration.
-    const nb::object type = nb::getattr(dl_device->first, "value", dl_device->first);
-    if (!type.equal(nb::int_(cpu_device)) || dl_device->second != 0)
-      refuse("__dlpack__: expected the CPU, which is device (1, 0), got ({}, {})", nb::str(type).c_str(),
-             dl_device->second);
+  check_needs_no_gradient("__dlpack__", self);
+  const std::int64_t consumer = consumers_stream(self.device(), stream);
+  const IntegerPair own = dlpack_device(self.device());
+  const IntegerPair wanted = dl_device ? IntegerPair{type_number(dl_device->first), dl_device->second} : own;
+  if (wanted != own && wanted != dlpack_device(Device())) {
+    refuse("__dlpack__: expected the tensor's device or the CPU, which is device (1, 0), got ({}, {})", wanted.first,
+           wanted.second);
   }
-  const Tensor source = copy == true ? self.copy() : self;
+  if (wanted != own && copy == false)
+    refuse("__dlpack__: copy=False, but the tensor is on {}", to_string(self.device()));
+  if (wanted.first == kDLOpenCL) refuse("__dlpack__: OpenCL memory cannot be shared; call .cpu() first");
+  const bool is_copied = wanted != own || copy == true;
+  const Tensor source = wanted != own ? self.cpu() : is_copied ? self.copy() : self;
   if (max_version && max_version->first >= version.major) {
     DLManagedTensorVersioned managed{};
     managed.version = version;
     managed.flags =
-        (is_writable(source) ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) | (copy == true ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
-    return make_capsule(source, managed);
+        (is_writable(source) ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) | (is_copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+    return make_capsule(source, managed, consumer);
   }
   if (source.is_read_only())
     refuse("__dlpack__: a capsule older than version 1 cannot say that the tensor is read-only; export a copy");
-  return make_capsule(source, DLManagedTensor());
+  return make_capsule(source, DLManagedTensor(), consumer);
 }
 
 // Import.
 
 /// Memory that CUDA or ROCm has pinned is the CPU's too.
-void check_on_cpu(std::string_view op, std::int64_t device) {
-  if (device != cpu_device && device != kDLCUDAHost && device != kDLROCMHost)
-    refuse("{}: expected memory on the CPU, got DLPack device type {}; move the array there first", op, device);
+Device device_described(std::string_view op, std::int64_t type, std::int64_t index) {
+  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return {};
+  const Device device(Target::cuda, static_cast<std::uint8_t>(index));
+  if (type != kDLCUDA || device.index() != index || std::ranges::count(devices(), device) == 0) {
+    refuse(
+        "{}: expected memory on the CPU or on a CUDA device of this machine, got DLPack device type {}, number {}; "
+        "move the array to the CPU first",
+        op, type, index);
+  }
+  return device;
 }
 
 DType dtype_described(std::string_view op, DLDataType described) {
@@ -168,7 +205,7 @@ Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy
     flags = managed->flags;
   }
   const DLTensor& described = managed->dl_tensor;
-  check_on_cpu(op, described.device.device_type);
+  const Device device = device_described(op, described.device.device_type, described.device.device_id);
   const DType dtype = dtype_described(op, described.dtype);
   if (described.ndim < 0 || std::cmp_greater(described.ndim, max_rank))
     fail<ShapeError>("{}: expected at most {} axes, got {}", op, max_rank, described.ndim);
@@ -186,12 +223,15 @@ Tensor consume(std::string_view op, nb::handle capsule, std::optional<bool> copy
   const bool is_read_only = (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   if (copy == false && (is_copied || !is_aligned))
     refuse("{}: copy=False, but {}", op, is_copied ? "the producer has made a copy" : "the memory is misaligned");
+  if (!is_aligned && device != Device()) refuse("{}: the memory on {} is misaligned", op, to_string(device));
 
   if (PyCapsule_SetName(capsule.ptr(), used_capsule_name<Managed>) != 0) throw nb::python_error();
   const std::shared_ptr<Managed> owner(managed, give_back<Managed>);
   auto* const data = reinterpret_cast<std::byte*>(address);
   if (!is_aligned) return aligned_copy(data, {dtype, shape, strides});
-  const Tensor shared = borrow(data, dtype, shape, {.strides = strides, .owner = owner, .read_only = is_read_only});
+  const BorrowOptions options{.strides = strides, .owner = owner, .read_only = is_read_only};
+  const Tensor shared =
+      device == Device() ? borrow(data, dtype, shape, options) : cuda::borrow_on(device, data, dtype, shape, options);
   return copy == true && (!is_copied || is_read_only) ? shared.copy() : shared;
 }
 
@@ -201,18 +241,19 @@ nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu
   keywords["max_version"] = nb::make_tuple(version.major, version.minor);
   if (copy) keywords["copy"] = *copy;
   if (to_cpu) {
-    keywords["dl_device"] = nb::make_tuple(cpu_device, 0);
+    keywords["dl_device"] = dlpack_device(Device());
   } else if (nb::hasattr(producer, "__dlpack_device__")) {
-    const nb::object type = producer.attr("__dlpack_device__")()[0];
-    check_on_cpu(op, static_cast<std::int64_t>(nb::int_(nb::getattr(type, "value", type))));
+    const nb::object place = producer.attr("__dlpack_device__")();
+    const Device device = device_described(op, type_number(place[0]), place[1].is_none() ? 0 : type_number(place[1]));
+    if (device == Target::cuda) keywords["stream"] = cuda::stream_of(device);
   }
   try {
     return method(**keywords);
   } catch (const nb::python_error& error) {
-    // A producer from before version 1 takes none of these keywords.
+    // A producer from before version 1 takes only the stream.
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return method();
+  return keywords.contains("stream") ? method("stream"_a = keywords["stream"]) : method();
 }
 
 }  // namespace
@@ -220,11 +261,12 @@ nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu
 Tensor from_dlpack(std::string_view op, nb::handle object, OptionalDevice device, std::optional<bool> copy) {
   // Sharing the storage itself keeps one count of writes for both.
   if (const Tensor* const tensor = tensor_in(object)) {
-    check_exportable(op, *tensor);
+    check_needs_no_gradient(op, *tensor);
     return copy == true ? tensor->copy() : tensor->detach();
   }
-  const nb::object capsule =
-      PyCapsule_CheckExact(object.ptr()) ? nb::borrow(object) : ask_for_capsule(op, object, device.has_value(), copy);
+  const nb::object capsule = PyCapsule_CheckExact(object.ptr())
+                                 ? nb::borrow(object)
+                                 : ask_for_capsule(op, object, device && Device(*device) == Device(), copy);
   if (PyCapsule_IsValid(capsule.ptr(), capsule_name<DLManagedTensorVersioned>) != 0)
     return consume<DLManagedTensorVersioned>(op, capsule, copy);
   if (PyCapsule_IsValid(capsule.ptr(), capsule_name<DLManagedTensor>) != 0)
@@ -238,7 +280,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
            "dl_device"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __dlpack__(self, *, stream: Any = None, max_version: tuple[int, int] | None = None, "
                    "dl_device: tuple[Any, int] | None = None, copy: bool | None = None) -> Any"))
-      .def("__dlpack_device__", [](const Tensor& /*self*/) { return IntegerPair{cpu_device, 0}; });
+      .def("__dlpack_device__", [](const Tensor& self) { return dlpack_device(self.device()); });
   module.def(
       "from_dlpack",
       [](nb::handle x, OptionalDevice device, std::optional<bool> copy) {

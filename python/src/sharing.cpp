@@ -17,6 +17,10 @@ Tensor over_same_storage(const Tensor& tensor, const TensorSpec& spec) {
 
 void check_exportable(std::string_view op, const Tensor& tensor) {
   detail::check_on_host(op, tensor);
+  check_needs_no_gradient(op, tensor);
+}
+
+void check_needs_no_gradient(std::string_view op, const Tensor& tensor) {
   if (tensor.requires_grad())
     detail::fail<AutogradError>("{}: the tensor requires gradients, which would be lost; call detach() first", op);
 }

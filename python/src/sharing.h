@@ -10,6 +10,8 @@
 namespace tenslet::python {
 
 /// Throws AutogradError for a tensor that needs gradients.
+void check_needs_no_gradient(std::string_view op, const Tensor& tensor);
+/// The same, and ArgumentError for one off the CPU.
 void check_exportable(std::string_view op, const Tensor& tensor);
 
 /// Whether another library may write to the tensor's elements.

@@ -59,6 +59,8 @@ class Backend {
 
   /// At least one byte of uninitialised memory. Throws `std::bad_alloc`.
   virtual MemoryHandle allocate(std::int64_t bytes) = 0;
+  /// Where the memory starts, if the device's addresses differ from all others in the process; otherwise null.
+  virtual std::byte* unified_address(MemoryHandle /*memory*/) const { return nullptr; }
   /// Work that is queued already may still use the memory.
   virtual void free(MemoryHandle memory, std::int64_t bytes) noexcept = 0;
 

@@ -57,6 +57,8 @@ class AddressRanges {
     return immortal([] { return AddressRanges(); });
   }
 
+  static bool has(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) >= first; }
+
   std::byte* take() {
     const std::lock_guard lock(mutex_);
     if (unused_.empty()) {
@@ -93,7 +95,7 @@ DeviceMemory* device_memory_of(const Storage* storage) {
 [[gnu::noinline]] void destroy_on_device(Storage* storage) noexcept {
   const auto [backend, handle] = storage->device_memory();
   if (backend != nullptr) backend->free(handle, std::max<std::int64_t>(storage->bytes, 1));
-  if (storage->data != nullptr) AddressRanges::global().give_back(storage->data);
+  if (AddressRanges::has(storage->data)) AddressRanges::global().give_back(storage->data);
   std::destroy_at(storage);
   free_block(storage, header_bytes + sizeof(DeviceMemory));
 }
@@ -125,6 +127,10 @@ StorageRef StorageRef::allocate(std::int64_t bytes) {
 }
 
 StorageRef StorageRef::allocate(std::int64_t bytes, Device device, Backend& backend) {
+  return adopt(bytes, device, backend, [&] { return backend.allocate(std::max<std::int64_t>(bytes, 1)); });
+}
+
+StorageRef StorageRef::adopt(std::int64_t bytes, Device device, Backend& backend, FunctionRef<void*()> make) {
   if (static_cast<std::uint64_t>(bytes) >= AddressRanges::range_bytes) throw std::bad_alloc();
   StorageRef reference = with_room_for(sizeof(DeviceMemory));
   Storage& storage = *reference.storage_;
@@ -132,8 +138,9 @@ StorageRef StorageRef::allocate(std::int64_t bytes, Device device, Backend& back
   storage.device = device;
   storage.bytes = bytes;
   storage.allocated = true;
-  storage.data = AddressRanges::global().take();
-  memory = {&backend, backend.allocate(std::max<std::int64_t>(bytes, 1))};
+  memory = {&backend, make()};
+  storage.data = backend.unified_address(memory.handle);
+  if (storage.data == nullptr) storage.data = AddressRanges::global().take();
   return reference;
 }
 

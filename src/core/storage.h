@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "tenslet/detail/function_ref.h"
 #include "tenslet/tensor.h"
 
 namespace tenslet::detail {
@@ -40,8 +41,9 @@ struct DeviceMemory {
 
 /// A run of bytes that tensors share.
 ///
-/// Off the CPU, `data` starts a range of addresses at which no memory can be, and which no other storage has. Views,
-/// offsets and overlap tests thus work alike on every device, and a stray read on the host faults at once.
+/// Off the CPU, `data` starts a range of addresses at which the host has no memory: the device's own, or else made-up
+/// ones that no other storage has. Views, offsets and overlap tests thus work alike on every device, and a stray read
+/// on the host faults at once.
 struct Storage {
   /// The value of `loans` after a loan that is never returned.
   static constexpr std::uint16_t lent_for_good = UINT16_MAX;
@@ -86,6 +88,8 @@ class StorageRef {
   static StorageRef allocate(std::int64_t bytes);
   /// The same from a backend, for a device other than the CPU.
   static StorageRef allocate(std::int64_t bytes, Device device, Backend& backend);
+  /// The same for the handle that `make` returns, which the backend will be asked to free.
+  static StorageRef adopt(std::int64_t bytes, Device device, Backend& backend, FunctionRef<void*()> make);
   static StorageRef borrow(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, bool read_only);
 
   StorageRef() = default;

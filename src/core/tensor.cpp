@@ -31,7 +31,8 @@ Tensor readable(const Tensor& tensor) {
 }
 
 void* exported_data(const Tensor& tensor, bool for_writing) {
-  void* const data = detail::elements_of(tensor, for_writing).data;
+  detail::expose(tensor, for_writing);
+  void* const data = impl_of(tensor).raw.data;
   detail::Storage& storage = *impl_of(tensor).storage;
   storage.exported.store(true, std::memory_order_relaxed);
   if (for_writing) storage.unwatched.store(true, std::memory_order_relaxed);
@@ -97,7 +98,10 @@ void Tensor::copy_out(DType dtype, void* destination) const {
   detail::copy_into(borrow(destination, dtype, shape()), values);
 }
 
-void* Tensor::data() const { return detail::Loan(*this).for_good(); }
+void* Tensor::data() const {
+  detail::check_on_host("data", *this);
+  return detail::Loan(*this).for_good();
+}
 
 void* detail::typed_address(std::string_view op, const Tensor& tensor, bool for_writing) {
   check_on_host(op, tensor);

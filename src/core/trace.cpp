@@ -94,8 +94,7 @@ void stop_observing_for(Device device) {
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {
   if (is_off_cpu(tensor)) [[unlikely]]
     check_on_host("data", tensor);
-  if (active_tracer != nullptr) active_tracer->expose(tensor, for_writing);
-  settle(tensor, for_writing);
+  expose(tensor, for_writing);
   return impl_of(tensor).raw;
 }
 

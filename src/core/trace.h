@@ -130,6 +130,12 @@ inline void settle(const Tensor& tensor, bool for_writing = false) {
 /// Throws the ArgumentError for a placeholder that has escaped its trace.
 [[noreturn]] void fail_escaped();
 
+/// Call it before a tensor's address is used, on any device.
+inline void expose(const Tensor& tensor, bool for_writing) {
+  if (active_tracer != nullptr) active_tracer->expose(tensor, for_writing);
+  settle(tensor, for_writing);
+}
+
 /// The elements of a tensor that the library is about to read, or to write if `for_writing`, through their address.
 /// Throws ArgumentError for a tensor off the CPU.
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing = false);

@@ -62,6 +62,20 @@ def test_an_index_out_of_range_is_raised_by_the_next_wait(device):
 
 
 @on_every_gpu
+@pytest.mark.parametrize("make_optimizer", [tl.optim.SGD, tl.optim.AdamW])
+def test_a_bad_label_leaves_the_weights_as_they_were(device, make_optimizer):
+    layer = tl.nn.Linear(2, 3).to(device)
+    optimizer = make_optimizer(layer.parameters(), lr=0.1, weight_decay=0.1)
+    before = layer.weight.tolist()
+    loss = tl.nn.functional.cross_entropy(layer(tl.ones((2, 2), device=device)), tl.asarray([0, 5], device=device))
+    loss.backward()
+    optimizer.step()
+    with pytest.raises(tl.IndexError, match="5"):
+        loss.item()
+    assert layer.weight.tolist() == before
+
+
+@on_every_gpu
 def test_a_forked_child_gets_an_error_and_keeps_the_cpu(device):
     code = """
 x = tl.ones(2, device=sys.argv[1])

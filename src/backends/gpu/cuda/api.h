@@ -27,6 +27,7 @@ using Address = unsigned long long;
   F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                            \
   F(cuCtxGetCurrent, Handle*)                                                                                          \
   F(cuCtxSetCurrent, Handle)                                                                                           \
+  F(cuCtxSynchronize, void)                                                                                            \
   F(cuStreamCreate, Handle*, unsigned)                                                                                 \
   F(cuStreamSynchronize, Handle)                                                                                       \
   F(cuStreamDestroy_v2, Handle)                                                                                        \
@@ -36,6 +37,8 @@ using Address = unsigned long long;
   F(cuGraphLaunch, Handle, Handle)                                                                                     \
   F(cuGraphExecDestroy, Handle)                                                                                        \
   F(cuGraphDestroy, Handle)                                                                                            \
+  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                                       \
+  F(cuEventDestroy_v2, Handle)                                                                                         \
   F(cuEventCreate, Handle*, unsigned)                                                                                  \
   F(cuEventRecord, Handle, Handle)                                                                                     \
   F(cuEventSynchronize, Handle)                                                                                        \

@@ -56,7 +56,8 @@ void CudaDriver::start() {
   nvrtc_.emplace(api_.version);
   check(api_.cuDevicePrimaryCtxRetain(&context_, device_), "making a context");
   const Scope scope(*this);
-  check(api_.cuStreamCreate(&stream_, non_blocking_stream), "making a stream");
+  // Without flags it is ordered with the legacy default stream, which sharing.h relies on.
+  check(api_.cuStreamCreate(&stream_, 0), "making a stream");
 }
 
 Buffer CudaDriver::allocate(std::int64_t bytes) {

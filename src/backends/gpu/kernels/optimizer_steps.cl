@@ -1,5 +1,6 @@
 // Updates of many dense tensors in place. A row of the table has TENSORS of them, their count of elements, and whether
 // all are aligned for packs. The first two have the dtype T, and the rest its value type.
+// After a fault, such as a label out of range, the gradients mean nothing, so a step changes nothing.
 
 #include "tensor_table.cl"
 
@@ -54,6 +55,7 @@ typedef struct ALIGNED(16) {
 
 KERNEL(sgd_step) {
   CHECK_STEP()
+  if (HAS_FAULT) return;
   FIND_ROW();
   FOR_EACH_PACK() {
     READ(elements_t, T_STORED, 0, parameters)
@@ -81,6 +83,7 @@ KERNEL(sgd_step) {
 // 1 - beta^step comes from beta's logarithm, since float32 would lose most of its digits otherwise.
 KERNEL(adam_step) {
   CHECK_STEP()
+  if (HAS_FAULT) return;
   FIND_ROW();
   const T step_size = LOAD(lr, 0) / -expm1((T)LOAD(step, 0) * log_beta1);
   const T root_correction = 1 / sqrt(-expm1((T)LOAD(step, 0) * log_beta2));

@@ -101,9 +101,12 @@ void run_step(const GpuCall& call, Name kernel, std::int64_t step, FunctionRef<v
     launch.input("step",
                  settings.inputs.step ? call.input(call.input_count() - 1) : DeviceOperand{{{DType::int64}, &step}});
     launch.constant("CHECKS_STEP", settings.inputs.step).number("direction", settings.maximize ? -1 : 1, call.dtype());
-    if (settings.inputs.step)
+    if (settings.inputs.step) {
       launch.fault(
           {CheckRangeAttributes::Error::argument, text("{}: expected a step of at least 1, got {{}}", call.op())});
+    } else {
+      launch.heed_faults();
+    }
     declare(launch);
   };
   Updates updates(call.gpu(), kernel, call.dtype(), width, declare_all);

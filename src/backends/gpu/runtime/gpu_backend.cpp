@@ -20,6 +20,10 @@ struct FaultRecord {
   std::int64_t detail = 0;
 };
 
+struct BorrowedBlock : Block {
+  std::shared_ptr<const void> owner;
+};
+
 constinit std::atomic<int> forks = 0;
 
 /// A `std::bad_alloc` that says which memory ran out.
@@ -71,8 +75,28 @@ MemoryHandle GpuBackend::allocate(std::int64_t bytes) {
       text("{} is out of memory: {} bytes were asked for, and {} are in use", name(), bytes, pool_.used_bytes()));
 }
 
+MemoryHandle GpuBackend::adopt(Block block, std::shared_ptr<const void> owner) {
+  driver();
+  block.is_pooled = false;
+  return static_cast<Block*>(std::make_unique<BorrowedBlock>(BorrowedBlock{block, std::move(owner)}).release());
+}
+
+std::byte* GpuBackend::unified_address(MemoryHandle memory) const {
+  const Place place = place_of({memory});
+  return info().target == Target::cuda ? static_cast<std::byte*>(place.buffer) + place.offset : nullptr;
+}
+
 void GpuBackend::free(MemoryHandle memory, std::int64_t /*bytes*/) noexcept {
   if (is_forked()) return;
+  if (auto* const block = static_cast<Block*>(memory); !block->is_pooled) {
+    const std::unique_ptr<BorrowedBlock> borrowed(static_cast<BorrowedBlock*>(block));
+    try {
+      return driver_->finish();
+    } catch (const std::exception&) {
+      // The next wait meets the same failure.
+      return;
+    }
+  }
   if (GpuReplayer* const recorder = GpuReplayer::recorder();
       recorder && recorder->take_back(static_cast<Block*>(memory)))
     return;

@@ -61,6 +61,7 @@ class GpuBackend final : public Backend {
   std::string name() const override { return info().name; }
   bool supports(DType dtype) const override;
   MemoryHandle allocate(std::int64_t bytes) override;
+  std::byte* unified_address(MemoryHandle memory) const override;
   void free(MemoryHandle memory, std::int64_t bytes) noexcept override;
   void upload(DeviceAddress destination, std::span<const std::byte> source) override;
   void download(std::span<std::byte> destination, DeviceAddress source) override;
@@ -73,6 +74,8 @@ class GpuBackend final : public Backend {
   /// The driver, started. Throws DeviceError in a process that was forked after the driver was opened.
   Driver& driver();
   bool is_forked() const;
+  /// A handle for memory that another library owns. Freeing it waits for the queued work, and then drops the owner.
+  MemoryHandle adopt(Block block, std::shared_ptr<const void> owner);
   const MemoryPool& pool() const { return pool_; }
 
   /// The kernel for a key. The first time, it is loaded from disk or compiled, from the text that `source` gives.
@@ -84,6 +87,7 @@ class GpuBackend final : public Backend {
   Place fault_record();
   /// Has the next wait read that record. Call it once a kernel that may write there has been queued.
   void expect_faults();
+  bool may_have_fault() const { return may_have_fault_; }
 
   Counts counts;
   /// If set, it is told of each kernel on its first use. Set it before any runs.

@@ -135,10 +135,16 @@ Launch& Launch::code(const Code& code) {
 }
 
 Launch& Launch::fault(const Fault& fault) {
+  heed_faults();
+  slots_.back().bits[0] = gpu_.fault_number(fault);
+  may_fault_ = true;
+  return *this;
+}
+
+Launch& Launch::heed_faults() {
   items_.emplace_back(ItemKind::fault, Name("fault"));
   add_place(gpu_.fault_record());
-  add_value(gpu_.fault_number(fault), DType::int32);
-  may_fault_ = true;
+  add_value(0, DType::int32);
   return *this;
 }
 

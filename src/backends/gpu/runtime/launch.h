@@ -58,6 +58,8 @@ class Launch {
   Launch& code(const Code& code);
   /// Lets the kernel call FAULT(value, detail), and read HAS_FAULT. The next wait throws the first fault.
   Launch& fault(const Fault& fault);
+  /// Lets it read HAS_FAULT alone, so that it can leave a user's data as it is after an earlier kernel's fault.
+  Launch& heed_faults();
 
   /// Queues the kernel, unless there are no groups. It throws DTypeError if it needs a float64 that the device lacks.
   void run(std::int64_t groups, int group_size = default_group_size);

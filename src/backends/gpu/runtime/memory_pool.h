@@ -13,6 +13,8 @@ namespace tenslet::detail::gpu {
 struct Block {
   Place place;
   std::int64_t bytes = 0;
+  /// False for memory that another library owns.
+  bool is_pooled = true;
 };
 
 /// Cuts blocks, best fit, from large buffers that it keeps, since a driver's allocations are slow and CUDA's frees
