@@ -83,6 +83,27 @@ TEST_P(GpuOpTable, MatchesTheReference) {
   }
 }
 
+TEST_P(GpuOpTable, CompiledMatchesTheReference) {
+  // Each chain of ops is a kernel of its own to compile.
+  if (!tests_everything() && random() % 8 != 0) return;
+  const DType dtype = is_taken(row, DType::float32) ? DType::float32 : DType::int32;
+  const TensorList inputs = inputs_for(row, {2, 3, 2}, dtype, all_layouts[random() % all_layouts.size()], random);
+  const TensorList expected = results_on(Device(), inputs);
+  for (const bool frozen : {false, true}) {
+    const detail::CompiledState compiled({.frozen = frozen});
+    for (int round = 0; round < 3; ++round) {
+      const TensorList actual =
+          compiled.run([&](const TensorList& given) { return results_on(device, given); }, moved(device, inputs), {});
+      ASSERT_EQ(actual.size(), expected.size());
+      for (std::size_t output = 0; output < actual.size(); ++output) {
+        ASSERT_EQ(actual[output].device(), device);
+        ASSERT_TRUE(agrees(actual[output].cpu(), expected[output], tolerance(row, actual[output].dtype())))
+            << (frozen ? "frozen" : "deferred") << ", round " << round << ", output " << output;
+      }
+    }
+  }
+}
+
 /// The CPU's float64 gradients are checked by finite differences. The bound is that of the CPU's own narrower ones.
 TEST_P(GpuOpTable, GradientsFollowTheCpusInFloat64) {
   const Shape shape{2, 3, 2};
