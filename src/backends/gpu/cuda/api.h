@@ -30,7 +30,6 @@ using Address = unsigned long long;
   F(cuCtxSynchronize, void)                                                                                            \
   F(cuStreamCreate, Handle*, unsigned)                                                                                 \
   F(cuStreamSynchronize, Handle)                                                                                       \
-  F(cuStreamDestroy_v2, Handle)                                                                                        \
   F(cuStreamBeginCapture_v2, Handle, int)                                                                              \
   F(cuStreamEndCapture, Handle, Handle*)                                                                               \
   F(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                                                  \

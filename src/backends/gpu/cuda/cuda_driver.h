@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <mutex>
 #include <optional>
 
 #include "backends/gpu/cuda/api.h"
@@ -68,6 +69,11 @@ class CudaDriver final : public Driver {
   Handle context_ = nullptr;
   Handle stream_ = nullptr;
   std::optional<Nvrtc> nvrtc_;
+
+  /// Work is recorded on a second stream, by one thread at a time, so that the others go on using the first. No child
+  /// of a fork gets as far as this mutex.
+  std::mutex capture_mutex_;
+  Handle capture_stream_ = nullptr;
 
   /// Guards the stages.
   ForkSafeMutex mutex_;

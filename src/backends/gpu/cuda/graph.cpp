@@ -1,5 +1,6 @@
 // Records a thread's work as a CUDA graph.
 
+#include <mutex>
 #include <utility>
 
 #include "backends/gpu/cuda/cuda_driver.h"
@@ -7,15 +8,12 @@
 namespace tenslet::detail::gpu::cuda {
 namespace {
 
-/// Each capture has a stream of its own, so that other threads go on using the device's.
+/// Null unless this thread is recording.
 thread_local constinit Handle captured_stream = nullptr;
 
 class Capture {
  public:
-  Capture() {
-    Handle stream = nullptr;
-    check(api_.cuStreamCreate(&stream, non_blocking_stream), "making a stream");
-    stream_.reset(stream);
+  explicit Capture(Handle stream) {
     // The other modes forbid allocations meanwhile.
     check(api_.cuStreamBeginCapture_v2(stream, relaxed_capture), "starting a capture");
     captured_stream = stream;
@@ -35,7 +33,6 @@ class Capture {
 
  private:
   const DriverApi& api_ = driver_api();
-  std::unique_ptr<void, Status (*)(Handle)> stream_{nullptr, api_.cuStreamDestroy_v2};
   Handle graph_ = nullptr;
 };
 
@@ -67,9 +64,11 @@ Handle CudaDriver::stream() const { return captured_stream != nullptr ? captured
 
 std::unique_ptr<Recording> CudaDriver::record(FunctionRef<void()> work) {
   const Scope scope(*this);
-  Capture capture;
+  const std::lock_guard lock(capture_mutex_);
+  if (capture_stream_ == nullptr) check(api_.cuStreamCreate(&capture_stream_, non_blocking_stream), "making a stream");
+  Capture capture(capture_stream_);
   work();
-  Handle const graph = capture.end();
+  const Handle graph = capture.end();
   return graph != nullptr ? std::make_unique<ExecutableGraph>(*this, graph) : nullptr;
 }
 
