@@ -22,12 +22,26 @@ void read_slice(Slice& slice, nb::handle start, nb::handle stop, nb::handle step
   if (!step.is_none()) slice.step = slice_integer(step);
 }
 
+void read_slice(Slice& slice, nb::handle object) {
+  Py_ssize_t start = 0;
+  Py_ssize_t stop = 0;
+  Py_ssize_t step = 0;
+  if (PySlice_Unpack(object.ptr(), &start, &stop, &step) != 0) {
+    // The slower way gives Tenslet's own error.
+    PyErr_Clear();
+    return read_slice(slice, object.attr("start"), object.attr("stop"), object.attr("step"));
+  }
+  // These values stand for None.
+  if (start != (step > 0 ? 0 : PY_SSIZE_T_MAX)) slice.start = start;
+  if (stop != (step > 0 ? PY_SSIZE_T_MAX : PY_SSIZE_T_MIN)) slice.stop = stop;
+  slice.step = step;
+}
+
 /// Returns false, and appends nothing, for an item that is not part of a basic index.
 bool append_basic(Index& items, nb::handle item) {
   std::int64_t position = 0;
   if (PySlice_Check(item.ptr())) {
-    const auto* const slice = reinterpret_cast<const PySliceObject*>(item.ptr());
-    read_slice(std::get<Slice>(items.emplace_back(std::in_place_type<Slice>)), slice->start, slice->stop, slice->step);
+    read_slice(std::get<Slice>(items.emplace_back(std::in_place_type<Slice>)), item);
   } else if (item.is_none()) {
     items.emplace_back(newaxis);
   } else if (item.is(Py_Ellipsis)) {
