@@ -42,6 +42,7 @@ test-models: build
 	@tools/install_packages.sh $(DEMO_PACKAGES)
 	$(VENV)/bin/python tools/fetch_models.py --all build/models
 	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_real_*.py tests/python/test_model_examples.py
+	TENSLET_TEST_ALL=1 PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m pytest -q tests/python/test_gpu_models.py
 
 test-tailored: build
 	$(VENV)/bin/python tools/fetch_models.py build/models

@@ -65,7 +65,7 @@ def test_tensors_that_the_function_makes(device, frozen):
     for seed in range(3):
         x = drawn(3, seed=seed)
         total, ones = fast(there(x, device))
-        check(total, (x + [0, 2, 6]) * 2, device)
+        check(total, (x + np.array([0, 2, 6])) * 2, device)
         check(ones, [1, 1], device)
         ones += 1
 

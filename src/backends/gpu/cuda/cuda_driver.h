@@ -54,6 +54,8 @@ class CudaDriver final : public Driver {
 
   /// Where this thread's work goes, which is another stream while it is being recorded.
   Handle stream() const;
+  /// Waits for the streams of other libraries too. A failure is left for the next wait to report.
+  void finish_every_stream();
 
  private:
   /// Page-locked memory that uploads pass through, since a copy from any other may wait for the stream.

@@ -62,6 +62,13 @@ class ExecutableGraph final : public Recording {
 
 Handle CudaDriver::stream() const { return captured_stream != nullptr ? captured_stream : stream_; }
 
+void CudaDriver::finish_every_stream() {
+  const Scope scope(*this);
+  // While a stream is being captured, this call would fail without waiting.
+  const std::lock_guard lock(capture_mutex_);
+  api_.cuCtxSynchronize();
+}
+
 std::unique_ptr<Recording> CudaDriver::record(FunctionRef<void()> work) {
   const Scope scope(*this);
   const std::lock_guard lock(capture_mutex_);

@@ -34,10 +34,8 @@ std::shared_ptr<void> hand_over(Device device, std::int64_t stream) {
     check(api.cuStreamWaitEvent(std::bit_cast<Handle>(stream), event, 0), "ordering two streams");
   }
   // That stream may be gone by then, and may still have work that reads the memory, which our pool is about to reuse.
-  return {nullptr, [&gpu, &driver, &api](void* /*nothing*/) {
-            if (gpu.is_forked()) return;
-            const CudaDriver::Scope scope(driver);
-            api.cuCtxSynchronize();
+  return {nullptr, [&gpu, &driver](void* /*nothing*/) {
+            if (!gpu.is_forked()) driver.finish_every_stream();
           }};
 }
 
