@@ -14,6 +14,7 @@ import safetensors.numpy
 from command_line import A, B, save_identity
 from command_line import tenslet as tenslet
 from numpy.testing import assert_array_equal
+from gpus import on_every_gpu
 from onnx import helper
 from onnx_graphs import make_model, run_ort
 from paddle_models import Program
@@ -238,6 +239,16 @@ def test_kernels(tenslet):
     assert re.search(r"matmul +simd .*float32", tenslet("kernels matmul"))
 
 
+@on_every_gpu
+def test_run_and_bench_on_a_gpu(tenslet, device):
+    assert tenslet(f"run two.onnx -i both.npz -o out.npz --device {device}") == ""
+    with np.load("out.npz") as outputs:
+        assert_array_equal(outputs["product"], (A - B) @ A.T)
+    assert tenslet(f"run two.onnx -i both.npz --device {device}") == tenslet("run two.onnx -i both.npz")
+    report = json.loads(tenslet(f"bench two.onnx --shape a=5x3 --runs 3 --profile --json --device {device}"))
+    assert (report["device"], len(report["profile"])) == (device, 2)
+
+
 def test_devices(tenslet):
     expected = [{"device": str(device), "name": device.name} for device in tl.devices()]
     assert json.loads(tenslet("devices --json")) == {"devices": expected}
@@ -248,6 +259,7 @@ def test_devices(tenslet):
     ("line", "message"),
     [
         ("run missing.onnx", "missing.onnx"),
+        ("run two.onnx --device cuda:31", "cuda:31, which is not available"),
         ("run a.npy", "holds no model"),
         ("run two.onnx -i a=a.npy", "b: float32"),
         ("run two.onnx -i a.npy", "say which input"),

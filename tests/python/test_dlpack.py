@@ -179,7 +179,7 @@ def test_bfloat16():
 @pytest.mark.parametrize(
     ("fields", "error", "words"),
     [
-        ({"device_type": 2}, BufferError, "CPU"),
+        ({"device_type": 10}, BufferError, "CPU"),
         ({"major": 2}, BufferError, "version 1, got 2"),
         ({"data": None}, BufferError, "null"),
         ({"shape": None}, BufferError, "null"),
@@ -202,7 +202,7 @@ def test_a_refused_capsule_stays_unused(fields, error, words):
 
 def test_other_refusals():
     on_gpu = Producer()
-    on_gpu.__dlpack_device__ = lambda: (2, 0)
+    on_gpu.__dlpack_device__ = lambda: (10, 0)
     with pytest.raises(BufferError, match="CPU"):
         tl.from_dlpack(on_gpu)
     with pytest.raises(AttributeError, match="__dlpack__"):
