@@ -13,6 +13,8 @@ from pathlib import Path
 import tenslet as tl
 
 ROOT = Path(__file__).parent.parent
+# The machine's own plugins may not suit the pytest that was brought along.
+PYTEST_ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def run_shards(program: str, environment: dict[str, str], jobs: int, pattern: str) -> bool:
@@ -57,7 +59,7 @@ def main() -> int:
         if options.filter == "*":
             tests = sorted((ROOT / "tests/python").glob("test_*gpu*.py"))
             pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--noconftest", "--tb=short", *map(str, tests)]
-            results.append(subprocess.run(pytest, env=environment | {"ORT_DISABLE_TELEMETRY": "1"}).returncode == 0)
+            results.append(subprocess.run(pytest, env=environment | PYTEST_ENVIRONMENT).returncode == 0)
         if not all(results):
             failed.append(device)
     print(f"Failed on {', '.join(failed)}." if failed else f"Passed on {', '.join(devices)}.")

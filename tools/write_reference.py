@@ -50,7 +50,7 @@ FAMILIES = {
     "Files": "save load load_metadata save_checkpoint load_checkpoint",
     "Graphs": "compile export optimize",
     "Gradients": "grad no_grad enable_grad is_grad_enabled set_grad_enabled to_dot",
-    "Devices": "devices synchronize cpu_fallbacks",
+    "Devices": "devices synchronize cpu_fallbacks allow_tf32 is_tf32_allowed",
     "Settings": "version num_threads set_num_threads simd_target simd_targets set_simd_target cached_bytes "
     "set_cache_limit empty_cache",
 }

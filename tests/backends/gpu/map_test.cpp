@@ -14,6 +14,8 @@ TEST_P(GpuMap, CopiesEveryPermutation) {
   const std::vector<std::pair<Shape, Axes>> cases{{{130, 257}, {1, 0}},
                                                   {{3, 9000}, {1, 0}},
                                                   {{9000, 3}, {1, 0}},
+                                                  {{9000, 7}, {1, 0}},
+                                                  {{7, 9000}, {1, 0}},
                                                   {{5, 40, 33, 3}, {0, 3, 1, 2}},
                                                   {{5, 3, 40, 33}, {0, 2, 3, 1}},
                                                   {{60, 70, 4}, {1, 0, 2}},
@@ -53,6 +55,23 @@ TEST_P(GpuMap, ReachesTheTailOfALongRow) {
   const Tensor x = random::integers(-100, 100, {(1 << 23) + 5}).astype(DType::int16);
   EXPECT_TRUE(all((there(x) * 3).cpu() == x * 3).item<bool>());
   EXPECT_TRUE(all((there(x).slice(0, 1) * 3).cpu() == x.slice(0, 1) * 3).item<bool>());
+}
+
+TEST_P(GpuMap, PowersAreWithinOneUnitInTheLastPlace) {
+  const Tensor bases = exp(random_contiguous({100000}, DType::float32, {-8, 8}, random));
+  const Tensor exponents = random_contiguous({100000}, DType::float32, {-8, 8}, random);
+  const Tensor exact = pow(bases.astype(DType::float64), exponents.astype(DType::float64));
+  EXPECT_TRUE(
+      agrees(pow(there(bases), there(exponents)).cpu().astype(DType::float64), exact, epsilon(DType::float32), 0));
+  const Tensor whole = arange(1.0, 16.0);
+  EXPECT_TRUE(agrees(pow(there(whole).unsqueeze(1), there(arange(7.0))).cpu(), pow(whole.unsqueeze(1), arange(7.0))));
+}
+
+TEST_P(GpuMap, MovesInterleavedBytes) {
+  const Tensor pixels = random::integers(0, 256, {6, 512, 512, 3}).astype(DType::uint8);
+  const Tensor planes = pixels.flip(3).permute({0, 3, 1, 2});
+  EXPECT_TRUE(all(there(planes).copy().cpu() == planes).item<bool>());
+  EXPECT_TRUE(all(there(pixels.flip(3)).copy().cpu() == pixels.flip(3)).item<bool>());
 }
 
 TEST_P(GpuMap, TakesOffsetsPast32Bits) {

@@ -94,7 +94,7 @@ TEST_P(GpuMatmul, SplitsLongSums) {
 TEST_P(GpuMatmul, AddsTheBiasBeforeRounding) {
   for (const DType dtype : dtypes({DType::float32, DType::float16})) {
     if (!is_floating(dtype)) continue;
-    for (const auto& [rows, inputs, outputs] : {std::tuple{40, 48, 72}, {9, 2001, 21}, {1, 512, 200}}) {
+    for (const auto& [rows, inputs, outputs] : {std::tuple{40, 48, 72}, {9, 2001, 21}, {9, 2048, 24}, {1, 512, 200}}) {
       const Tensor x = drawn({2, rows, inputs}, dtype);
       const Tensor weight = drawn({outputs, inputs}, dtype);
       for (const Layout layout : {Layout::contiguous, Layout::inset, Layout::reversed}) {

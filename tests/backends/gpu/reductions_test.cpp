@@ -118,6 +118,17 @@ TEST_P(GpuLines, ScanRowsAndColumns) {
   EXPECT_TRUE(matches([](const Tensor& x) { return cumulative_prod(x); }, drawn({40000}, {0.99, 1.01}), 512));
 }
 
+TEST_P(GpuLines, LargeJobsWhoseBatchesJustFillALine) {
+  const Tensor windows = drawn({70016}, {0.5, 1.5}).sliding_window(0, 16);
+  EXPECT_TRUE(matches([](const Tensor& x) { return mean(x, 1); }, windows, 2));
+  EXPECT_TRUE(matches([](const Tensor& x) { return argmax(x, 1); }, windows, 0));
+  EXPECT_TRUE(matches([](const Tensor& x) { return sum(x, 1); }, drawn({350001, 3}, {0.5, 1.5}), 2));
+  EXPECT_TRUE(matches([](const Tensor& x) { return cumulative_sum(x, 0); }, drawn({1024, 1027}), 1));
+  const Tensor rows = drawn({16387, 256});
+  EXPECT_TRUE(matches([](const Tensor& x) { return softmax(x); }, rows, 4));
+  EXPECT_TRUE(matches([](const Tensor& x) { return var(x, 1); }, rows, 8));
+}
+
 TEST_P(GpuLines, SoftmaxHeldStreamedAndSplit) {
   const std::vector<Case> normalized{{{30, 768}, {1}},   {{3, 8000}, {1}}, {{2, 10001}, {1}},
                                      {{2, 100000}, {1}}, {{21, 500}, {0}}, {{3000, 40}, {0}}};

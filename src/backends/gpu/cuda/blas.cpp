@@ -69,6 +69,7 @@ struct Stored {
 /// All that a plan depends on.
 struct Problem {
   DType dtype = DType::float32;
+  DType result_dtype = DType::float32;
   bool uses_tf32 = false;
   /// 0 without a bias.
   std::uint32_t bias_alignment = 0;
@@ -103,8 +104,9 @@ std::optional<Problem> problem_of(const Product& product) {
   if (!a || !b || !d || batch.axes.size() > 1 || size.batch > batch_limit) return std::nullopt;
   if (bias.operand != nullptr && bias.column_step != 1) return std::nullopt;
 
-  const DType dtype = result.operand->dtype;
+  const DType dtype = left.operand->dtype;
   Problem problem{.dtype = dtype,
+                  .result_dtype = result.operand->dtype,
                   .uses_tf32 = dtype == DType::float32 && is_tf32_allowed(),
                   .bias_alignment = bias.operand != nullptr ? alignment_of(*bias.operand) : 0,
                   .batch = size.batch,
@@ -138,9 +140,9 @@ class Plan {
         library_(library),
         is_float64_(problem.dtype == DType::float64),
         operation_(make_operation(problem, bias)),
-        a_(make_layout(problem, problem.a)),
-        b_(make_layout(problem, problem.b)),
-        result_(make_layout(problem, problem.result)) {
+        a_(make_layout(problem, problem.a, problem.dtype)),
+        b_(make_layout(problem, problem.b, problem.dtype)),
+        result_(make_layout(problem, problem.result, problem.result_dtype)) {
     const Owned preference = make_preference(problem);
     int count = 0;
     const Status status =
@@ -201,9 +203,9 @@ class Plan {
     return operation;
   }
 
-  Owned make_layout(const Problem& problem, const Stored& stored) const {
+  Owned make_layout(const Problem& problem, const Stored& stored, DType dtype) const {
     Owned layout =
-        make(api_.cublasLtMatrixLayoutCreate, api_.cublasLtMatrixLayoutDestroy, data_type(problem.dtype),
+        make(api_.cublasLtMatrixLayoutCreate, api_.cublasLtMatrixLayoutDestroy, data_type(dtype),
              static_cast<std::uint64_t>(stored.rows), static_cast<std::uint64_t>(stored.columns), stored.column_step);
     if (problem.batch == 1) return layout;
     const auto count = static_cast<std::int32_t>(problem.batch);

@@ -28,12 +28,12 @@
 #define EACH_BATCH                                                                               \
   for (index_t start = part * BATCH * team + lane, round = 0; IS_HELD ? round < 1 : start < end; \
        start += parts * BATCH * team, ++round)
-// Whether the batch has a value at `k`, or the line has ended.
-#define HAS_VALUE(k) (start + (k) / PACK * PACK_GAP < end)
+// Whether the batch has a value at `k`, or the line has ended. Where IS_EXACT, the teams' batches just fill a line.
+#define HAS_VALUE(k) (IS_EXACT ? is_inside : start + (k) / PACK * PACK_GAP < end)
 
 // A pack past the end stands for the line's first. Reading it needs no branch, which would make each load of a batch
 // wait for the one before.
-#define PACK_NUMBER(pack) (HAS_VALUE((pack) * PACK) ? start + (pack) * PACK_GAP : 0)
+#define PACK_NUMBER(pack) (IS_EXACT || HAS_VALUE((pack) * PACK) ? start + (pack) * PACK_GAP : 0)
 #define PACK_OFFSET(x, pack) (x##_across(line) + x##_along(PACK_NUMBER(pack)))
 #define VALUE_OFFSET(x, k) (PACK_OFFSET(x, (k) / PACK) + (k) % PACK * x##_step)
 

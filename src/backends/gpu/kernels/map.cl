@@ -1,8 +1,8 @@
 // Elementwise ops and chains of them. ops/formula.cpp generates `evaluate`, and EACH_INPUT(M), which is M(x0) M(x1) and
 // so on. The output may be one of the inputs, so a thread reads an element before it writes there.
 
-// A thread takes REPEAT packs of PACK elements that are adjacent in the output. An input's x_step is its stride within a
-// pack, and x_is_packed says that it is 1 and that the packs are aligned.
+// A thread takes REPEAT packs of PACK elements that are adjacent in the output. For input 0, step0 is its stride within a
+// pack, and IS_PACKED0 says that it is 1 and that the packs are aligned.
 KERNEL(map) {
   const index_t first = GROUP * (GROUP_SIZE * REPEAT) + THREAD;
 #define DECLARE(x, n) x##_value x##_values[REPEAT][PACK];
@@ -10,10 +10,10 @@ KERNEL(map) {
   UNROLLED for (int repeat = 0; repeat < REPEAT; ++repeat) {
     const index_t point = first + repeat * GROUP_SIZE;
     if (point >= points_count) break;
-#define READ(x, n)                                                                                          \
-  if (IS_PACKED##n) {                                                                                       \
-    LOAD_PACK(x, at##n(point), PACK, x##_values[repeat])                                                    \
-  } else {                                                                                                  \
+#define READ(x, n)                                                                                       \
+  if (IS_PACKED##n) {                                                                                    \
+    LOAD_PACK(x, at##n(point), PACK, x##_values[repeat])                                                 \
+  } else {                                                                                               \
     UNROLLED for (int k = 0; k < PACK; ++k) x##_values[repeat][k] = LOAD(x, at##n(point) + k * step##n); \
   }
     EACH_INPUT(READ)
@@ -40,26 +40,31 @@ KERNEL(map_tiles) {
 #define PITCH (COLUMNS + GREATER(32 / ROWS, 1))
 #define OFFSET(n) (plane_at##n(plane) + row_at##n(first_row + row) + column_at##n(first_column + column))
 #define IS_INSIDE (first_row + row < rows_count && first_column + column < columns_count)
-#define DECLARE(x, n) SHARED x##_value x##_tile[CROSSES##n ? ROWS * PITCH : 1];
-  EACH_INPUT(DECLARE)
-  UNROLLED for (int pass = 0; pass < ROWS * COLUMNS / GROUP_SIZE; ++pass) {
-    const int row = (u32)(pass * GROUP_SIZE + THREAD) % ROWS;
-    const int column = (u32)(pass * GROUP_SIZE + THREAD) / ROWS;
-#define STAGE(x, n) \
-  if (CROSSES##n && IS_INSIDE) x##_tile[row * PITCH + column] = LOAD(x, OFFSET(n));
-    EACH_INPUT(STAGE)
+#define PASSES (ROWS * COLUMNS / GROUP_SIZE)
+#define EACH_PASS UNROLLED for (int pass = 0; pass < PASSES; ++pass)
+#define LOCATE(runs_down)                                       \
+  const u32 place = pass * GROUP_SIZE + THREAD;                 \
+  const int row = (runs_down) ? place % ROWS : place / COLUMNS; \
+  const int column = (runs_down) ? place / ROWS : place % COLUMNS
+  // Every input goes to registers first, so that all the loads are in flight together.
+#define READ(x, n)                                                         \
+  SHARED x##_value x##_tile[CROSSES##n ? ROWS * PITCH : 1];                \
+  x##_value x##_values[PASSES];                                            \
+  EACH_PASS {                                                              \
+    LOCATE(CROSSES##n);                                                    \
+    if (x##_is_number || IS_INSIDE) x##_values[pass] = LOAD(x, OFFSET(n)); \
   }
-  y_value results[ROWS * COLUMNS / GROUP_SIZE];
+  EACH_INPUT(READ)
+#define STAGE(x, n)                                                                 \
+  EACH_PASS {                                                                       \
+    LOCATE(true);                                                                   \
+    if (CROSSES##n && IS_INSIDE) x##_tile[row * PITCH + column] = x##_values[pass]; \
+  }
+  EACH_INPUT(STAGE)
   BARRIER();
-  UNROLLED for (int pass = 0; pass < ROWS * COLUMNS / GROUP_SIZE; ++pass) {
-    const int row = (u32)(pass * GROUP_SIZE + THREAD) / COLUMNS;
-    const int column = (u32)(pass * GROUP_SIZE + THREAD) % COLUMNS;
-#define VALUE(x, n) , CROSSES##n ? x##_tile[row * PITCH + column] : LOAD(x, OFFSET(n))
-    if (IS_INSIDE) results[pass] = evaluate(ARGUMENTS EACH_INPUT(VALUE));
-  }
-  UNROLLED for (int pass = 0; pass < ROWS * COLUMNS / GROUP_SIZE; ++pass) {
-    const int row = (u32)(pass * GROUP_SIZE + THREAD) / COLUMNS;
-    const int column = (u32)(pass * GROUP_SIZE + THREAD) % COLUMNS;
-    if (IS_INSIDE) STORE(y, OFFSET(_y), results[pass]);
+  EACH_PASS {
+    LOCATE(false);
+#define VALUE(x, n) , CROSSES##n ? x##_tile[row * PITCH + column] : x##_values[pass]
+    if (IS_INSIDE) STORE(y, OFFSET(_y), evaluate(ARGUMENTS EACH_INPUT(VALUE)));
   }
 }

@@ -24,7 +24,38 @@ DEVICE T F(abs)(T x) { return fabs(x); }
 DEVICE bool F(sign_bit)(T x) { return signbit(x); }
 DEVICE T F(trunc_divide)(T a, T b) { return trunc(a / b); }
 DEVICE T F(fmod)(T a, T b) { return fmod(a, b); }
+
+#if T_BITS == 64
 DEVICE T F(pow)(T a, T b) { return b == 2 ? a * a : pow(a, b); }
+#else
+// OpenCL allows its pow an error of 16 units in the last place. This is exp(b * log(a)), with the logarithm and the
+// product in two floats each. The driver's own serves zeros, infinities, negative bases and results out of range.
+DEVICE T F(pow)(T a, T b) {
+  if (b == 2) return a * a;
+  if (!(a >= 0x1p-126f && a < INFINITY)) return pow(a, b);
+  // a is 2^twos times a fraction between the root of a half and that of 2, whose logarithm is 2 atanh(s).
+  const int twos = (i32)(bits_of_f32(a) - 0x3F3504F3) >> 23;
+  const T less_one = f32_of_bits(bits_of_f32(a) - ((u32)twos << 23)) - 1;
+  const T divisor = 2 + less_one, s = less_one / divisor;
+  const T s_low = (fma(-s, divisor, less_one) - s * (less_one - (divisor - 2))) / divisor;
+  const T z = s * s;
+  const T series = fma(fma(fma(fma(2.0f / 11, z, 2.0f / 9), z, 2.0f / 7), z, 2.0f / 5), z, 2.0f / 3);
+  const T ln2 = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
+  const T rough = fma((T)twos, ln2, 2 * s);
+  const T rest = fma(z * s, series, fma((T)twos, ln2_low, fma(2 * s_low, 1 + z, fma((T)twos, ln2, -rough) + 2 * s)));
+  const T logarithm = rough + rest, logarithm_low = rest - (logarithm - rough);
+  const T power = b * logarithm;
+  if (!(fabs(power) < 87)) return pow(a, b);
+  const T whole = rint(power * 1.44269504f);
+  const T r = fma(-whole, ln2, power);
+  const T r_low = fma(-whole, ln2_low, fma(b, logarithm_low, fma(b, logarithm, -power)));
+  const T x = r + r_low;
+  const T tail = fma(fma(fma(fma(fma(fma(x, 1.0f / 40320, 1.0f / 5040), x, 1.0f / 720), x, 1.0f / 120), x, 1.0f / 24), x,
+                         1.0f / 6), x, 0.5f);
+  const T head = 1 + r;
+  return (head + fma(x * x, tail, (1 - head) + r + r_low)) * f32_of_bits((u32)((int)whole + 127) << 23);
+}
+#endif
 
 // The exact quotient may lie just below the integer that a / b rounds to.
 DEVICE T F(floor_divide)(T a, T b) {

@@ -11,6 +11,7 @@
 #include "backends/gpu/ops/folds.h"
 #include "backends/gpu/ops/kernel_table.h"
 #include "backends/gpu/ops/map.h"
+#include "backends/gpu/ops/points.h"
 #include "backends/gpu/ops/random.h"
 #include "base/attention_dropout.h"
 #include "base/dtype_dispatch.h"
@@ -182,9 +183,7 @@ class HeadLaunch {
   }
 
   void divide_among_warps(std::int64_t rows, std::int64_t streamed) {
-    const auto fitted = [](std::int64_t count, std::int64_t most) {
-      return std::clamp(static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count))), {16}, most);
-    };
+    const auto fitted = [](std::int64_t count, std::int64_t most) { return std::clamp(power_for(count), {16}, most); };
     const DType dtype = problem_.call.dtype();
     owned_ = fitted(rows, owned_);
     group_size_ = static_cast<int>(2 * owned_);

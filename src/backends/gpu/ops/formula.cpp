@@ -162,6 +162,20 @@ const Code& identity_formula() {
       [] { return Code{each_input(1) + "DEVICE y_value evaluate(PARAMETERS, x0_value x) { return x; }\n"}; });
 }
 
+const Code& formula_of(const ElementwiseOp& op, DType kernel_dtype, DType result, std::size_t input_count) {
+  std::atomic<const Code*>& formula = op.formulas[index_of(kernel_dtype)];
+  if (formula.load(std::memory_order_acquire) == nullptr) {
+    ChainStep step{.op = std::string(op.name), .kernel_dtype = kernel_dtype, .dtype = result};
+    SmallVector<DType, 3> dtypes;
+    for (std::size_t input = 0; input < input_count; ++input) {
+      step.operands.push_back(input);
+      dtypes.push_back(operand_dtype(op.name, input, kernel_dtype));
+    }
+    formula = &chain_formula({&step, 1}, dtypes);
+  }
+  return *formula;
+}
+
 void run_elementwise_op(const KernelCall& call) {
   const auto& op = *static_cast<const ElementwiseOp*>(call.kernel_data());
   const DType result = call.output().dtype;
@@ -169,19 +183,10 @@ void run_elementwise_op(const KernelCall& call) {
   for (std::size_t index = 0; index < call.input_count(); ++index)
     inputs.push_back({&DeviceOperand::of(call.input(index)), operand_dtype(op.name, index, call.dtype())});
 
-  std::atomic<const Code*>& formula = op.formulas[index_of(call.dtype())];
-  if (formula.load(std::memory_order_acquire) == nullptr) {
-    ChainStep step{.op = std::string(op.name), .kernel_dtype = call.dtype(), .dtype = result};
-    SmallVector<DType, 3> dtypes;
-    for (const MapInput& input : inputs) {
-      step.operands.push_back(dtypes.size());
-      dtypes.push_back(input.dtype);
-    }
-    formula = &chain_formula({&step, 1}, dtypes);
-  }
   SmallVector<MapParameter, 1> parameters;
   if (has_parameter(op)) parameters.push_back({call.attributes<ParameterAttributes>().value, call.dtype()});
-  map(*formula, inputs, parameters, DeviceOperand::of(call.output()), result);
+  map(formula_of(op, call.dtype(), result, inputs.size()), inputs, parameters, DeviceOperand::of(call.output()),
+      result);
 }
 
 }  // namespace tenslet::detail::gpu

@@ -20,6 +20,10 @@ const ElementwiseOp* find_elementwise_op(std::string_view op, DType dtype);
 /// Whether the op has ParameterAttributes.
 bool has_parameter(const ElementwiseOp& op);
 
+/// The formula of one op, on values of its kernel dtype. The other two arguments are those that its shape rule has for
+/// that.
+const Code& formula_of(const ElementwiseOp& op, DType kernel_dtype, DType result, std::size_t input_count);
+
 /// The kernel of every such op. Its data is the ElementwiseOp.
 void run_elementwise_op(const KernelCall& call);
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/gpu/ops/points.h"
 #include "base/integer_math.h"
 #include "layout/loop.h"
 
@@ -16,8 +17,7 @@ using Split = LineOptions::Split;
 constexpr std::int64_t small_job = 8192;
 constexpr std::size_t small_job_rank = 3;
 constexpr std::int64_t small_job_batch = 4;
-/// Enough groups to fill a large GPU once.
-constexpr std::int64_t filling_groups = 1024;
+constexpr std::int64_t large_job = std::int64_t{1} << 20U;
 constexpr std::int64_t warp = 32;
 /// The most values of one operand that a thread keeps in registers.
 constexpr std::int64_t most_held = 32;
@@ -26,8 +26,6 @@ constexpr std::int64_t rounds_per_launch = 8;
 /// This bounds the rounding error of what a thread adds up, until a line has `most_parts`.
 constexpr std::int64_t most_rounds = 128;
 constexpr std::int64_t most_parts = 16384;
-
-std::int64_t power_for(std::int64_t count) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(count)); }
 
 std::int64_t logarithm(std::int64_t power) { return std::countr_zero(static_cast<std::uint64_t>(power)); }
 
@@ -65,6 +63,7 @@ Lines::Lines(GpuBackend& gpu, LineOperands operands, const AxisMask& mask, const
   if (!is_small && (!is_across || options.packs_lines)) choose_packs(is_across);
   if (is_across) spacing_ = std::min(power_for(even_run(across_) / lines_per_thread_), warp);
   batch_ = is_small ? small_job_batch : std::max<std::int64_t>(options.batch_values / (pack_ * lines_per_thread_), 1);
+  if (!is_small) batch_ = std::min(batch_, power_for(along_.count()));
   choose_team({.split = options.split, .holds = options.holds && !is_small});
   choose_parts(options);
 }
@@ -156,7 +155,11 @@ Launch Lines::launch(Name file, Name kernel) const {
   launch.walk("across", across_, across).walk("along", along_, along);
   launch.constant("PACK", pack_).constant("LINES", lines_per_thread_).constant("BATCH", batch_);
   launch.constant("IS_HELD", is_held_).constant("IS_ORDERED", is_ordered_);
-  launch.index("team_bits", logarithm(team_)).index("spacing_bits", logarithm(spacing_));
+  // In a large job of short lines, a thread's bookkeeping outweighs its loads, unless the compiler can drop it.
+  const bool is_large = count() * along_.count() >= large_job;
+  launch.constant("IS_EXACT", is_large && along_.count() % (parts_ * team_ * batch_) == 0);
+  is_large&& team_ == 1 ? launch.constant("team_bits", 0) : launch.index("team_bits", logarithm(team_));
+  launch.index("spacing_bits", logarithm(spacing_));
   launch.index("parts", parts_).divisor("groups_per_part", groups_per_part());
   return launch;
 }

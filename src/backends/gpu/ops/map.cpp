@@ -8,7 +8,6 @@
 #include "backends/gpu/ops/kernel_table.h"
 #include "backends/gpu/ops/points.h"
 #include "base/dtype_dispatch.h"
-
 #include "base/integer_math.h"
 #include "layout/loop.h"
 #include "layout/shape.h"
@@ -18,9 +17,10 @@ namespace {
 
 /// From here a second launch, for the elements that fill no pack, costs less than doing without packs.
 constexpr std::int64_t large_job = std::int64_t{1} << 20U;
-/// Enough groups to fill a large GPU once. A smaller job gains more from threads than from work for each.
-constexpr std::int64_t filling_groups = 1024;
 constexpr std::int64_t tile_side = 64;
+constexpr std::int64_t most_channels = 4;
+/// What a tile may take of registers.
+constexpr std::int64_t held_bytes = 65536;
 /// What tiles may take of shared memory, before padding.
 constexpr std::int64_t tile_bytes = 16384;
 
@@ -41,9 +41,16 @@ class Map {
     strides.push_back(output_.strides);
     Walk walk(output_.shape, strides);
     walk.sort_by(inputs_.size()).merge();
-    if (is_small_job(walk)) return run_packs(share_rank(walk), 1, 0);
-    if (const std::optional<std::size_t> crossing = widest_crossing_input(walk)) return run_tiles(walk, *crossing);
-    run_rows(walk);
+    if (is_small_job(walk)) return run_packs(share_rank(walk), 1);
+    const std::optional<std::size_t> crossing = widest_crossing_input(walk);
+    if (!crossing) return run_rows(walk, 0);
+    // A few channels that are interleaved on one side need no tile, once neighbouring threads take all of them.
+    const std::size_t row_axis = fastest_axis(walk, *crossing);
+    if (walk.axes[row_axis].extent <= most_channels && walk.axes[0].extent >= tile_side)
+      return run_rows(walk, row_axis);
+    if (walk.axes[0].extent <= most_channels && row_axis == 1 && walk.axes[1].extent >= tile_side)
+      return run_rows(walk, 0);
+    run_tiles(walk, *crossing);
   }
 
  private:
@@ -78,7 +85,16 @@ class Map {
 
   GpuBackend& gpu() const { return static_cast<GpuBackend&>(*output_.backend); }
 
-  void run_packs(Walk walk, std::int64_t pack, std::int64_t start) const {
+  std::int64_t widest_itemsize() const {
+    std::int64_t widest = itemsize(output_.dtype);
+    for (const MapInput& input : inputs_) {
+      if (!input.operand->is_by_value()) widest = std::max(widest, itemsize(input.operand->dtype));
+    }
+    return widest;
+  }
+
+  /// Packs lie along the first axis, and neighbouring threads along `thread_axis`.
+  void run_packs(Walk walk, std::int64_t pack, std::size_t thread_axis = 0, std::int64_t start = 0) const {
     Launch launch(gpu(), "map.cl", "map");
     add_operands(launch, walk, start);
     WalkAxis& row = walk.axes[0];
@@ -88,26 +104,25 @@ class Map {
     }
     row.extent /= pack;
     for (std::int64_t& stride : row.strides) stride *= pack;
-    const std::int64_t wanted = pack == 1 ? 4 : 2;
+    std::rotate(walk.axes.begin(), walk.axes.begin() + thread_axis, walk.axes.begin() + thread_axis + 1);
+    // Memory is kept busy once each thread has 16 bytes in flight.
+    const std::int64_t wanted = std::max<std::int64_t>(16 / (pack * widest_itemsize()), pack == 1 ? 4 : 2);
     const std::int64_t repeat = walk.count() >= wanted * default_group_size * filling_groups ? wanted : 1;
     add_walk(launch, "points", walk, "at", "y_at");
     launch.constant("PACK", pack).constant("REPEAT", repeat).run_threads(divide_up(walk.count(), repeat));
   }
 
-  void run_rows(Walk walk) const {
-    std::int64_t widest = itemsize(output_.dtype);
-    for (const MapInput& input : inputs_) {
-      if (!input.operand->is_by_value()) widest = std::max(widest, itemsize(input.operand->dtype));
-    }
+  void run_rows(Walk walk, std::size_t thread_axis) const {
     const std::int64_t extent = walk.axes[0].extent;
     const bool may_split = walk.axes.size() == 1 && extent >= large_job;
-    std::int64_t pack = 16 / widest;
+    // Longer packs of interleaved bytes would spread each load of a warp over more cache lines.
+    std::int64_t pack = std::min<std::int64_t>(16 / widest_itemsize(), thread_axis == 0 ? 16 : 8);
     while (pack > 1 && !(has_packs(walk, output_, inputs_.size(), pack) && (may_split || extent % pack == 0)))
       pack /= 2;
-    run_packs(walk, pack, 0);
+    run_packs(walk, pack, thread_axis);
     if (extent % pack == 0) return;
     walk.axes[0].extent = extent % pack;
-    run_packs(share_rank(walk), 1, extent - extent % pack);
+    run_packs(share_rank(walk), 1, 0, extent - extent % pack);
   }
 
   static std::size_t fastest_axis(const Walk& walk, std::size_t operand) {
@@ -142,12 +157,14 @@ class Map {
     add_operands(launch, walk, 0);
     const std::size_t row_axis = fastest_axis(walk, crossing);
     std::int64_t staged_bytes = 0;
+    std::int64_t read_bytes = 0;
     for (std::size_t input = 0; input < inputs_.size(); ++input) {
       const std::int64_t bytes = itemsize(computed_dtype(inputs_[input].dtype));
       const bool is_staged = crosses(walk, input) && fastest_axis(walk, input) == row_axis &&
                              (staged_bytes + bytes) * 4 * default_group_size <= tile_bytes;
       launch.constant(Name("CROSSES")[input], is_staged);
       staged_bytes += is_staged ? bytes : 0;
+      read_bytes += inputs_[input].operand->is_by_value() ? 0 : std::max<std::int64_t>(bytes, 4);
     }
 
     Walk planes = walk;
@@ -156,10 +173,9 @@ class Map {
     planes.sort_by(inputs_.size());
 
     // A thin matrix gets a tile that is thin the same way.
-    const auto power_for = [](std::int64_t count) {
-      return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(count));
-    };
-    const std::int64_t area = tile_bytes / power_for(std::max<std::int64_t>(staged_bytes, 4));
+    const std::int64_t area = std::max<std::int64_t>(
+        std::min(tile_bytes / power_for(std::max<std::int64_t>(staged_bytes, 4)), held_bytes / power_for(read_bytes)),
+        default_group_size);
     const std::int64_t most_rows = area / std::min(power_for(columns.count()), tile_side);
     const std::int64_t tile_rows = std::min(power_for(rows.count()), most_rows);
     const std::int64_t tile_columns = area / tile_rows;

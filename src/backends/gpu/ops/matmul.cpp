@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "backends/gpu/cuda/blas.h"
+#include "backends/gpu/ops/formula.h"
 #include "backends/gpu/ops/kernel_table.h"
 #include "backends/gpu/ops/map.h"
 #include "backends/gpu/ops/product_tile.h"
@@ -231,17 +232,42 @@ Product product_of(const GpuCall& call, const DeviceOperand& left, const DeviceO
   return product;
 }
 
+/// For 16-bit rows that are not whole packs of 16 bytes, cuBLASLt may add the bias after it has rounded the product. So
+/// it gives those in float32.
+bool multiply_and_add_bias(const GpuCall& call, Product product) {
+  const auto is_packed = [&](Role role, const Matrices& matrices, std::int64_t height, std::int64_t width) {
+    return has_packed_rows(product, role, matrices, width, 8) ||
+           has_packed_rows(product, role, matrices.transposed(), height, 8);
+  };
+  const ProductSize& size = product.size;
+  if (product.bias.operand == nullptr || !is_half_dtype(call.dtype()) ||
+      (is_packed(left_role, product.left, size.rows, size.depth) &&
+       is_packed(right_role, product.right, size.depth, size.columns) && size.columns % 8 == 0 &&
+       is_aligned(*product.bias.operand, 8))) {
+    return cuda::multiply_with_blas(call.gpu(), product);
+  }
+  Temporary sums(call.gpu(), DType::float32, call.output().shape);
+  sums.strides = call.output().strides;
+  product.result.operand = &sums;
+  product.bias = {};
+  if (!cuda::multiply_with_blas(call.gpu(), product)) return false;
+  const std::array<MapInput, 2> terms{{{&sums, DType::float32}, {&call.input(2), DType::float32}}};
+  map(formula_of(*find_elementwise_op("add", DType::float32), DType::float32, DType::float32, 2), terms, {},
+      call.output(), DType::float32);
+  return true;
+}
+
 /// Returns whether cuBLASLt took the call.
 bool multiply_with_library(const GpuCall& call, const Product& product) {
   GpuBackend& gpu = call.gpu();
   if (is_small(product.size) || has_small_results(product.size) || !cuda::has_blas(gpu, call.dtype())) return false;
-  if (cuda::multiply_with_blas(gpu, product)) return true;
+  if (multiply_and_add_bias(call, product)) return true;
   if (std::min(product.size.rows, product.size.columns) < least_reuse_for_copies) return false;
   const Temporary left(gpu, call.dtype(), call.input(0).shape);
   const Temporary right(gpu, call.dtype(), call.input(1).shape);
   copy(left, call.input(0));
   copy(right, call.input(1));
-  return cuda::multiply_with_blas(gpu, product_of(call, left, right));
+  return multiply_and_add_bias(call, product_of(call, left, right));
 }
 
 void run_product(const GpuCall& call) {

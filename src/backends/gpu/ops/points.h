@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -9,6 +10,14 @@
 // For kernels that give each thread a few points of a walk.
 
 namespace tenslet::detail::gpu {
+
+/// Enough groups to fill a large GPU once. A smaller job gains more from threads than from work for each.
+inline constexpr std::int64_t filling_groups = 1024;
+
+/// The least power of two that holds a count.
+inline std::int64_t power_for(std::int64_t count) {
+  return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(count));
+}
 
 /// Whether the job takes a launch's latency whatever its accesses are.
 inline bool is_small_job(const Walk& walk) { return walk.count() < 16384; }
