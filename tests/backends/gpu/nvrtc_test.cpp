@@ -44,7 +44,8 @@ class EveryKernelCompiles : public ::testing::Environment {
   }
 
   void TearDown() override {
-    if (GTEST_FLAG_GET(filter) == "*" && !detail::environment_variable("GTEST_TOTAL_SHARDS")) expect_all_were_reached();
+    const bool picks_no_tests = GTEST_FLAG_GET(filter) == "*" || GTEST_FLAG_GET(filter).starts_with('-');
+    if (picks_no_tests && !detail::environment_variable("GTEST_TOTAL_SHARDS")) expect_all_were_reached();
     std::optional<cuda::Nvrtc> nvrtc;
     try {
       nvrtc.emplace(INT32_MAX);
