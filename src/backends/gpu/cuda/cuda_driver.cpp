@@ -26,15 +26,14 @@ constexpr std::size_t stage_bytes = std::size_t{4} << 20U;
 
 CudaDriver::Scope::Scope(const CudaDriver& driver) : api_(driver.api_) {
   api_.cuCtxGetCurrent(&outer_);
-  if (outer_ == driver.context_) {
-    outer_ = nullptr;
-  } else {
-    api_.cuCtxSetCurrent(driver.context_);
-  }
+  if (outer_ == driver.context_) return;
+  api_.cuCtxSetCurrent(driver.context_);
+  // CUDA's runtime takes a thread with no context to be on the first device, so that one's context may stay.
+  restores_ = outer_ != nullptr || driver.device_ != 0;
 }
 
 CudaDriver::Scope::~Scope() {
-  if (outer_ != nullptr) api_.cuCtxSetCurrent(outer_);
+  if (restores_) api_.cuCtxSetCurrent(outer_);
 }
 
 CudaDriver::CudaDriver(int ordinal) {

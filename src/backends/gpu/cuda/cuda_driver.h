@@ -35,6 +35,7 @@ class CudaDriver final : public Driver {
    private:
     const DriverApi& api_;
     Handle outer_ = nullptr;
+    bool restores_ = false;
   };
 
   explicit CudaDriver(int ordinal);
