@@ -245,7 +245,11 @@ nb::object ask_for_capsule(std::string_view op, nb::handle producer, bool to_cpu
   } else if (nb::hasattr(producer, "__dlpack_device__")) {
     const nb::object place = producer.attr("__dlpack_device__")();
     const Device device = device_described(op, type_number(place[0]), place[1].is_none() ? 0 : type_number(place[1]));
-    if (device == Target::cuda) keywords["stream"] = cuda::stream_of(device);
+    if (device == Target::cuda) {
+      keywords["stream"] = cuda::stream_of(device);
+      // PyTorch orders the streams before it queues its copy, which ours would not wait for. `consume` makes the copy.
+      if (copy == true) nb::del(keywords["copy"]);
+    }
   }
   try {
     return method(**keywords);

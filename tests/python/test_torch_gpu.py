@@ -78,6 +78,18 @@ def test_our_stream_waits_for_a_producers(device):
 
 
 @on_cuda
+def test_a_copy_waits_for_the_producers_stream(device):
+    for stream in streams(device):
+        with torch.cuda.stream(stream):
+            theirs = torch.zeros(LARGE, device=device)
+            for _ in range(STEPS):
+                theirs += 1
+                ours = tl.from_dlpack(theirs, copy=True)
+            theirs += 1
+        assert ours.min().item() == ours.max().item() == STEPS
+
+
+@on_cuda
 def test_two_handles_on_one_memory_are_seen_to_overlap(device):
     expected = np.arange(300.0 * 300, dtype=np.float32).reshape(300, 300)
     x = tl.asarray(expected, device=device)
@@ -87,6 +99,7 @@ def test_two_handles_on_one_memory_are_seen_to_overlap(device):
 
 @on_cuda
 def test_borrowed_memory_goes_back(device):
+    gc.collect()
     before = torch.cuda.memory_allocated(device)
     ours = tl.from_dlpack(torch.ones(1 << 20, device=device))
     assert torch.cuda.memory_allocated(device) > before
