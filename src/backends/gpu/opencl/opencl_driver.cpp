@@ -8,6 +8,7 @@
 #include <deque>
 #include <mutex>
 
+#include "backends/gpu/runtime/launch.h"
 #include "base/fail.h"
 #include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
@@ -20,7 +21,7 @@ namespace {
 #define TENSLET_OPENCL_FUNCTIONS(F)                                                                                    \
   F(GetPlatformIDs) F(GetDeviceIDs) F(GetDeviceInfo) F(CreateContext) F(CreateCommandQueue) F(CreateBuffer)            \
   F(ReleaseMemObject) F(EnqueueWriteBuffer) F(EnqueueReadBuffer) F(EnqueueMigrateMemObjects) F(GetEventInfo)           \
-  F(ReleaseEvent) F(Finish) F(CreateProgramWithSource) F(CreateProgramWithBinary)            \
+  F(ReleaseEvent) F(Flush) F(Finish) F(CreateProgramWithSource) F(CreateProgramWithBinary)                             \
   F(BuildProgram) F(GetProgramBuildInfo) F(GetProgramInfo) F(ReleaseProgram) F(CreateKernel) F(SetKernelArg)           \
   F(EnqueueNDRangeKernel)
 // clang-format on
@@ -69,6 +70,18 @@ T property(cl_device_id device, cl_device_info name) {
     T value{};
     check(cl().GetDeviceInfo(device, name, sizeof(T), &value, nullptr), "a query");
     return value;
+  }
+}
+
+/// Whether it has what every kernel needs. An older driver may lack even the queries and the functions that we call.
+bool is_usable(cl_device_id device) {
+  try {
+    return property<std::string>(device, CL_DEVICE_VERSION) >= "OpenCL 1.2" &&
+           property<cl_bool>(device, CL_DEVICE_AVAILABLE) != CL_FALSE &&
+           property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) != CL_FALSE &&
+           property<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= default_group_size;
+  } catch (const DeviceError&) {
+    return false;
   }
 }
 
@@ -148,7 +161,11 @@ class OpenClDriver final : public Driver {
     return memory;
   }
 
-  void free(Buffer buffer) noexcept override { api_.ReleaseMemObject(static_cast<cl_mem>(buffer)); }
+  void free(Buffer buffer) noexcept override {
+    // A buffer lasts while queued work uses it, and the caller may need its room at once.
+    api_.Finish(queue_);
+    api_.ReleaseMemObject(static_cast<cl_mem>(buffer));
+  }
 
   void upload(Place destination, std::span<const std::byte> source) override {
     const auto write = [&](const std::byte* bytes, cl_event* event) {
@@ -168,6 +185,8 @@ class OpenClDriver final : public Driver {
       check(status, "a copy to the device");
     }
     staged_bytes_ += source.size();
+    // Asking about an event does not start its command.
+    check(cl().Flush(queue_), "a copy to the device");
   }
 
   void download(std::span<std::byte> destination, Place source) override {
@@ -287,6 +306,9 @@ Drivers opencl_drivers() {
       devices.insert(devices.end(), found.begin(), found.begin() + std::min(count, most));
   }
   if (devices.empty()) fail<DeviceError>("no OpenCL driver reports a device");
+  std::erase_if(devices, [](cl_device_id device) { return !is_usable(device); });
+  if (devices.empty())
+    fail<DeviceError>("no OpenCL device has version 1.2, a compiler and groups of {} threads", default_group_size);
   Drivers drivers;
   for (cl_device_id device : devices) drivers.push_back(std::make_unique<OpenClDriver>(device));
   std::ranges::stable_partition(drivers, [](const auto& driver) { return driver->info().is_gpu; });
