@@ -39,6 +39,14 @@ except tl.ArgumentError as error:
     assert run(code, **hidden) == "True [Device('cpu')] 2.0"
 
 
+def test_a_device_with_small_groups_is_not_listed():
+    names = [tl.Device(device).name for device in GPUS]
+    pocl = [name for name in names if name.startswith(("pthread-", "cpu-"))]
+    if not pocl:
+        pytest.skip("only PoCL can be told to have small groups")
+    assert pocl[0] not in run("print([each.name for each in tl.devices()])", POCL_MAX_WORK_GROUP_SIZE="64")
+
+
 @on_every_gpu
 def test_mixed_devices_are_both_named(device):
     with pytest.raises(tl.ArgumentError, match=f"{tl.Device(device)} and cpu"):
@@ -96,6 +104,18 @@ print(os.wait()[1], (x + x).tolist())
 @on_every_gpu
 def test_a_process_may_end_with_work_queued(device):
     run("x = tl.ones(1 << 22, device=sys.argv[1])\nfor _ in range(50): x = tl.sin(x)", device)
+
+
+@on_every_gpu
+def test_a_process_may_end_while_the_driver_compiles(device, tmp_path):
+    # PoCL compiles for a size of group on its own threads. The pause follows the destruction of its compiler's statics.
+    code = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
+tl.exp(tl.empty(1000, device=sys.argv[1]))
+"""
+    run(code, device, POCL_CACHE_DIR=str(tmp_path), POCL_WORK_GROUP_SPECIALIZATION="1")
 
 
 @on_every_gpu

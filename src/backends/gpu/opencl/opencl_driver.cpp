@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <deque>
 #include <mutex>
 
@@ -13,6 +14,7 @@
 #include "base/fork_safe_mutex.h"
 #include "base/immortal.h"
 #include "base/platform/shared_library.h"
+#include "base/platform/system.h"
 
 namespace tenslet::detail::gpu {
 namespace {
@@ -88,6 +90,25 @@ bool is_usable(cl_device_id device) {
 /// An upload is copied, so that the call need not wait. Past this much in flight it waits after all.
 constexpr std::size_t most_staged_bytes = std::size_t{64} << 20U;
 
+struct OpenQueue {
+  cl_command_queue queue = nullptr;
+  const OpenQueue* older = nullptr;
+};
+
+/// The child of a fork has none.
+constinit std::atomic<const OpenQueue*> newest_queue = nullptr;
+
+/// Has this thread wait for the queues when it ends. A driver's own threads may still be compiling, and would crash
+/// once `exit` destroys the compiler's statics. Only the destructors of thread-locals are sure to run before that.
+void finish_at_thread_exit() {
+  struct Waiter {
+    ~Waiter() {
+      for (const OpenQueue* each = newest_queue; each != nullptr; each = each->older) cl().Finish(each->queue);
+    }
+  };
+  thread_local const Waiter waiter;
+}
+
 /// OpenCL 1.2 has no graphs, but a list of launches spares the host all the work that led up to each.
 class LaunchList final : public Recording {
  public:
@@ -143,6 +164,9 @@ class OpenClDriver final : public Driver {
     check(status, "making a context");
     queue_ = cl().CreateCommandQueue(context_, device_, 0, &status);
     check(status, "making a queue");
+    once([] { const ForkHandlers forgetting(nullptr, nullptr, [] { newest_queue = nullptr; }); });
+    open_queue_ = {queue_, newest_queue};
+    newest_queue = &open_queue_;
   }
 
   Buffer allocate(std::int64_t bytes) override {
@@ -237,6 +261,7 @@ class OpenClDriver final : public Driver {
 
   void launch(Function function, std::int64_t groups, int group_size, std::span<const Argument> arguments) override {
     if (open_list != nullptr) return open_list->add(function, groups, group_size, arguments);
+    finish_at_thread_exit();
     auto* const kernel = static_cast<cl_kernel>(function);
     const auto local = static_cast<std::size_t>(group_size);
     const std::size_t global = static_cast<std::size_t>(groups) * local;
@@ -285,6 +310,7 @@ class OpenClDriver final : public Driver {
   std::string options_ = "-cl-std=CL1.2 -w";
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;
+  OpenQueue open_queue_;
 
   ForkSafeMutex mutex_;
   std::deque<Upload> uploads_;
