@@ -56,7 +56,7 @@ TEST_F(Distributed, ExchangesTensorsOfAGpu) {
   world.average_gradients(parameters);
   for (const Tensor& parameter : parameters) {
     EXPECT_EQ(grad_of(parameter).device(), parameter.device());
-    EXPECT_TRUE(agrees(grad_of(parameter).cpu(), full(parameter.shape(), std::max(size - 1.F, 1.F)), 1e-6));
+    EXPECT_TRUE(agrees(grad_of(parameter).cpu(), full(parameter.shape(), std::max(size - 1, 1), DType::float32), 1e-6));
   }
 }
 

@@ -134,6 +134,10 @@ TEST_P(GpuAttention, ReadsOnlyTheCountedKeys) {
   }
 }
 
+TEST_P(GpuAttention, SplitsTheKeysOfOneQuery) {
+  expect_match({{drawn({1, 1, 8}), drawn({1, 600, 8}), drawn({1, 600, 8})}});
+}
+
 TEST_P(GpuAttention, RefusesACountOutOfRange) {
   const Tensor x = there(drawn({2, 5, 40}));
   for (const int count : {-1, 6}) {
