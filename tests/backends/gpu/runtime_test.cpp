@@ -83,6 +83,13 @@ TEST_P(GpuRuntime, ThreadsShareADevice) {
   }
 }
 
+TEST_P(GpuRuntime, AFaultReachesItsThreadThoughAnotherWaitsFirst) {
+  const Tensor picked = take(there(arange(3)), there(full({1}, 7)));
+  std::jthread([this] { EXPECT_THROW(synchronize(device), IndexError); }).join();
+  EXPECT_ERROR(IndexError, "7", picked.cpu());
+  EXPECT_NO_THROW(synchronize(device));
+}
+
 TEST_P(GpuRuntime, CallsDoNotWait) {
   const Tensor x = there(arange(6.0).view({2, 3}));
   const std::int64_t waits = gpu.counts.waits;

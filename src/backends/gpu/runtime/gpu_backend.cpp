@@ -1,5 +1,7 @@
 #include "backends/gpu/runtime/gpu_backend.h"
 
+#include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "backends/gpu/runtime/binary_cache.h"
@@ -36,6 +38,21 @@ class OutOfDeviceMemory : public std::bad_alloc {
   /// A text that can be copied without throwing.
   std::runtime_error message_;
 };
+
+/// For each GPU whose fault record this thread has used since it last waited: how many faults had been found by then.
+/// Otherwise it is UINT64_MAX.
+std::uint64_t& faults_before(const GpuBackend& gpu) {
+  static constexpr std::size_t most_gpus = 64;
+  struct Entry {
+    const GpuBackend* gpu;
+    std::uint64_t faults;
+  };
+  thread_local constinit std::array<Entry, most_gpus> entries{};
+  Entry* const entry =
+      std::ranges::find_if(entries, [&](Entry each) { return each.gpu == &gpu || each.gpu == nullptr; });
+  if (std::exchange(entry->gpu, &gpu) == nullptr) entry->faults = UINT64_MAX;
+  return entry->faults;
+}
 
 void refuse_while_recording() {
   if (GpuReplayer::recorder() != nullptr) fail<DeviceError>("a transfer or a wait cannot be recorded");
@@ -172,6 +189,7 @@ Place GpuBackend::fault_record() {
     clear_fault(device, record);
     fault_record_ = record;
   }
+  faults_before(*this) = std::min(faults_before(*this), faults_found_);
   return fault_record_;
 }
 
@@ -183,6 +201,12 @@ void GpuBackend::expect_faults() {
 void GpuBackend::throw_any_fault() {
   // Under the lock, so that no thread's wait passes while another is still reading the record.
   const std::lock_guard lock(mutex_);
+  const std::uint64_t known = std::min(std::exchange(faults_before(*this), UINT64_MAX), faults_found_);
+  find_fault();
+  if (faults_found_ > known) throw_out_of_range(last_fault_, last_value_);
+}
+
+void GpuBackend::find_fault() {
   if (!may_have_fault_.exchange(false)) return;
   FaultRecord record;
   driver_->download(std::as_writable_bytes(std::span(&record, 1)), fault_record_);
@@ -192,7 +216,9 @@ void GpuBackend::throw_any_fault() {
   std::string message = fault.message;
   if (const std::size_t last = message.rfind("{}"); last != message.find("{}"))
     message.replace(last, 2, std::to_string(record.detail));
-  throw_out_of_range({.error = fault.error, .message = message}, Scalar::load(fault.dtype, &record.value));
+  last_fault_ = {.error = fault.error, .message = message};
+  last_value_ = Scalar::load(fault.dtype, &record.value);
+  ++faults_found_;
 }
 
 }  // namespace tenslet::detail::gpu

@@ -83,7 +83,8 @@ class GpuBackend final : public Backend {
 
   /// The number, from 1, by which kernels report this fault.
   std::int32_t fault_number(const Fault& fault);
-  /// Where kernels report faults.
+  /// Where kernels report faults. The calling thread's next wait throws any that is found from now on, even if another
+  /// thread's wait finds it first.
   Place fault_record();
   /// Has the next wait read that record. Call it once a kernel that may write there has been queued.
   void expect_faults();
@@ -98,6 +99,7 @@ class GpuBackend final : public Backend {
     using is_transparent = void;
   };
 
+  void find_fault();
   void throw_any_fault();
 
   std::unique_ptr<Driver> driver_;
@@ -113,6 +115,9 @@ class GpuBackend final : public Backend {
   std::map<Fault, std::int32_t> fault_numbers_;
   std::vector<const Fault*> faults_;
   Place fault_record_;
+  std::uint64_t faults_found_ = 0;
+  CheckRangeAttributes last_fault_;
+  Scalar last_value_;
 };
 
 }  // namespace tenslet::detail::gpu

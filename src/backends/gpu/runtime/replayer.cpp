@@ -101,6 +101,7 @@ void GpuReplayer::run(std::uint64_t key, FunctionRef<void()> work) {
   if (!entry.was_tried) record(entry, work);
   if (entry.recording == nullptr) return work();
   ++gpu_.counts.replays;
+  if (entry.may_fault) gpu_.fault_record();
   entry.recording->replay();
   if (entry.may_fault) gpu_.expect_faults();
 }
