@@ -13,8 +13,8 @@ import pytest
 import safetensors.numpy
 from command_line import A, B, save_identity
 from command_line import tenslet as tenslet
-from numpy.testing import assert_array_equal
 from gpus import on_every_gpu
+from numpy.testing import assert_array_equal
 from onnx import helper
 from onnx_graphs import make_model, run_ort
 from paddle_models import Program
