@@ -1,5 +1,7 @@
 #include "casters.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "core/tensor_impl.h"
 #include "tenslet/creation.h"
@@ -81,14 +83,29 @@ bool is_array_like(nb::handle object) noexcept {
          nb::hasattr(object, "__dlpack__");
 }
 
+Tensor following(nb::handle object, Tensor tensor, const Tensor* leader) {
+  const bool stays =
+      leader == nullptr || tensor_in(object) != nullptr || detail::is_off_cpu(tensor) || tensor.ndim() == 0;
+  return stays ? std::move(tensor) : tensor.to(leader->device());
+}
+
+TensorList following(std::span<PyObject* const> objects, TensorList tensors) {
+  const auto found = std::ranges::find_if(tensors, detail::is_off_cpu);
+  if (found == tensors.end()) return tensors;
+  const Tensor leader = *found;
+  for (std::size_t index = 0; index < objects.size(); ++index)
+    tensors[index] = following(objects[index], tensors[index], &leader);
+  return tensors;
+}
+
 std::optional<Operand> to_operand(nb::handle object, const Tensor* beside) {
   if (const Tensor* const tensor = tensor_in(object)) return *tensor;
   const bool floating = beside != nullptr && is_inexact(beside->dtype());
   if (beside == nullptr && is_numpy_scalar(object)) return to_tensor(object);
   if (const auto scalar = to_scalar(object, floating)) return *scalar;
   if (floating && (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())))
-    return to_tensor_beside(object, beside->dtype());
-  if (is_array_like(object)) return to_tensor(object);
+    return following(object, to_tensor_beside(object, beside->dtype()), beside);
+  if (is_array_like(object)) return following(object, to_tensor(object), beside);
   return std::nullopt;
 }
 
@@ -104,7 +121,7 @@ TensorList to_tensors(std::span<PyObject* const> objects) {
     if (!tensors[index].defined())
       tensors[index] = common ? to_tensor_beside(objects[index], *common) : to_tensor(objects[index]);
   }
-  return tensors;
+  return following(objects, std::move(tensors));
 }
 
 Tensor to_exact_tensor(nb::handle object) {

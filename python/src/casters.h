@@ -51,6 +51,13 @@ Tensor to_tensor(nb::handle object, std::optional<DType> dtype = std::nullopt, s
 /// Nested lists in an inexact `dtype` or, if that is real and they hold complex numbers, in its complex counterpart.
 Tensor to_tensor_beside(nb::handle lists, DType dtype);
 
+/// Lists and other libraries' arrays in host memory follow the tensor that they are used with. This is `tensor`, which
+/// was made from `object`, on that one's device.
+Tensor following(nb::handle object, Tensor tensor, const Tensor* leader);
+
+/// The same for several operands, which follow the first that is off the CPU.
+TensorList following(std::span<PyObject* const> objects, TensorList tensors);
+
 /// Operands that are to be combined. Lists and numbers take the dtype of the floating or complex arrays among them.
 TensorList to_tensors(std::span<PyObject* const> objects);
 

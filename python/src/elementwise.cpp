@@ -36,6 +36,20 @@ Tensor gelu_named(const Tensor& x, std::string_view approximate) {
   return gelu(x, approximate == "tanh" ? GeluApproximation::tanh : GeluApproximation::none);
 }
 
+Tensor where_among(OperandArgument condition, OperandArgument x1, OperandArgument x2) {
+  const Tensor* leader = nullptr;
+  for (const OperandArgument each : {x2, x1, condition}) {
+    if (const Tensor* const tensor = tensor_in(each.object); tensor != nullptr && tensor->device() != Device())
+      leader = tensor;
+  }
+  const auto branch = [leader](OperandArgument own, OperandArgument other) -> Operand {
+    Operand operand = own.beside(other);
+    if (operand.is_scalar()) return operand;
+    return following(own.object, std::move(operand).tensor(), leader);
+  };
+  return where(following(condition.object, to_tensor(condition.object), leader), branch(x1, x2), branch(x2, x1));
+}
+
 Tensor clip_between(const Tensor& x, std::optional<OperandArgument> min, std::optional<OperandArgument> max) {
   const auto bound = [&x](std::optional<OperandArgument> given) {
     return given ? std::optional(given->beside(&x)) : std::nullopt;
@@ -78,12 +92,8 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
                   R"(x times the normal distribution function, exactly or by "tanh".)");
   def_with_method(module, tensor, "clip", clip_between, "min"_a = nb::none(), "max"_a = nb::none(),
                   "minimum(maximum(x, min), max).");
-  module.def(
-      "where",
-      [](OperandArgument condition, OperandArgument x1, OperandArgument x2) {
-        return where(to_tensor(condition.object), x1.beside(x2), x2.beside(x1));
-      },
-      "condition"_a, "x1"_a, "x2"_a, "x1 where the bool condition is true, and x2 elsewhere.");
+  module.def("where", where_among, "condition"_a, "x1"_a, "x2"_a,
+             "x1 where the bool condition is true, and x2 elsewhere.");
 }
 
 }  // namespace tenslet::python

@@ -111,6 +111,13 @@ nb::object to_numpy(nb::pointer_and_handle<Tensor> self, nb::handle dtype, nb::h
   return shared.attr("astype")(dtype);
 }
 
+/// `placed`, but with no device named, data from the host goes to the default one, as any creator's result does.
+Tensor created(std::string_view op, nb::handle object, Tensor tensor, OptionalDevice device, std::optional<bool> copy) {
+  if (device || !copy.value_or(true) || tensor_in(object) != nullptr || tensor.device() != Device())
+    return placed(op, std::move(tensor), device, copy);
+  return tensor.to(default_device());
+}
+
 }  // namespace
 
 void add_buffer_slots(Slots& slots) {
@@ -134,7 +141,7 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
   module.def(
       "asarray",
       [](nb::handle obj, std::optional<DType> dtype, OptionalDevice device, std::optional<bool> copy) {
-        return placed("asarray", to_tensor(obj, dtype, copy), device, copy);
+        return created("asarray", obj, to_tensor(obj, dtype, copy), device, copy);
       },
       "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "copy"_a = nb::none(),
       "A tensor from an array, whose memory it shares unless that is misaligned or byte-swapped, or from numbers "
@@ -142,7 +149,8 @@ void bind_exchange(nb::module_& module, TensorClass& tensor) {
   module.def(
       "tensor",
       [](nb::handle obj, std::optional<DType> dtype, OptionalDevice device, bool requires_grad) {
-        return requiring_grad(placed("tensor", to_tensor(obj, dtype, true).detach(), device, true), requires_grad);
+        return requiring_grad(created("tensor", obj, to_tensor(obj, dtype, true).detach(), device, true),
+                              requires_grad);
       },
       "obj"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "requires_grad"_a = false,
       "A new leaf with a copy of the data.");

@@ -103,7 +103,13 @@ PyObject* item_at(PyObject* self, Py_ssize_t position) noexcept {
 /// Lists take the destination's dtype, so that nothing in them is rounded on the way.
 Operand written(const Tensor& destination, OperandArgument value) {
   const bool is_list = PyList_Check(value.object.ptr()) || PyTuple_Check(value.object.ptr());
-  return is_list ? to_tensor(value.object, destination.dtype()) : value.beside(&destination);
+  if (is_list) return following(value.object, to_tensor(value.object, destination.dtype()), &destination);
+  if (destination.device() == Device() || !is_floating(destination.dtype()) || tensor_in(value.object) != nullptr ||
+      !is_array_like(value.object))
+    return value.beside(&destination);
+  // An array's floats are rounded before they move, since the device may lack float64.
+  const Tensor array = to_tensor(value.object);
+  return following(value.object, is_floating(array.dtype()) ? array.astype(destination.dtype()) : array, &destination);
 }
 
 template <Tensor (*update)(const Tensor&, const Tensor&, Operand, std::int64_t)>

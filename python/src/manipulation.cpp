@@ -55,7 +55,7 @@ TensorList split_either(const Tensor& x, nb::handle sections, std::int64_t axis)
 TensorList tensors_in(const nb::args& arguments) {
   TensorList tensors;
   for (const nb::handle argument : arguments) tensors.push_back(to_tensor(argument));
-  return tensors;
+  return following(items_of(arguments), std::move(tensors));
 }
 
 TensorList meshgrid_named(const nb::args& tensors, std::string_view indexing) {

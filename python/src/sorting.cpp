@@ -96,7 +96,10 @@ void bind_sorting(nb::module_& module, TensorClass& tensor) {
           "searchsorted",
           [](const Tensor& x1, OperandArgument x2, std::string_view side, std::optional<Tensor> sorter) {
             const bool is_list = PyList_Check(x2.object.ptr()) || PyTuple_Check(x2.object.ptr());
-            return searchsorted(x1, is_list && !is_inexact(x1.dtype()) ? to_exact_tensor(x2.object) : x2.beside(&x1),
+            return searchsorted(x1,
+                                is_list && !is_inexact(x1.dtype())
+                                    ? following(x2.object, to_exact_tensor(x2.object), &x1)
+                                    : x2.beside(&x1),
                                 {side_named(side), std::move(sorter)});
           },
           nb::arg(), nb::arg(), nb::kw_only(), "side"_a = "left", "sorter"_a = nb::none(),

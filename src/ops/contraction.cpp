@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/fail.h"
+#include "core/tensor_impl.h"
 #include "layout/shape.h"
 #include "ops/contraction.h"
 #include "ops/elementwise.h"
@@ -246,6 +247,12 @@ LabelSet detail::set_of(const Labels& labels) {
 }
 
 Tensor detail::contract(std::string_view op, std::vector<Term> terms, const Labels& output) {
+  // A rank-0 CPU tensor would not stay one, so it joins the others.
+  if (const auto leader = std::ranges::find_if(terms, is_off_cpu, &Term::tensor); leader != terms.end()) {
+    for (Term& term : terms) {
+      if (term.tensor.ndim() == 0 && !is_off_cpu(term.tensor)) term.tensor = term.tensor.to(leader->tensor.device());
+    }
+  }
   return Contraction(op, std::move(terms), output).run();
 }
 

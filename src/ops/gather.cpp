@@ -110,9 +110,13 @@ constinit const OpDef scatter_op{"scatter",        OpDef::variadic,       scatte
 constinit const OpDef scatter_add_op{"scatter_add",        OpDef::variadic,       scatter_rule,
                                      scatter_add_gradient, Keep::discrete_inputs, {.updates_input = true}};
 
-TensorList followed_by(TensorList first, const TensorList& rest) {
-  for (const Tensor& tensor : rest) first.push_back(tensor);
-  return first;
+/// Indices on the CPU may select from a tensor on any device, and are copied there.
+TensorList with_indices(TensorList operands, const Selector& selector, const Tensor& x) {
+  for (const Tensor& indices : selector.indices) {
+    const bool moves = is_off_cpu(x) && !is_off_cpu(indices) && indices.ndim() > 0;
+    operands.push_back(moves ? indices.to(x.device()) : indices);
+  }
+  return operands;
 }
 
 void gather_gradient(GradientContext& context) {
@@ -121,7 +125,7 @@ void gather_gradient(GradientContext& context) {
   const Tensor sum = is_grad_enabled() ? Tensor() : gradient_so_far(context);
   if (!sum.defined()) return context.set(0, selector.added(repeated(0, source.shape, source.dtype), context.grad()));
   const Attributes settings = selector.attributes;
-  const TensorList inputs = followed_by({sum, context.grad()}, selector.indices);
+  const TensorList inputs = with_indices({sum, context.grad()}, selector, sum);
   Call(scatter_add_op, settings, inputs).run_into(list_of(sum));
 }
 
@@ -135,15 +139,14 @@ void check_indices(const Selector& selector, const Tensor& x) {
     extents.push_back(x.size(axis));
     axis = static_cast<std::int64_t>(extents.size()) - 1;
   }
-  apply_one(gather_op, std::move(attributes),
-            followed_by({repeated(false, extents, DType::boolean)}, selector.indices));
+  apply_one(gather_op, std::move(attributes), with_indices({repeated(false, extents, DType::boolean)}, selector, x));
 }
 
 /// Applies a gather or a scatter. Their kernels check the indices, but no kernel runs for an empty result, and a
 /// deferred one would throw too late, so those two cases get a check of their own.
 Tensor apply_selection(const OpDef& op, const Selector& selector, const Tensor& x, TensorList operands) {
   const Attributes settings = selector.attributes;
-  TensorList inputs = followed_by(std::move(operands), selector.indices);
+  TensorList inputs = with_indices(std::move(operands), selector, x);
   const bool is_deferred = is_traced_by(Tracer::Kind::deferring);
   if (is_deferred) {
     const Call shapes_fit(op, settings, inputs);
@@ -178,7 +181,7 @@ Tensor Selector::added(const Tensor& x, Operand values) const {
 void Selector::write(Tensor x, Operand values) const {
   check_writable(attributes.caller, x);
   const Tensor source = written_value(attributes.caller, std::move(values), x.dtype(), 0).astype(x.dtype());
-  TensorList inputs = followed_by({x, source}, indices);
+  TensorList inputs = with_indices({x, source}, *this, x);
   for (Tensor& input : std::span(inputs).subspan(1)) {
     if (may_overlap(impl_of(input).raw, impl_of(x).raw)) input = input.copy();
   }

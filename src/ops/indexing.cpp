@@ -22,9 +22,10 @@ using namespace detail;
 
 bool is_mask(const Subscript& item) { return item.is_tensor() && item.tensor().dtype() == DType::boolean; }
 
-/// Whether the index is one mask over every element, which needs no positions.
+/// Whether the index is one mask over every element, and on their device, which needs no positions.
 bool is_whole_mask(const Tensor& x, const Subscripts& items) {
-  return items.size() == 1 && is_mask(items[0]) && items[0].tensor().shape() == x.shape();
+  return items.size() == 1 && is_mask(items[0]) && items[0].tensor().shape() == x.shape() &&
+         items[0].tensor().device() == x.device();
 }
 
 /// How many of the source's axes an item stands for, with none for an ellipsis.

@@ -1,6 +1,7 @@
 #include "tenslet/nn/clip_grad.h"
 
 #include <cmath>
+#include <map>
 
 #include "base/dtype_dispatch.h"
 #include "base/fail.h"
@@ -36,7 +37,8 @@ Tensor total_norm(const TensorList& gradients, double order) {
   for (const Tensor& gradient : gradients) {
     if (gradient.size() == 0) continue;
     // The norm of a 16-bit gradient may be out of that dtype's range.
-    norms.push_back(vector_norm(gradient.astype(computed_dtype(gradient.dtype())), all_axes, {.ord = order}));
+    const Tensor norm = vector_norm(gradient.astype(computed_dtype(gradient.dtype())), all_axes, {.ord = order});
+    norms.push_back(norm.to(gradients[0].device()));
   }
   return norms.empty() ? zeros({}) : vector_norm(stack(norms), all_axes, {.ord = order});
 }
@@ -54,13 +56,16 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm, const Clip
   if (options.error_if_nonfinite && !std::isfinite(total.item<double>()))
     fail<AutogradError>("clip_grad_norm_: expected gradients with a finite norm, got {}", total.item<double>());
 
-  if (gradients.empty()) return total;
   const Attributes attributes = ClipByNormAttributes{max_norm};
-  TensorList inputs = gradients;
-  inputs.push_back(total);
-  for (const Tensor& gradient : gradients) spare_saved_neighbours(gradient);
-  Call(clip_by_norm_op, attributes, inputs).run(gradients);
-  for (const Tensor& gradient : gradients) gradient.mark_changed();
+  std::map<std::string, TensorList> by_device;
+  for (const Tensor& gradient : gradients) by_device[to_string(gradient.device())].push_back(gradient);
+  for (const auto& [name, group] : by_device) {
+    TensorList inputs = group;
+    inputs.push_back(total.to(group[0].device()));
+    for (const Tensor& gradient : group) spare_saved_neighbours(gradient);
+    Call(clip_by_norm_op, attributes, inputs).run(group);
+    for (const Tensor& gradient : group) gradient.mark_changed();
+  }
   return total;
 }
 

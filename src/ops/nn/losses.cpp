@@ -140,8 +140,9 @@ struct ClassRows {
     if (!is_integer(target.dtype())) fail<DTypeError>("{}: expected integer classes, got {}", op, target.dtype());
     if (target.shape() != positions)
       fail<ShapeError>("{}: expected classes of shape {}, got {}", op, positions, target.shape());
+    const Tensor classes = target.ndim() == 0 && target.device() == Device() ? target.to(rows.device()) : target;
     // Without the bound, a huge class could wrap round to the ignored one.
-    return (target.dtype() == DType::uint64 ? minimum(target, INT64_MAX) : target).astype(DType::int64).flatten();
+    return (classes.dtype() == DType::uint64 ? minimum(classes, INT64_MAX) : classes).astype(DType::int64).flatten();
   }
 
   /// The negative log-probability of every class in each row, times the class's weight.
