@@ -18,6 +18,7 @@ struct Settings {
   /// The last pool of PP-OCR's classifier of text direction, which is a MobileNetV3.
   std::string features = "pool2d_10.tmp_0";
   std::string folder = fashion_mnist_folder;
+  std::string device = "cpu";
   std::int64_t images = 60000;
   int epochs = 1;
 };
@@ -33,12 +34,14 @@ tl::Tensor features_of(const tl::Model& backbone, const tl::Tensor& pictures) {
 }
 
 void fine_tune(const Settings& settings) {
-  const FashionMnist training = load_fashion_mnist(settings.folder, "train");
-  const FashionMnist test = load_fashion_mnist(settings.folder, "t10k");
+  const tl::Device device(settings.device);
+  const FashionMnist training = load_fashion_mnist(settings.folder, "train").to(device);
+  const FashionMnist test = load_fashion_mnist(settings.folder, "t10k").to(device);
   tl::manual_seed(0);
-  tl::Model backbone = tl::Model::load(settings.backbone).with_outputs({settings.features});
+  tl::Model backbone = tl::Model::load(settings.backbone, {.device = device}).with_outputs({settings.features});
   const tl::Tensor example = to_pictures(test.images.slice(0, 0, 2));
   tl::nn::Linear head(features_of(backbone, example).size(1), 10);
+  head.to(device);
 
   tl::Batcher batcher({training.images.slice(0, 0, settings.images), training.labels.slice(0, 0, settings.images)},
                       {.batch_size = 32});
@@ -50,7 +53,7 @@ void fine_tune(const Settings& settings) {
 
   backbone.train();
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
-    double total_loss = 0;
+    tl::Tensor total_loss = tl::zeros({}, tl::DType::float32, device);
     for (const tl::TensorList& batch : batcher) {
       const tl::Tensor loss = functional::cross_entropy(head(features_of(backbone, to_pictures(batch[0]))), batch[1]);
       optimizer.zero_grad();
@@ -58,10 +61,10 @@ void fine_tune(const Settings& settings) {
       tl::nn::utils::clip_grad_norm_(parameters, 1.0);
       optimizer.step();
       schedule.step();
-      total_loss += loss.item<double>();
+      total_loss += loss.detach();
     }
     std::printf("epoch %d of %d: loss %.4f\n", epoch, settings.epochs,
-                total_loss / static_cast<double>(batcher.size()));
+                total_loss.item<double>() / static_cast<double>(batcher.size()));
     std::fflush(stdout);
   }
   backbone.eval();
@@ -74,7 +77,7 @@ void fine_tune(const Settings& settings) {
                    .parameters = backbone.named_parameters()});
 
   // The accuracy is that of the file.
-  const tl::Model exported = tl::Model::load(settings.output);
+  const tl::Model exported = tl::Model::load(settings.output, {.device = device});
   double right = 0;
   for (const tl::TensorList& batch : tl::Batcher({test.images, test.labels}, {.batch_size = 50})) {
     const tl::Tensor scores = exported.run({{"pictures", to_pictures(batch[0])}}).at("scores");
@@ -93,6 +96,7 @@ int main(int count, char** arguments) {
   command.add_option("output", settings.output, "The ONNX file to write")->required();
   command.add_option("--features", settings.features, "The backbone's value that the new head reads");
   command.add_option("--data", settings.folder, "The folder with the four IDX files");
+  command.add_option("--device", settings.device, "Where to train, such as cuda or opencl:1");
   command.add_option("--images", settings.images, "How many of the training set to use")->check(CLI::PositiveNumber);
   command.add_option("--epochs", settings.epochs, "Passes over those")->check(CLI::PositiveNumber);
   return run_command(command, count, arguments, [&] { fine_tune(settings); });

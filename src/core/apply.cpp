@@ -39,10 +39,6 @@ TensorList apply(const OpDef& op, const Attributes& attributes, TensorList input
   const bool recording = differentiable && detail::must_record(op.name, inputs);
   if (recording && tracer != nullptr) std::exchange(tracer, nullptr)->abandon("records gradients");
   const Device device = call.device();
-  if (tracer != nullptr && device != Device()) {
-    detail::stop_observing_for(device);
-    tracer = detail::active_tracer;
-  }
 
   if (op.flags.view) {
     for (auto& output : declared) {

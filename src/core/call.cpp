@@ -99,9 +99,7 @@ inline bool Call::leaves_cpu(const TensorList& outputs) {
   if (device_ == Device() && std::ranges::none_of(outputs, is_off_cpu)) [[likely]]
     return false;
   follow_outputs(outputs);
-  if (device_ == Device()) return false;
-  stop_observing_for(device_);
-  return true;
+  return device_ != Device();
 }
 
 bool Call::is_contiguous(const TensorList& outputs) const {

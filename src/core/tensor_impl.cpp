@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "base/cast.h"
 #include "base/dtype_dispatch.h"
@@ -55,6 +56,10 @@ Tensor allocate_tensor(const TensorSpec& spec, Device device, std::string_view o
   if (!backend.supports(spec.dtype))
     fail<DTypeError>("{}: the device {} has no {}; use another dtype, or the CPU", op, to_string(device), spec.dtype);
   StorageRef storage = StorageRef::allocate(spec.size() * itemsize(spec.dtype), device, backend);
+  // What a function leaves unwritten of an `empty` tensor would go into the exported file.
+  if (const auto bytes = static_cast<std::size_t>(storage.get()->bytes);
+      bytes > 0 && is_traced_by(Tracer::Kind::observing))
+    backend.upload({storage.get()->device_memory().handle, 0}, std::vector<std::byte>(bytes));
   void* const data = storage.get()->data;
   return wrap_storage(std::move(storage), spec, data);
 }

@@ -87,10 +87,6 @@ void fail_escaped() {
       "it from the function");
 }
 
-void stop_observing_for(Device device) {
-  if (is_traced_by(Tracer::Kind::observing)) active_tracer->abandon(text("uses the device {}", to_string(device)));
-}
-
 const RawTensor& elements_of(const Tensor& tensor, bool for_writing) {
   if (is_off_cpu(tensor)) [[unlikely]]
     check_on_host("data", tensor);

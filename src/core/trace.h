@@ -79,9 +79,6 @@ extern thread_local constinit Tracer* active_tracer;
 
 inline bool is_traced_by(Tracer::Kind kind) { return active_tracer != nullptr && active_tracer->kind() == kind; }
 
-/// An observing tracer follows the CPU's work alone, so this abandons such a trace, if the thread has one.
-void stop_observing_for(Device device);
-
 /// While it lives, ops on this thread run as if there were no tracer.
 class Untraced {
  public:

@@ -133,7 +133,6 @@ TensorSpec detail::transferred_spec(const TensorSpec& source) {
 
 Tensor detail::on_host(const Tensor& tensor) {
   if (!is_off_cpu(tensor)) return tensor;
-  stop_observing_for(tensor.device());
   const Tensor values = active_tracer != nullptr ? active_tracer->read(tensor) : tensor;
   const Untraced untraced;
   return is_off_cpu(values) ? transferred(values, Device()) : values;

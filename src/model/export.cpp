@@ -174,7 +174,7 @@ class Exporter {
   std::vector<Shape> verified(const Model& model, const Batches& batches, std::int64_t size, double tolerance) const {
     const TensorList inputs = batches.of_size(size);
     TensorDict named;
-    for (std::size_t index = 0; index < inputs.size(); ++index) named[input_names_[index]] = inputs[index].copy();
+    for (std::size_t index = 0; index < inputs.size(); ++index) named[input_names_[index]] = inputs[index].cpu().copy();
     const TensorList expected = at_size(size, [&] { return function_(inputs); });
     TensorDict actual;
     try {
@@ -185,7 +185,7 @@ class Exporter {
     }
     for (std::size_t index = 0; index < output_names_.size(); ++index) {
       const std::string& name = output_names_[index];
-      if (expected.size() == output_names_.size() && agree(expected[index], actual.at(name), tolerance)) continue;
+      if (expected.size() == output_names_.size() && agree(expected[index].cpu(), actual.at(name), tolerance)) continue;
       fail<ArgumentError>(
           "export: the batch cannot be dynamic, since at a batch of {} the graph and the function differ in {}; the "
           "function treats that size in a way of its own, as squeezing every axis of extent 1 does",

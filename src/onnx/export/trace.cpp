@@ -141,6 +141,16 @@ class ExportTracer final : public Tracer {
     return tensor;
   }
 
+  /// A file has no devices, so a move is a copy.
+  Tensor move(const Tensor& tensor, Device device) override {
+    const ValueId copy = add_step("copy", {value_of(tensor)}, tensor.dtype(), tensor.shape());
+    const Untraced untraced;
+    Tensor result = tensor.to(device);
+    impl_of(result).storage->trace = number();
+    bind(result, copy);
+    return result;
+  }
+
   void expose(const Tensor& tensor, bool for_writing) override {
     check_may_read(tensor);
     if (for_writing) abandon("hands out a tensor's memory, which may then change unseen");
@@ -332,6 +342,10 @@ Trace record(const Function& function, const TensorList& inputs, const TensorDic
   for (const auto& [name, tensor] : parameters) recorder.add_parameter(name, tensor);
   for (const Tensor& output : function(copies)) trace.outputs.push_back(recorder.value_of(output));
   recorder.check_not_abandoned();
+  const Untraced untraced;
+  for (TracedValue& value : trace.values) {
+    if (value.contents.defined()) value.contents = value.contents.cpu();
+  }
   return trace;
 }
 
