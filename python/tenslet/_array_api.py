@@ -4,7 +4,7 @@ import math
 import sys
 from types import ModuleType
 
-from tenslet._core import ArgumentError, Device, DType, DTypeError, Target, Tensor, _dtypes, _max_rank, devices
+from tenslet._core import ArgumentError, Device, DType, DTypeError, Target, Tensor, _dtypes, _max_rank, devices, empty
 
 __array_api_version__ = "2024.12"
 
@@ -45,6 +45,14 @@ def _check_device(op: str, device: Device | Target | str | None) -> None:
         raise ArgumentError(f"{op}: expected the device {' or '.join(map(str, devices()))}, got {device!r}")
 
 
+def _has(device: Device | Target | str | None, dtype: DType) -> bool:
+    try:
+        empty(0, dtype, device=device)
+    except DTypeError:
+        return False
+    return True
+
+
 class Info:
     """What `__array_namespace_info__()` returns."""
 
@@ -65,9 +73,11 @@ class Info:
     def dtypes(
         self, *, device: Device | Target | str | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
-        """The standard's dtypes, which do not include the 16-bit floats."""
+        """Those of the standard's dtypes that the device has. They do not include the 16-bit floats."""
         _check_device("dtypes", device)
-        standard = {name: dtype for name, dtype in _BY_NAME.items() if not name.endswith("float16")}
+        standard = {
+            name: dtype for name, dtype in _BY_NAME.items() if not name.endswith("float16") and _has(device, dtype)
+        }
         return {name: dtype for name, dtype in standard.items() if kind is None or isdtype(dtype, kind)}
 
 

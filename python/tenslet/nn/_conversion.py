@@ -30,9 +30,8 @@ def dtype_and_device(targets: tuple[Any, ...], dtype: Any, device: Any) -> tuple
 
 def _converted(tensor: Tensor, dtype: DType | None, device: Any) -> Tensor:
     values = tensor.detach()
-    if dtype is not None and values.dtype != dtype and values.dtype in _FLOATING:
-        values = values.astype(dtype)
-    return values if device is None else values.to_device(device)
+    wanted = dtype if dtype is not None and values.dtype in _FLOATING else values.dtype
+    return values.astype(wanted, copy=False, device=device)
 
 
 def convert(root: Module, dtype: DType | None, device: Any) -> None:
