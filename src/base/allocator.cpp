@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <new>
 #include <utility>
 #include <vector>
@@ -18,7 +19,7 @@
 namespace tenslet::detail {
 namespace {
 
-/// Blocks up to this size bypass the cache, since malloc's per-thread cache is faster than taking our lock.
+/// Blocks up to this size bypass the shared cache, since its lock would cost more than malloc does.
 constexpr std::size_t largest_uncached = 1024;
 /// No machine has this much, and refusing it early keeps the size arithmetic from overflowing.
 constexpr std::size_t largest_block = std::size_t{1} << 56U;
@@ -49,6 +50,55 @@ void aligned_free(void* block) {
   std::memcpy(static_cast<void*>(&original), static_cast<std::byte*>(block) - sizeof(original), sizeof(original));
   std::free(original);
 }
+
+/// The last few small blocks that this thread has freed, by their count of cache lines. An op on small tensors takes
+/// two blocks and frees two, which through malloc is a tenth of its time.
+class RecentBlocks {
+ public:
+  static RecentBlocks& of_this_thread() {
+    thread_local constinit RecentBlocks blocks;
+    return blocks;
+  }
+
+  void* allocate(std::size_t bytes) {
+    Stack& stack = stacks_[lines_in(bytes)];
+    if (stack.count > 0) return stack.blocks[--stack.count];
+    void* const block = aligned_malloc(lines_in(bytes) * block_alignment);
+    if (block != nullptr && !std::exchange(was_opened_, true)) open();
+    return block;
+  }
+
+  void free(void* block, std::size_t bytes) {
+    Stack& stack = stacks_[lines_in(bytes)];
+    if (stack.count >= room_) return aligned_free(block);
+    stack.blocks[stack.count++] = block;
+  }
+
+ private:
+  static constexpr std::size_t depth = 7;
+
+  struct Stack {
+    std::size_t count = 0;
+    std::array<void*, depth> blocks{};
+  };
+
+  static std::size_t lines_in(std::size_t bytes) { return (bytes + block_alignment - 1) / block_alignment; }
+
+  /// Blocks are kept from now until the thread ends. Its later destructors may still free some.
+  [[gnu::noinline]] void open() {
+    thread_local const std::unique_ptr<RecentBlocks, void (*)(RecentBlocks*)> closing(this, [](RecentBlocks* self) {
+      self->room_ = 0;
+      for (Stack& stack : self->stacks_) {
+        while (stack.count > 0) aligned_free(stack.blocks[--stack.count]);
+      }
+    });
+    room_ = depth;
+  }
+
+  std::array<Stack, largest_uncached / block_alignment + 1> stacks_{};
+  std::size_t room_ = 0;
+  bool was_opened_ = false;
+};
 
 /// Each power of two is split into eight size classes, so rounding up wastes at most an eighth.
 struct SizeClass {
@@ -256,7 +306,8 @@ BlockCache& cache() {
 void* try_allocate(std::size_t bytes) {
   if (bytes > largest_block) return nullptr;
   if (is_sanitized) return ::operator new(bytes, std::align_val_t{block_alignment}, std::nothrow);
-  return bytes <= largest_uncached ? aligned_malloc(bytes) : cache().allocate(size_class(bytes));
+  return bytes <= largest_uncached ? RecentBlocks::of_this_thread().allocate(bytes)
+                                   : cache().allocate(size_class(bytes));
 }
 
 }  // namespace
@@ -270,7 +321,7 @@ void* allocate_block(std::size_t bytes) {
 
 void free_block(void* block, std::size_t bytes) noexcept {
   if (is_sanitized) return ::operator delete(block, std::align_val_t{block_alignment});
-  if (bytes <= largest_uncached) return aligned_free(block);
+  if (bytes <= largest_uncached) return RecentBlocks::of_this_thread().free(block, bytes);
   cache().free(block, size_class(bytes));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The caching allocator behind CPU tensors and kernels' scratch memory. Freed blocks are kept for reuse, so a loop that
-// repeats its sizes stops paying for system calls and page faults. Blocks up to 1 KiB go straight to malloc, those
+// repeats its sizes stops paying for system calls and page faults. Each thread keeps a few blocks of up to 1 KiB, those
 // below a huge page are cached by size class, and larger ones are carved from memory-mapped huge pages.
 
 #include <cstddef>

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/allocator.h"
 #include "core/storage.h"
 #include "layout/shape.h"
 #include "tenslet/kernel_call.h"
@@ -25,6 +26,10 @@ struct TensorImpl {
     raw.strides = strides;
     size = raw.size();
   }
+
+  // NOLINTNEXTLINE(misc-new-delete-overloads): the sized one below is its pair.
+  static void* operator new(std::size_t bytes) { return allocate_block(bytes); }
+  static void operator delete(void* block, std::size_t bytes) noexcept { free_block(block, bytes); }
 
   std::atomic<std::int64_t> references = 1;
   /// Never changes, so that threads can share it.
