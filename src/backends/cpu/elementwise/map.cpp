@@ -1,6 +1,8 @@
 // Feeds one row kernel from operands of any layout.
 
+#include <algorithm>
 #include <array>
+#include <functional>
 
 #include "backends/cpu/copy/plane.h"
 #include "backends/cpu/elementwise/rows.h"
@@ -16,7 +18,7 @@ constexpr std::int64_t cheap_grain_bytes = 65536;
 constexpr std::int64_t costly_grain_bytes = 16384;
 /// A shorter row does not pay for a call, so it is merged with the next axis.
 constexpr std::int64_t shortest_row = 64;
-/// Up to this size, contiguous operands and scalars skip the planner.
+/// Up to this size, contiguous operands and broadcast scalars, such as the gradient of a sum, skip the planner.
 constexpr std::int64_t small_size = 256;
 
 bool try_small(const RowKernel& kernel, double parameter, std::span<const MapOperand> operands, std::int64_t size) {
@@ -25,7 +27,7 @@ bool try_small(const RowKernel& kernel, double parameter, std::span<const MapOpe
   for (std::size_t index = 0; index < operands.size(); ++index) {
     const RawTensor& tensor = *operands[index].tensor;
     const DType lane = operands[index].lane;
-    if (index > 0 && tensor.shape.empty()) {
+    if (index > 0 && size > 0 && std::ranges::all_of(tensor.strides, std::logical_not())) {
       rows[index] = repeated[index - 1];
       copy_plane({repeated[index - 1], lane, 0}, {element_at(tensor, 0), tensor.dtype, 0, 0}, 1, size);
     } else if (tensor.dtype == lane && tensor.size() == size && is_row_major(tensor.shape, tensor.strides)) {
