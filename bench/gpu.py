@@ -81,7 +81,9 @@ def time_section(section: str, setup: Setup, compiles: bool) -> None:
         calls = make()
         check(name, calls)
         compiled = [calls.make_compiled()] if compiles and calls.make_compiled else []
-        ours, peer, *others = (1e6 * seconds for seconds in times_of([calls.ours, calls.peer, *compiled]))
+        times = times_of([calls.ours, calls.peer, calls.tuned or calls.peer, *compiled])
+        ours, plain, tuned, *others = (1e6 * seconds for seconds in times)
+        peer = min(plain, tuned) if calls.tuned else plain
         ratios.append(peer / ours)
         limit = f"{ours / 1e6 * rate / calls.traffic:.2f}" if calls.traffic else ""
         print_row(name, f"{ours:.0f}", f"{peer:.0f}", f"{peer / ours:.2f}", f"{others[0]:.0f}" if others else "", limit)

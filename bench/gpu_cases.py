@@ -26,6 +26,8 @@ class Calls:
     peer: Call
     # The same under torch.compile, which takes a while to make.
     make_compiled: Callable[[], Call] | None = None
+    # Another way to run PyTorch eagerly. The faster of the two counts.
+    tuned: Call | None = None
     # The bytes that have to be read and written, where that bounds the time.
     traffic: int = 0
     # On the norm of the difference between the first results, relative to PyTorch's.
@@ -43,6 +45,12 @@ class Setup:
 Workloads = Iterator[tuple[str, Callable[[], Calls]]]
 
 
+def compiled_afresh(function: Any) -> Any:
+    """PyTorch counts compilations across modules, and after a few it takes dynamic shapes, or gives up."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
+
+
 def both(setup: Setup, shape: tuple[int, ...], dtype: str) -> tuple[Any, Any]:
     """The same random values in both libraries."""
     drawn = tl.random.integers(0, 256, shape) if dtype == "uint8" else tl.randn(shape)
@@ -58,9 +66,9 @@ def expression(setup: Setup, case: cases.Case, compiled: bool = False) -> Calls:
     return Calls(
         partial(tl.compile(ours) if compiled else ours, *our_operands),
         partial(peer, *peer_operands),
-        (lambda: partial(torch.compile(peer), *peer_operands)) if compiled else None,
-        case.traffic,
-        1e-2 if case.dtype == "bfloat16" else 1e-4,
+        (lambda: partial(compiled_afresh(peer), *peer_operands)) if compiled else None,
+        traffic=case.traffic,
+        tolerance=1e-2 if case.dtype == "bfloat16" else 1e-4,
     )
 
 
@@ -90,8 +98,9 @@ def products(setup: Setup) -> Workloads:
 
 def training(setup: Setup) -> Workloads:
     def calls(name: str) -> Calls:
-        step = partial(training_step, torch, name, False, setup.peer_device)
-        return Calls(training_step(tl, name, False, setup.device), step(), lambda: step(torch.compile))
+        step = partial(training_step, torch, name, device=setup.peer_device)
+        ours = training_step(tl, name, False, setup.device)
+        return Calls(ours, step(False), lambda: step(True, wrap=compiled_afresh), step(True))
 
     for name in NETWORKS:
         yield name, partial(calls, name)
@@ -146,7 +155,7 @@ def inference(setup: Setup) -> Workloads:
             return partial(torch.inference_mode()(function), *theirs)
 
         return Calls(
-            lambda: next(iter(model.run(ours).values())), timed(network), lambda: timed(torch.compile(network))
+            lambda: next(iter(model.run(ours).values())), timed(network), lambda: timed(compiled_afresh(network))
         )
 
     for name, make, write, feed in (

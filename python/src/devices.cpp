@@ -14,7 +14,9 @@ namespace {
 bool is_same_device(Device self, nb::handle other) {
   if (nb::isinstance<Device>(other)) return self == nb::cast<Device>(other);
   if (nb::isinstance(other, nb::type<Target>())) return self == nb::cast<Target>(other);
-  return nb::cast(to_string(self)).equal(other);
+  // As everywhere else, "cuda" means "cuda:0".
+  return nb::cast(detail::text("{}:{}", to_string(self.target()), self.index())).equal(other) ||
+         (self.index() == 0 && nb::cast(to_string(self.target())).equal(other));
 }
 
 Tensor moved(const Tensor& x, DeviceArgument device) { return x.to(device); }
@@ -83,6 +85,7 @@ void bind_devices(nb::module_& module, TensorClass& tensor) {
       .def("_set_package_folders",
            [](const std::vector<nb::bytes>& folders) {
              std::vector<std::string> paths;
+             paths.reserve(folders.size());
              for (const nb::bytes& folder : folders) paths.emplace_back(folder.c_str());
              detail::gpu::cuda::set_package_folders(std::move(paths));
            })

@@ -10,6 +10,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 ROOT = Path(__file__).parents[2]
 MODELS = Path(os.environ.get("TENSLET_MODELS", ROOT / "build" / "models"))
+TOLERANCE = 1e-3
+OCR_SHAPES = {
+    "detector": [(1, 320, 704), (2, 96, 160), (1, 64, 288)],
+    "recognizer": [(1, 48, 320), (3, 48, 600), (2, 48, 41)],
+    "classifier": [(1, 48, 192), (4, 48, 192), (2, 32, 100)],
+}
 
 LINES = (
     "Any op on any view runs near memory speed",
@@ -32,6 +38,14 @@ def reference_session(model):
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def check_close(result, expected):
+    result = np.asarray(result)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    error = np.abs(result - expected).max() / np.abs(expected).max()
+    print(f"error: {error:.1e} of the largest value")
+    assert error <= TOLERANCE
+
+
 def page():
     """A picture of LINES, and the left, top, right and bottom of each."""
     picture = Image.new("RGB", (700, 330), "white")
@@ -42,6 +56,18 @@ def page():
         pen.text(corner, line, "black", font)
         boxes.append(pen.textbbox(corner, line, font))
     return picture, boxes
+
+
+def ocr_feeds(kind):
+    """Parts of a page for the detector, and its lines for the others, with every second one upside down."""
+    picture, boxes = page()
+    for count, height, width in OCR_SHAPES[kind]:
+        if kind == "detector":
+            parts = [picture.crop((30 * index, 30, 30 * index + width, 30 + height)) for index in range(count)]
+            parts = [picture.resize((width, height))] if width > picture.width else parts
+        else:
+            parts = [picture.crop(box).resize((width, height)).rotate(180 * (row % 2)) for row, box in enumerate(boxes)]
+        yield {"x": np.stack(parts[:count]).transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1}
 
 
 def voice(seconds, rate):

@@ -22,6 +22,7 @@ def test_the_cpu_is_listed_first():
     cpu = tl.devices()[0]
     assert (str(cpu), repr(cpu), cpu.target, cpu.index, cpu.name) == ("cpu", "Device('cpu')", tl.Target.cpu, 0, "cpu")
     assert cpu == tl.Device("cpu:0") == tl.ones(1).device == pickle.loads(pickle.dumps(cpu))
+    assert tl.Device("cuda:0") == "cuda" != tl.Device("cuda:1") == "cuda:1"
     assert cpu in {"cpu"}
     assert cpu in {tl.Target.cpu}
     assert cpu not in (tl.Device("cuda"), "cuda", tl.Target.cuda, None, 0)

@@ -121,10 +121,13 @@ def test_shape_arithmetic_stays_on_the_host(device, compiled):
 
 
 def published(name):
-    """The tests of the CPU, the name of the file for ONNX Runtime, and some inputs."""
-    real = pytest.importorskip("test_real_models")
+    """What the CPU's tests use, the name of the file for ONNX Runtime, and some inputs."""
+    real = pytest.importorskip("real_models")
+    real.model_path(name)
     if name == "minilm.onnx":
-        return real, name, list(real.token_batches())[:2]
+        from test_real_models import token_batches
+
+        return real, name, list(token_batches())[:2]
     if name == "resnet50.onnx":
         first = real.reference_session(real.model_path(name)).get_inputs()[0].name
         return real, name, [{first: RANDOM.normal(size=(1, 3, 224, 224)).astype(np.float32)}]

@@ -10,12 +10,21 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from real_models import LINES, ROOT, conversation, model_path, page, reference_session
+from real_models import (
+    LINES,
+    OCR_SHAPES,
+    ROOT,
+    check_close,
+    conversation,
+    model_path,
+    ocr_feeds,
+    page,
+    reference_session,
+)
 from tokenizers import Padding, Tokenizer, Truncation
 
 import tenslet as tl
 
-TOLERANCE = 1e-3
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 CLASSICS = [
     "bvlc_alexnet",
@@ -29,21 +38,8 @@ CLASSICS = [
     "zfnet512",
 ]
 FOREIGN = Path(__file__).parents[3] / "shared" / "models"
-OCR_SHAPES = {
-    "detector": [(1, 320, 704), (2, 96, 160), (1, 64, 288)],
-    "recognizer": [(1, 48, 320), (3, 48, 600), (2, 48, 41)],
-    "classifier": [(1, 48, 192), (4, 48, 192), (2, 32, 100)],
-}
 
 both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-
-
-def check_close(result, expected):
-    result = np.asarray(result)
-    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-    error = np.abs(result - expected).max() / np.abs(expected).max()
-    print(f"error: {error:.1e} of the largest value")
-    assert error <= TOLERANCE
 
 
 def check_against(model, reference, feeds):
@@ -95,18 +91,6 @@ def test_quantized_minilm(compiled):
     below = np.count_nonzero(np.less(cosines, 0.999))
     print(f"cosine: mean {np.mean(cosines):.5f}, least {min(cosines):.5f}, {below} of {len(cosines)} below 0.999")
     assert np.mean(cosines) >= 0.999
-
-
-def ocr_feeds(kind):
-    """Parts of a page for the detector, and its lines for the others, with every second one upside down."""
-    picture, boxes = page()
-    for count, height, width in OCR_SHAPES[kind]:
-        if kind == "detector":
-            parts = [picture.crop((30 * index, 30, 30 * index + width, 30 + height)) for index in range(count)]
-            parts = [picture.resize((width, height))] if width > picture.width else parts
-        else:
-            parts = [picture.crop(box).resize((width, height)).rotate(180 * (row % 2)) for row, box in enumerate(boxes)]
-        yield {"x": np.stack(parts[:count]).transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1}
 
 
 @both_ways

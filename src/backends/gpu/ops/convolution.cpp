@@ -38,7 +38,7 @@ std::optional<cuda::DnnConvolution> for_library(GpuBackend& gpu, DnnResult resul
   const auto size = [&](std::size_t index) { return TensorSpec{.shape = *shapes[index]}.size(); };
   const auto& [x, w, y] = std::tie(*shapes[0], *shapes[1], *shapes[2]);
   if (std::min(w[1], w[0] / attributes.groups) < least_library_channels ||
-      static_cast<double>(size(2) / w[0]) * static_cast<double>(size(1)) < least_library_work ||
+      static_cast<double>(size(2)) * static_cast<double>(size(1)) < least_library_work * static_cast<double>(w[0]) ||
       std::max({size(0), size(1), size(2)}) > INT32_MAX || !cuda::has_dnn(gpu)) {
     return std::nullopt;
   }

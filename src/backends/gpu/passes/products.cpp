@@ -41,7 +41,7 @@ bool can_run(const graph::Product& product) {
 
 /// The weight with its scale, which goes along the axis that `trailing_axes` others follow.
 Tensor scaled_weight(Graph& graph, const graph::Product& product, std::size_t trailing_axes) {
-  const Tensor weight = graph.tensor_of(product.weight);
+  Tensor weight = graph.tensor_of(product.weight);
   if (!product.scale) return weight;
   Shape extents{product.channels};
   extents.resize(1 + trailing_axes, 1);

@@ -55,7 +55,7 @@ void write_cached_binary(const std::string& key, const std::string& binary) {
   platform::OpenFile file;
   if (file.create(temporary, true)) return;
   if (file.write(0, std::as_bytes(std::span(contents))) || platform::rename_file(temporary, *path))
-    platform::unlink_file(temporary);
+    fs::remove(temporary, ignored);
 }
 
 }  // namespace tenslet::detail::gpu

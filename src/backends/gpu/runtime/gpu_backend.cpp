@@ -31,12 +31,12 @@ constinit std::atomic<int> forks = 0;
 /// A `std::bad_alloc` that says which memory ran out.
 class OutOfDeviceMemory : public std::bad_alloc {
  public:
-  explicit OutOfDeviceMemory(const std::string& message) : message_(message) {}
-  const char* what() const noexcept override { return message_.what(); }
+  explicit OutOfDeviceMemory(const std::string& message) : message_(std::make_shared<const std::string>(message)) {}
+  const char* what() const noexcept override { return message_->c_str(); }
 
  private:
   /// A text that can be copied without throwing.
-  std::runtime_error message_;
+  std::shared_ptr<const std::string> message_;
 };
 
 /// For each GPU whose fault record this thread has used since it last waited: how many faults had been found by then.
