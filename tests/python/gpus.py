@@ -9,5 +9,6 @@ import tenslet as tl
 # PoCL would compile each kernel a second time, for its size of group.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
-GPUS = [os.environ["TENSLET_TEST_DEVICE"]] if "TENSLET_TEST_DEVICE" in os.environ else list(map(str, tl.devices()[1:]))
+NAMED = os.environ.get("TENSLET_TEST_DEVICE")
+GPUS = [str(device) for device in ([tl.Device(NAMED)] if NAMED else tl.devices()[1:])]
 on_every_gpu = pytest.mark.parametrize("device", GPUS)
