@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
@@ -51,6 +52,9 @@ void aligned_free(void* block) {
   std::free(original);
 }
 
+/// False while the cache's limit is 0.
+constinit std::atomic<bool> keeps_small_blocks = true;
+
 /// The last few small blocks that this thread has freed, by their count of cache lines. An op on small tensors takes
 /// two blocks and frees two, which through malloc is a tenth of its time.
 class RecentBlocks {
@@ -70,8 +74,14 @@ class RecentBlocks {
 
   void free(void* block, std::size_t bytes) {
     Stack& stack = stacks_[lines_in(bytes)];
-    if (stack.count >= room_) return aligned_free(block);
+    if (stack.count >= room_ || !keeps_small_blocks.load(std::memory_order_relaxed)) return aligned_free(block);
     stack.blocks[stack.count++] = block;
+  }
+
+  void clear() {
+    for (Stack& stack : stacks_) {
+      while (stack.count > 0) aligned_free(stack.blocks[--stack.count]);
+    }
   }
 
  private:
@@ -88,9 +98,7 @@ class RecentBlocks {
   [[gnu::noinline]] void open() {
     thread_local const std::unique_ptr<RecentBlocks, void (*)(RecentBlocks*)> closing(this, [](RecentBlocks* self) {
       self->room_ = 0;
-      for (Stack& stack : self->stacks_) {
-        while (stack.count > 0) aligned_free(stack.blocks[--stack.count]);
-      }
+      self->clear();
     });
     room_ = depth;
   }
@@ -333,10 +341,13 @@ std::int64_t cached_bytes() { return static_cast<std::int64_t>(detail::cache().c
 
 void set_cache_limit(std::int64_t bytes) {
   if (bytes < 0) detail::fail<ArgumentError>("set_cache_limit: expected a size that is not negative, got {}", bytes);
+  detail::keeps_small_blocks = bytes > 0;
+  detail::RecentBlocks::of_this_thread().clear();
   detail::cache().set_limit(static_cast<std::size_t>(bytes));
 }
 
 void empty_cache() {
+  detail::RecentBlocks::of_this_thread().clear();
   detail::cache().clear();
   detail::trim_heap();
 }

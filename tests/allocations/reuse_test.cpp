@@ -24,6 +24,9 @@ template <class Call>
 std::int64_t allocations_of(Call call) {
   std::int64_t fewest = testing::never;
   for (int round = 0; round < 8; ++round) {
+    // These take the small blocks that the thread keeps, so that the call's own come from the heap, and are counted.
+    TensorList held;
+    for (std::int64_t bytes = 0; bytes < 1024; bytes += 4) held.push_back(empty({bytes}, DType::uint8));
     const std::int64_t before = testing::allocations;
     call();
     fewest = std::min(fewest, testing::allocations - before);
