@@ -47,8 +47,9 @@ std::optional<FileStatus> replaceable_status(const Path& path) {
   check_step(error, "create", path);
   if (status.kind != FileKind::regular)
     fail<IoError>("save: {}: expected a regular file, got {}", in_quotes(path.native()), describe(status.kind));
-  // A rename would replace a file that its owner has protected from writes.
-  check_step(platform::check_write_access(path), "replace", path);
+  // A rename would replace a file that its owner has protected from writes. Another save may have removed it by now.
+  if (const std::error_code refusal = platform::check_write_access(path); !is_missing(refusal))
+    check_step(refusal, "replace", path);
   return status;
 }
 
