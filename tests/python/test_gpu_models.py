@@ -135,7 +135,7 @@ def published(name):
     return real, f"{stem}.onnx", list(real.ocr_feeds(stem.removeprefix("ocr_")))[2:]
 
 
-@pytest.mark.skipif("TENSLET_TEST_ALL" not in os.environ, reason="it takes minutes where OpenCL runs on the CPU")
+@pytest.mark.skipif("TENSLET_TEST_ALL" not in os.environ, reason="make test-gpu and make test-models run it")
 @both_ways
 @pytest.mark.parametrize(
     "name", ["minilm.onnx", "resnet50.onnx", "ocr_detector.onnx", "ocr_recognizer.onnx", "ocr_recognizer.pdmodel"]
